@@ -11,9 +11,9 @@ import unicorn
 from elftools.elf.elffile import ELFFile
 from unicorn import arm_const as arm
 
-from tinykiln.cores import Core
-from tinykiln.emit import Library
-from tinykiln.graph import Array
+from tinykiln.cpus import Cpu
+from tinykiln.engines import Library
+from tinykiln.model.graph import Array
 
 FLASH, STACK, ARENA = 0x0800_0000, 0x2000_0000, 0x3000_0000
 _PAGE, _STACK_BYTES, _PAINT = 4096, 1 << 16, b"\xc9"
@@ -28,7 +28,7 @@ def write_files(library: Library, folder: Path) -> list[Path]:
     return [folder / name for name in library.files if not name.endswith(".h")]
 
 
-def link(library: Library, core: Core, flags: Sequence[str] = ("-O2",)) -> bytes:
+def link(library: Library, core: Cpu, flags: Sequence[str] = ("-O2",)) -> bytes:
     """The library alone as an ELF file, with nothing that its API does not need."""
     with tempfile.TemporaryDirectory() as temporary:
         elf = Path(temporary, "library.elf")
@@ -51,7 +51,7 @@ def _pages(size: int) -> int:
 class Machine:
     """Only the arena and the stack can be written, so a library with globals faults."""
 
-    def __init__(self, library: Library, core: Core, elf_bytes: bytes) -> None:
+    def __init__(self, library: Library, core: Cpu, elf_bytes: bytes) -> None:
         self.library, elf = library, ELFFile(io.BytesIO(elf_bytes))
         sections = [s for s in elf.iter_sections() if s["sh_flags"] & 2 and s["sh_size"]]
         self.flash_bytes = sum(section["sh_size"] for section in sections)
@@ -60,7 +60,8 @@ class Machine:
         self._return = max(s["sh_addr"] + s["sh_size"] for s in sections) + 7 & ~3
 
         self.cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
-        self.cpu.ctl_set_cpu_model(getattr(arm, f"UC_CPU_ARM_{core.name}"))
+        model = core.name.upper().replace("-", "_")
+        self.cpu.ctl_set_cpu_model(getattr(arm, f"UC_CPU_ARM_{model}"))
         readable = unicorn.UC_PROT_READ
         self.cpu.mem_map(FLASH, _pages(self._return - FLASH), readable | unicorn.UC_PROT_EXEC)
         for section in sections:

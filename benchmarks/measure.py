@@ -17,14 +17,14 @@ import unicorn
 from benchmarks.machine import FLASH, Machine, link
 from benchmarks.timing import M4_REFILL, m4_cycles, m7_cycles
 from tests.support.builder import random_inputs
-from tinykiln.cores import Core
-from tinykiln.emit import compile_graph
-from tinykiln.graph import Array, Graph
-from tinykiln.reference import Reference
+from tinykiln.cpus import CORTEX_M4, CORTEX_M7, Cpu
+from tinykiln.engines import compile_graph
+from tinykiln.model.graph import Array, Graph
+from tinykiln.model.reference import Reference
 
-_FPU = {Core.CORTEX_M4: "fpv4-sp-d16", Core.CORTEX_M7: "fpv5-sp-d16"}
+_FPU = {CORTEX_M4: "fpv4-sp-d16", CORTEX_M7: "fpv5-sp-d16"}
 #: The instruction caches of an STM32F4 and an STM32F746.
-_CACHE_BYTES = {Core.CORTEX_M4: 1024, Core.CORTEX_M7: 4096}
+_CACHE_BYTES = {CORTEX_M4: 1024, CORTEX_M7: 4096}
 
 
 @dataclass(frozen=True)
@@ -64,13 +64,13 @@ def _counted_invoke(machine: Machine) -> Array:
     return table
 
 
-def _price(machine: Machine, core: Core, table: Array) -> tuple[Counter[str], float]:
+def _price(machine: Machine, core: Cpu, table: Array) -> tuple[Counter[str], float]:
     decoder = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS)
     decoder.detail = True
     hottest = sorted(np.flatnonzero(table[:, 0]).tolist(), key=lambda at: -int(table[at, 0]))
     code = [machine.cpu.mem_read(FLASH + 2 * at, int(table[at, 3])) for at in hottest]
     blocks = [list(decoder.disasm(bytes(block), 0)) for block in code]
-    is_m4 = core is Core.CORTEX_M4
+    is_m4 = core is CORTEX_M4
     prices = map(m4_cycles, blocks) if is_m4 else m7_cycles(blocks)
     starts = sorted((address - 1, name) for name, address in machine.functions.items())
     cycles, filled, cached = Counter[str](), Counter[str](), 0
@@ -84,7 +84,7 @@ def _price(machine: Machine, core: Core, table: Array) -> tuple[Counter[str], fl
     return cycles, cached / cycles.total()
 
 
-def measure(graph: Graph, core: Core, optimize: Literal["speed", "ram"] = "speed") -> Measurement:
+def measure(graph: Graph, core: Cpu, optimize: Literal["speed", "ram"] = "speed") -> Measurement:
     library = compile_graph(graph, core, optimize=optimize)
     flags = ("-O2", "-mfloat-abi=hard", f"-mfpu={_FPU[core]}")
     machine = Machine(library, core, link(library, core, flags))

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from benchmarks.measure import Measurement, measure
 from benchmarks.timing import LLVM_MCA
-from tinykiln.cores import Core
+from tinykiln.cpus import CORTEX_M4, CORTEX_M7
 from tinykiln.errors import InputError, TinykilnError
-from tinykiln.graph import read
+from tinykiln.model.graph import read
 from tinykiln.tools import catalog
 from tinykiln.tools.install import install
 
@@ -37,8 +37,8 @@ class Result(NamedTuple):
 
 def _run(path: Path) -> Result | str:
     try:
-        graph, m4 = read(path), Core.CORTEX_M4
-        return Result(measure(graph, m4), measure(graph, Core.CORTEX_M7), measure(graph, m4, "ram"))
+        graph, m4 = read(path), CORTEX_M4
+        return Result(measure(graph, m4), measure(graph, CORTEX_M7), measure(graph, m4, "ram"))
     except InputError as error:
         return error.message
 

@@ -1,7 +1,7 @@
 """Prints the table of docs/applications.md: each published size, beside its linked firmware."""
 
 import tinykiln
-from tinykiln.zoo import Variant, mock_up
+from tinykiln.apps.zoo import Variant, mock_up
 
 FLOOR = (256, 144, 3), 8
 #: Each network, and the size that its paper gives for it in int8.

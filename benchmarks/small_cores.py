@@ -11,15 +11,15 @@ import numpy as np
 
 from benchmarks.small_machines import Avr, CortexM0Plus, Rv32, SmallMachine
 from tests.support.builder import random_inputs
-from tinykiln.cores import Core
-from tinykiln.emit import Library, compile_graph
-from tinykiln.graph import Graph, read
-from tinykiln.layers import Filter
-from tinykiln.operators import lower
-from tinykiln.reference import Reference
+from tinykiln.cpus import AVR, CORTEX_M0PLUS, GENERIC
+from tinykiln.engines import Library, compile_graph
+from tinykiln.model.graph import Graph, read
+from tinykiln.model.layers import Filter
+from tinykiln.model.operators import lower
+from tinykiln.model.reference import Reference
 
-CORES = {"cortex-m0plus": Core.CORTEX_M0PLUS, "rv32imac": Core.GENERIC}
-CORES |= dict.fromkeys(Avr.CHIPS, Core.AVR)
+CORES = {"cortex-m0plus": CORTEX_M0PLUS, "rv32imac": GENERIC}
+CORES |= dict.fromkeys(Avr.CHIPS, AVR)
 
 
 def _counting_machine(target: str, library: Library) -> SmallMachine:

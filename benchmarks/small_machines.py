@@ -21,9 +21,9 @@ from unicorn import arm_const as arm
 from unicorn import riscv_const as riscv
 
 from benchmarks.machine import write_files
-from tinykiln.emit import Library
-from tinykiln.graph import Array
-from tinykiln.image.recipe import Recipe
+from tinykiln.engines import Library
+from tinykiln.linking.recipe import Recipe
+from tinykiln.model.graph import Array
 from tinykiln.tools import catalog
 
 _API = ("init", "input", "output", "invoke")

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from benchmarks.measure import measure
 from tests.support.builder import Builder
-from tinykiln.cores import Core
-from tinykiln.graph import Tensor, parse
+from tinykiln.cpus import CORTEX_M4, cpu_named
+from tinykiln.model.graph import Tensor, parse
 
 
 class Case(NamedTuple):
@@ -97,7 +97,7 @@ def _others() -> Iterator[Case]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="run only the cases whose label has them all")
-    parser.add_argument("--cpu", type=Core, default=Core.CORTEX_M4)
+    parser.add_argument("--cpu", type=cpu_named, default=CORTEX_M4)
     arguments, wrong = parser.parse_args(), 0
     print(f"{'input':14}{'layer':46}{'per MAC':>9}{'per element':>13}   (modelled cycles)")
     for case in itertools.chain(_convolutions(), _depthwise(), _others()):

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tinykiln.api.setup import setup
     from tinykiln.api.train import Trained, TrainOptions, train
     from tinykiln.device import Bench, Mismatch, Profile, Validation, ValidationError
-    from tinykiln.image import Budget, OverBudgetError
+    from tinykiln.linking import Budget, OverBudgetError
     from tinykiln.reports import Report, render_report, write_report
     from tinykiln.targets import Board, list_boards, load_board
 
@@ -73,12 +73,14 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:
-    _HOMES = ("targets", "api.convert", "api.build", "image", "api.run", "device", "api.setup")
+    _HOMES = ("targets", "api.convert", "api.build", "linking", "api.run", "device", "api.setup")
     _HOMES += ("api.report", "reports")
     _HOMES += ("api.hook", "api.deploy", "api.monitor", "api.train", "api.fit")
 
     def __getattr__(name: str) -> object:
         """Imports on first use, which keeps `--help` instant and set-up free of dependencies."""
+        if name in ("accuracy", "postprocess"):
+            return import_module(f"{__name__}.{name}")
         for home in _HOMES if name in __all__ else ():
             module = import_module(f"{__name__}.{home}")
             if hasattr(module, name):

@@ -7,10 +7,10 @@ from typer.testing import CliRunner
 
 import tinykiln
 from tests.support.applications import one_tensorflow  # noqa: F401
+from tinykiln.apps.zoo import FAMILIES
 from tinykiln.cli import app
-from tinykiln.cores import Core
-from tinykiln.emit import compile_graph
-from tinykiln.zoo import FAMILIES
+from tinykiln.cpus import GENERIC
+from tinykiln.engines import compile_graph
 
 pytestmark = pytest.mark.usefixtures("one_tensorflow")
 
@@ -30,7 +30,7 @@ def test_the_published_xception_validates_on_the_emulated_stm32f7():
     choice = tinykiln.fit("xception", (256, 144, 3), 8, "stm32f7", size=0.25)
     assert choice.chosen.keras.count_params() == 622_160
     assert tinykiln.flash(choice.model, "stm32f7", emulate=True, samples=1).passed
-    steps = compile_graph(choice.model.graph, Core.GENERIC).steps
+    steps = compile_graph(choice.model.graph, GENERIC).steps
     assert all(step.channels is None for step in steps), "random weights left dead channels"
 
 

@@ -8,7 +8,7 @@ import tinykiln
 from tests.support.builder import Builder
 from tests.support.firmware import small_cnn
 from tests.support.runners import WARNINGS
-from tinykiln.graph import parse
+from tinykiln.model.graph import parse
 
 SETTINGS = tinykiln.MonitorOptions(lengths=2, anchors=[(3, 5), (9, 7)], max_boxes=3)
 

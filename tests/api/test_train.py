@@ -5,11 +5,11 @@ import pytest
 
 import tinykiln
 from tests.support.applications import one_tensorflow, stripes  # noqa: F401
-from tinykiln.samples import Preprocessing
-from tinykiln.training import archive
-from tinykiln.training.loop import Trainer
-from tinykiln.training.scaling import unit_inputs
-from tinykiln.zoo.quiet import keras
+from tinykiln.apps.training import archive
+from tinykiln.apps.training.loop import Trainer
+from tinykiln.apps.training.scaling import unit_inputs
+from tinykiln.apps.zoo.quiet import keras
+from tinykiln.conversion.samples import Preprocessing
 
 pytestmark = pytest.mark.usefixtures("one_tensorflow")
 

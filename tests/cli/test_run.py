@@ -24,8 +24,8 @@ from tests.support.oracle import oracle
 from tests.support.remote import served, usb_port
 from tinykiln import device, progress
 from tinykiln.device import link
-from tinykiln.graph import parse
-from tinykiln.reference import Reference
+from tinykiln.model.graph import parse
+from tinykiln.model.reference import Reference
 
 
 @pytest.fixture(autouse=True)

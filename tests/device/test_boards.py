@@ -10,7 +10,7 @@ from tests.support.builder import Builder, random_inputs
 from tests.support.firmware import board_from, firmware_of, heavy_dense, validate_on, with_invoke
 from tinykiln import device
 from tinykiln.cli import reports
-from tinykiln.image.elf import symbols
+from tinykiln.linking.elf import symbols
 from tinykiln.targets import list_boards
 
 CHIPS = [board.name for board in list_boards() if board.port.measures]

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 from tinykiln.device.protocol import Command, Reply, Request, Status, stuff, unstuff
-from tinykiln.image.recipe import Recipe, firmware_source
+from tinykiln.linking.recipe import Recipe, firmware_source
 from tinykiln.tools import catalog
 
 FRAMES = 60_000

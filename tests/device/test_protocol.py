@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.support.firmware import firmware_of, small_cnn
 from tinykiln.device.protocol import Command, Reply, Request, Status, checksum, stuff, unstuff
-from tinykiln.image.firmware import firmware_sources
+from tinykiln.linking.firmware import firmware_sources
 from tinykiln.tools import catalog
 from tinykiln.tools.tool import run
 

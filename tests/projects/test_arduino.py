@@ -5,8 +5,8 @@ import numpy as np
 import tinykiln
 from tests.support.firmware import small_cnn
 from tests.support.projects import behind_a_port, export, first_lines, run, simavr, write
-from tinykiln.graph import parse
-from tinykiln.reference import Reference
+from tinykiln.model.graph import parse
+from tinykiln.model.reference import Reference
 
 
 def build_example(folder, **options):

@@ -12,9 +12,9 @@ from tests.support.projects import BARE_ARM, SELF_TESTING_MAIN, export, run, run
 from tests.support.random_graphs import random_model
 from tests.support.runners import WARNINGS
 from tests.support.small_cores import assert_exact, machine_for
-from tinykiln.cores import Core
-from tinykiln.emit import compile_graph
-from tinykiln.graph import parse
+from tinykiln.cpus import CORTEX_M7
+from tinykiln.engines import compile_graph
+from tinykiln.model.graph import parse
 
 M4 = ("arm-none-eabi-gcc", "-mthumb", "-mcpu=cortex-m4", *WARNINGS, "-O2", *BARE_ARM)
 HEAD = SELF_TESTING_MAIN.partition("int main")[0]
@@ -83,7 +83,7 @@ def test_dma_inputs_have_whole_cache_lines_of_their_own(seed):
     """Compiling runs the plan's checker, which overwrites those lines and looks for damage."""
     graph = parse(random_model(seed, length=4))
     options = {"keep_input": seed % 2, "optimize": "ram" if seed % 3 else "speed"}
-    library = compile_graph(graph, Core.CORTEX_M7, dma_inputs=True, **options)
+    library = compile_graph(graph, CORTEX_M7, dma_inputs=True, **options)
     cases = library.files["model.c"].partition("model_input")[2].partition("default")[0]
     starts = [int(offset or 0) for offset in re.findall(r"\)arena(?: \+ (\d+))?;", cases)]
     lines = sorted(

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 
 from tests.support.reports import accuracy, result
 from tinykiln import InputError
-from tinykiln.image import Usage
+from tinykiln.linking import Usage
 from tinykiln.reports import Change, Report, render_report, write_report
 from tinykiln.reports.baseline import Growth, LayerGrowth
 

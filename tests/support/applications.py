@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from tinykiln.quantize import runner
+from tinykiln.conversion import runner
 
 
 @pytest.fixture(scope="module")
 def one_tensorflow():
     """Converts in this process, which has paid for importing TensorFlow already."""
-    from tinykiln.zoo import quiet  # noqa: F401  # isort: skip
-    from tinykiln.quantize.worker.pipeline import convert
+    from tinykiln.apps.zoo import quiet  # noqa: F401  # isort: skip
+    from tinykiln.conversion.quantize.pipeline import convert
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(runner, "run", lambda job, _: convert(job))

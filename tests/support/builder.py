@@ -15,8 +15,8 @@ from dataclasses import replace
 import numpy as np
 
 from tests.support.flatbuffer import serialize
-from tinykiln.graph import Node, Tensor
-from tinykiln.operators.base import OPERATORS
+from tinykiln.model.graph import Node, Tensor
+from tinykiln.model.operators.base import OPERATORS
 
 
 def random_values(rng, tensor):

@@ -11,10 +11,10 @@ from elftools.elf.elffile import ELFFile
 from tests.support.builder import Builder, random_inputs
 from tests.support.random_graphs import random_model
 from tinykiln import device
-from tinykiln.emit import compile_graph
-from tinykiln.graph import parse
-from tinykiln.image import link
-from tinykiln.image.elf import symbols
+from tinykiln.engines import compile_graph
+from tinykiln.linking import link
+from tinykiln.linking.elf import symbols
+from tinykiln.model.graph import parse
 from tinykiln.targets import load_board
 
 
@@ -59,7 +59,7 @@ def stateful():
 
 def firmware_of(model, board, **options):
     board = load_board(board)
-    return link(compile_graph(parse(model), board.core, **options), board)
+    return link(compile_graph(parse(model), board.cpu, **options), board)
 
 
 def with_invoke(firmware, body):

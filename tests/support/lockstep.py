@@ -9,7 +9,7 @@ from pathlib import Path
 import serial
 
 from tinykiln.device.link import Line, Pace
-from tinykiln.image.recipe import Recipe
+from tinykiln.linking.recipe import Recipe
 from tinykiln.tools import catalog
 
 HERTZ, BYTES_PER_SECOND, READ_TIMEOUT = 16e6, 11_520, 0.05

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tinykiln.reference import Reference
+from tinykiln.model.reference import Reference
 
 
 class OracleError(Exception):

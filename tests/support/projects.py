@@ -14,7 +14,7 @@ from unicorn import arm_const as arm
 
 import tinykiln
 from tinykiln.device.emulators import _simavr_bridge as simavr_bridge
-from tinykiln.graph import parse
+from tinykiln.model.graph import parse
 
 ROOT = Path(__file__).parents[2]
 #: Hooks look for the `tinykiln` command on PATH.

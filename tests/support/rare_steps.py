@@ -4,7 +4,7 @@ import numpy as np
 
 from tests.support.builder import quantization_of
 from tests.support.steps import step
-from tinykiln.graph import Node
+from tinykiln.model.graph import Node
 
 
 @step

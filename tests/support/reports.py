@@ -1,8 +1,8 @@
 """Reports with chosen figures, which need no compiler."""
 
-from tinykiln.accuracy import AccuracyReport, Classification, LayerError, Output
-from tinykiln.emit import ArenaBlock
-from tinykiln.image import Budget, LayerCost, Time, Usage
+from tinykiln.conversion.accuracy import AccuracyReport, Classification, LayerError, Output
+from tinykiln.engines import ArenaBlock
+from tinykiln.linking import Budget, LayerCost, Time, Usage
 from tinykiln.reports import Build, Result
 
 BUILD = Build("m0de1", "p1an", "gcc 12", "0.1.0")

@@ -12,9 +12,9 @@ import numpy as np
 from benchmarks.machine import Machine, link, write_files
 from tests.support.builder import random_inputs
 from tests.support.oracle import oracle
-from tinykiln.cores import Core
-from tinykiln.emit import compile_graph
-from tinykiln.reference import Reference
+from tinykiln.cpus import CORTEX_M4, GENERIC
+from tinykiln.engines import compile_graph
+from tinykiln.model.reference import Reference
 
 WARNINGS = ("-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Werror")
 SANITIZERS = ("-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
@@ -53,7 +53,7 @@ def run_on_host(library, samples, flags=SANITIZERS, compiler="gcc"):
 def assert_exact_on_host(graph, samples=None, flags=SANITIZERS, compiler="gcc", **options):
     """Every step that stands for a tensor is compared, as well as the outputs."""
     samples = samples or random_inputs(graph)
-    library = compile_graph(graph, Core.GENERIC, **options)
+    library = compile_graph(graph, GENERIC, **options)
     runs, records = expected_tensors(graph, samples), run_on_host(library, samples, flags, compiler)
     for index, step in enumerate(library.steps):
         if step.tensor is not None:
@@ -63,7 +63,7 @@ def assert_exact_on_host(graph, samples=None, flags=SANITIZERS, compiler="gcc", 
     return library
 
 
-def assert_exact_on_arm(graph, core=Core.CORTEX_M4, samples=None, flags=("-O2",), **options):
+def assert_exact_on_arm(graph, core=CORTEX_M4, samples=None, flags=("-O2",), **options):
     samples = samples or random_inputs(graph)
     library = compile_graph(graph, core, **options)
     machine = Machine(library, core, link(library, core, (*WARNINGS, *flags)))

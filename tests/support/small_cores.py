@@ -7,9 +7,9 @@ from benchmarks.small_machines import Avr, CortexM0Plus, Rv32
 from tests.support.builder import Builder, random_inputs
 from tests.support.random_graphs import STEPS, RandomBuilder
 from tests.support.runners import WARNINGS
-from tinykiln.emit import compile_graph
-from tinykiln.graph import parse
-from tinykiln.reference import Reference
+from tinykiln.engines import compile_graph
+from tinykiln.model.graph import parse
+from tinykiln.model.reference import Reference
 
 FILTERS = ("conv", "depthwise", "pointwise", "dense", "conv1d")
 

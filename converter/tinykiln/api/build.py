@@ -6,15 +6,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal
 
-from tinykiln import emit, progress, projects
+from tinykiln import engines, progress, projects
 from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
 from tinykiln.api.options import BuildOptions
-from tinykiln.cores import Core
+from tinykiln.cpus import CPUS, GENERIC, Architecture, Cpu, cpu_named
 from tinykiln.errors import InputError
 from tinykiln.files import write_directory
-from tinykiln.image import Budget, Compile, Fitted, fit_board, fit_library
-from tinykiln.image.tflm import pointer_bytes
-from tinykiln.targets import Board, BoardLike, bare_chip, core_named, load_board
+from tinykiln.linking import Budget, Compile, Fitted, fit_board, fit_library
+from tinykiln.linking.tflm import pointer_bytes
+from tinykiln.targets import Board, BoardLike, bare_chip, load_board
 
 DEFAULTS = BuildOptions()
 
@@ -67,7 +67,7 @@ def export(
     output: str | PathLike[str],
     *,
     board: BoardLike | None = None,
-    cpu: Core | str | None = None,
+    cpu: Cpu | str | None = None,
     format: Literal["c", "cmake", "platformio", "zephyr", "arduino"] = "c",
     with_runner: bool = False,
     data: DataLike | None = None,
@@ -83,20 +83,22 @@ def export(
         raise InputError("--with-runner needs --board, the one that `validate` will be given")
     target = None if board is None else load_board(board)
     if target is None and cpu and options.max_flash is not None and options.max_ram is not None:
-        target, cpu = bare_chip(cpu, options.max_flash, options.max_ram), None
+        target, cpu = bare_chip(str(cpu), options.max_flash, options.max_ram), None
     core = _core(target, cpu)
     if core is None and options.interpreted:
-        core = Core.GENERIC
+        core = GENERIC
     if core is None:
-        raise InputError("export needs a target", hint=f"Give --board, or --cpu {'|'.join(Core)}.")
+        raise InputError(
+            "export needs a target", hint=f"Give --board, or --cpu {'|'.join(map(str, CPUS))}."
+        )
     if target:
         untouched = options.limits(target).ram == target.ram.usable and options.max_ram is None
-        if format == "arduino" and core is Core.AVR and untouched:
+        if format == "arduino" and core.architecture is Architecture.AVR and untouched:
             options = replace(options, reserve_ram=_ARDUINO_RAM)
         fitted = gate(load_model(model, data), target, options)
     elif options.max_flash is None:
         limits = options.limits(None)
-        fitted = fit_library(_compiler(load_model(model, data), core, options), core, limits)
+        fitted = fit_library(_compiler(load_model(model, data), core, options), core.name, limits)
     else:
         raise InputError("--max-flash needs --board or --max-ram, to link the code and measure it")
     fitted.budget.require()
@@ -111,18 +113,18 @@ def gate(
     model: Model,
     board: Board,
     options: BuildOptions,
-    extend: Callable[[emit.Library], emit.Library] = lambda library: library,
+    extend: Callable[[engines.Library], engines.Library] = lambda library: library,
 ) -> Fitted:
     """`extend` adds code of its own, which then counts against the budget too."""
-    compile_within = _compiler(model, board.core, options, pointer_bytes(board))
+    compile_within = _compiler(model, board.cpu, options, pointer_bytes(board))
     return fit_board(lambda room: extend(compile_within(room)), board, options.limits(board))
 
 
-def _compiler(model: Model, core: Core, options: BuildOptions, pointer: int = 4) -> Compile:
-    def compile_within(max_arena: int | None) -> emit.Library:
+def _compiler(model: Model, core: Cpu, options: BuildOptions, pointer: int = 4) -> Compile:
+    def compile_within(max_arena: int | None) -> engines.Library:
         with progress.task("Generating C"):
             if options.interpreted:
-                return emit.compile_tflm(
+                return engines.compile_tflm(
                     model.graph,
                     core,
                     name=options.name,
@@ -130,7 +132,7 @@ def _compiler(model: Model, core: Core, options: BuildOptions, pointer: int = 4)
                     runtime=None if options.tflm is None else Path(options.tflm),
                     pointer_bytes=pointer,
                 )
-            return emit.compile_graph(
+            return engines.compile_graph(
                 model.graph,
                 core,
                 name=options.name,
@@ -143,13 +145,14 @@ def _compiler(model: Model, core: Core, options: BuildOptions, pointer: int = 4)
     return compile_within
 
 
-def _core(board: Board | None, cpu: Core | str | None) -> Core | None:
+def _core(board: Board | None, cpu: Cpu | str | None) -> Cpu | None:
     if cpu is None:
-        return board.core if board else None
+        return board.cpu if board else None
     try:
-        core = core_named(cpu.lower())
+        core = cpu_named(str(cpu))
     except ValueError as error:
         raise InputError(f"unknown cpu {cpu!r}", evidence=[str(error)]) from None
-    if board and board.core != core:
+    portable = board and core is GENERIC and board.cpu.backend == GENERIC.backend
+    if board and board.cpu is not core and not portable:
         raise InputError(f"{board.name} has a {board.core} core, not {core}", hint="Drop --cpu.")
     return core

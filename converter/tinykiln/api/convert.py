@@ -8,14 +8,11 @@ from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
-from tinykiln import graph as graphs
-from tinykiln import operators, quantize
-from tinykiln.accuracy import AccuracyReport, Limits
-from tinykiln.errors import InputError
-from tinykiln.files import write_file
-from tinykiln.graph import Graph
-from tinykiln.quantize import ConvertOptions, KerasModel
-from tinykiln.samples import (
+from tinykiln.conversion.accuracy import AccuracyReport, Limits
+from tinykiln.conversion.inputs import with_options
+from tinykiln.conversion.options import ConvertOptions
+from tinykiln.conversion.runner import quantize
+from tinykiln.conversion.samples import (
     DataLike,
     Dataset,
     DataSource,
@@ -25,6 +22,12 @@ from tinykiln.samples import (
     quantized,
     random_samples,
 )
+from tinykiln.conversion.sources import KerasModel, is_keras
+from tinykiln.errors import InputError
+from tinykiln.files import write_file
+from tinykiln.model import graph as graphs
+from tinykiln.model import operators
+from tinykiln.model.graph import Graph
 
 __all__ = ["ConvertOptions", "DataLike", "Model", "ModelLike", "convert", "load_model"]
 
@@ -76,7 +79,7 @@ def load_model(
     source = None if data is None else _data_source(data, options)
     if isinstance(model, Model):
         return Model(model.name, model.graph, model.report, source) if source else model
-    if isinstance(model, str | PathLike) and not quantize.is_keras(Path(model)):
+    if isinstance(model, str | PathLike) and not is_keras(Path(model)):
         return _read_tflite(Path(model), source, options)
 
     limits = Limits(options.max_accuracy_drop, options.min_agreement)
@@ -87,7 +90,7 @@ def load_model(
             hint="Give a few hundred typical inputs with --data (DATA= for make).",
         )
     held_out = None if options.eval_data is None else _data_source(options.eval_data, options)
-    conversion = quantize.quantize(model, source, held_out, options)
+    conversion = quantize(model, source, held_out, options)
     limits.enforce(name, report := conversion.report)
     if report.calibration_samples < _FEWEST_SAMPLES and not report.held_out:
         _log.warning(
@@ -107,7 +110,7 @@ def convert(
 ) -> Model:
     """As `load_model`, and writes the `.tflite`. It replaces only a file that tinykiln made."""
     path = Path(output)
-    if not isinstance(model, str | PathLike) or quantize.is_keras(Path(model)):
+    if not isinstance(model, str | PathLike) or is_keras(Path(model)):
         # Checked ahead of the slow part too, so that the answer comes at once.
         claim(path, model.graph.source if isinstance(model, Model) else None)
     loaded = load_model(model, data, options)
@@ -153,7 +156,7 @@ def _sample_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
 def _read_tflite(path: Path, data: DataSource | None, options: ConvertOptions) -> Model:
     graph = graphs.read(path)
     operators.check(graph)
-    model = Model(path.stem, quantize.with_options(graph, options, str(path)), None, data)
+    model = Model(path.stem, with_options(graph, options, str(path)), None, data)
     if model.dataset is not None:
         _warn_of_clipping(model.graph, model.dataset)
     return model

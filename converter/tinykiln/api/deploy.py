@@ -16,12 +16,12 @@ from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
 from tinykiln.api.job import BenchLike, Job
 from tinykiln.api.options import BuildOptions
 from tinykiln.api.replay import read_replay, save_replay
+from tinykiln.conversion.samples import Record, Sample, dequantize, quantized
+from tinykiln.conversion.samples.dataset import fitted
 from tinykiln.device import Mismatch, Profile, Scorer, Session, Validation
 from tinykiln.errors import InputError, TinykilnError
-from tinykiln.graph import Array
-from tinykiln.image import Budget, link
-from tinykiln.samples import Record, Sample, dequantize, quantized
-from tinykiln.samples.dataset import fitted
+from tinykiln.linking import Budget, link
+from tinykiln.model.graph import Array
 from tinykiln.targets import BoardLike, Emulator
 
 _log = logging.getLogger(__name__)

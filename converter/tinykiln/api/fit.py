@@ -25,13 +25,13 @@ from tinykiln.api.train import (
     write_float,
     write_int8,
 )
+from tinykiln.apps.training import Course, TrainOptions
+from tinykiln.apps.zoo import Variant, find_family, largest, mock_up, plot
+from tinykiln.conversion.samples import describe
 from tinykiln.errors import GateError, InputError
-from tinykiln.image import Budget, Limits, OverBudgetError
-from tinykiln.samples import describe
+from tinykiln.linking import Budget, Limits, OverBudgetError
 from tinykiln.targets import Board, BoardLike, load_board
 from tinykiln.targets.memory import Size
-from tinykiln.training import Course, TrainOptions
-from tinykiln.zoo import Variant, find_family, largest, mock_up, plot
 
 __all__ = ["Candidate", "Choice", "NothingFitsError", "Variant", "fit"]
 

@@ -14,7 +14,7 @@ from tinykiln.api.convert import Model
 from tinykiln.api.options import BuildOptions
 from tinykiln.device import Bench, Line, Programmer, Unit
 from tinykiln.errors import InputError
-from tinykiln.image import Budget, Firmware
+from tinykiln.linking import Budget, Firmware
 from tinykiln.targets import Board, BoardLike, Emulator, OpenOcd, load_board
 from tinykiln.tools.tool import run
 

@@ -10,12 +10,12 @@ from tinykiln.api.build import DEFAULTS, gate
 from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
 from tinykiln.api.job import Job
 from tinykiln.api.options import BuildOptions
+from tinykiln.apps.decisions import Monitor, MonitorOptions, Report
 from tinykiln.errors import GateError, InputError
 from tinykiln.files import write_directory
-from tinykiln.graph import Array
-from tinykiln.image import Budget
-from tinykiln.postprocess import Monitor, MonitorOptions, Report
-from tinykiln.reference import Reference
+from tinykiln.linking import Budget
+from tinykiln.model.graph import Array
+from tinykiln.model.reference import Reference
 from tinykiln.targets import BoardLike, load_board
 
 __all__ = ["MonitorOptions", "Watched", "export_monitor", "watch"]

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Literal
 
-from tinykiln.emit.names import check_name
+from tinykiln.engines.names import check_name
 from tinykiln.errors import InputError
-from tinykiln.image import Limits
+from tinykiln.linking import Limits
 from tinykiln.targets import Board, parse_size
 
 

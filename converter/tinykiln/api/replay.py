@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from tinykiln.conversion.samples import DataSource, Sample
 from tinykiln.errors import InputError
 from tinykiln.files import cache_directory, write_file
-from tinykiln.graph import Graph
-from tinykiln.samples import DataSource, Sample
+from tinykiln.model.graph import Graph
 
 
 def save_replay(samples: Sequence[Sample], folder: str | PathLike[str] | None) -> Path:

@@ -14,8 +14,8 @@ from tinykiln.api.build import DEFAULTS, gate
 from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
 from tinykiln.api.options import BuildOptions, size_of
 from tinykiln.errors import InputError
-from tinykiln.image.foreign import measure_elf
-from tinykiln.image.toolchains import toolchain_for
+from tinykiln.linking.foreign import measure_elf
+from tinykiln.linking.toolchains import toolchain_for
 from tinykiln.reports import Build, Report, Result, Stored, compare, read_baseline
 from tinykiln.targets import Board, BoardLike, load_board
 from tinykiln.tools.tool import version

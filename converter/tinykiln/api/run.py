@@ -12,7 +12,7 @@ from tinykiln.api.options import BuildOptions
 from tinykiln.api.replay import read_replay
 from tinykiln.device import Profile, Validation
 from tinykiln.errors import InputError, ToolError
-from tinykiln.image import Budget, Time
+from tinykiln.linking import Budget, Time
 from tinykiln.targets import BoardLike
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from tinykiln.device import emulator_tools, programmer_tools
 from tinykiln.errors import InputError
-from tinykiln.image.toolchains import toolchain_for
+from tinykiln.linking.toolchains import toolchain_for
 from tinykiln.targets import BoardLike, list_boards, load_board
 from tinykiln.tools import catalog
 from tinykiln.tools.install import install

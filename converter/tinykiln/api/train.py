@@ -5,14 +5,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from tinykiln import progress, quantize
+from tinykiln import progress
 from tinykiln.api.convert import ConvertOptions, DataLike, Model, claim, convert, load_model
+from tinykiln.apps.training import Course, Epoch, Split, TrainOptions, archive
+from tinykiln.conversion.inputs import InputOptions
+from tinykiln.conversion.job import ModelFile
+from tinykiln.conversion.samples import DataSource, Preprocessing
+from tinykiln.conversion.sources import KerasModel, is_keras
 from tinykiln.errors import InputError
-from tinykiln.quantize import KerasModel
-from tinykiln.quantize.inputs import InputOptions
-from tinykiln.quantize.job import ModelFile
-from tinykiln.samples import DataSource, Preprocessing
-from tinykiln.training import Course, Epoch, Split, TrainOptions, archive
 
 __all__ = ["TrainOptions", "Trained", "train"]
 
@@ -69,9 +69,9 @@ def study(
     conversion: ConvertOptions,
     path: Path | None = None,
 ) -> Trained:
-    from tinykiln.quantize.worker.load import explained
-    from tinykiln.training.loop import Trainer
-    from tinykiln.training.scaling import unit_inputs
+    from tinykiln.apps.training.loop import Trainer
+    from tinykiln.apps.training.scaling import unit_inputs
+    from tinykiln.conversion.keras.load import explained
 
     shapes = dict.fromkeys(course.training.dataset.columns, course.calibration.shape[1:])
     steps = InputOptions.of(conversion).preprocessing(shapes)
@@ -135,11 +135,11 @@ def write_int8(model: Model, beside: Path) -> Path:
 
 
 def _network(model: str | PathLike[str] | KerasModel, conversion: ConvertOptions) -> Any:
-    if isinstance(model, str | PathLike) and not quantize.is_keras(Path(model)):
+    if isinstance(model, str | PathLike) and not is_keras(Path(model)):
         raise InputError(f"{model} is not a Keras model", hint="Train the model that it came from.")
     with progress.task("Loading TensorFlow"):
-        from tinykiln.zoo.quiet import keras  # isort: skip
-        from tinykiln.quantize.worker.load import load
+        from tinykiln.apps.zoo.quiet import keras  # isort: skip
+        from tinykiln.conversion.keras.load import load
 
     network: Any = model
     if isinstance(model, str | PathLike):

@@ -20,7 +20,7 @@ class Purpose(StrEnum):
 
 def boards(as_json: Json = False) -> None:
     """List the built-in boards."""
-    from tinykiln.image.toolchains import toolchain_for
+    from tinykiln.linking.toolchains import toolchain_for
 
     with console(as_json) as out:
         rows: list[dict[str, object]] = [

@@ -11,7 +11,7 @@ from tinykiln.cli import reports
 from tinykiln.cli.console import Console, Json, console
 from tinykiln.cli.convert import ModelSource, accuracy, takes_model
 from tinykiln.cli.options import BoardName, BuildFlags, OptionalBoard, Output, takes_build_flags
-from tinykiln.cores import Core
+from tinykiln.cpus import CPUS
 
 
 class Format(StrEnum):
@@ -30,7 +30,8 @@ def export(
     output: Output,
     board: OptionalBoard = None,
     cpu: Annotated[
-        str | None, typer.Option(metavar="CORE", help=f"In place of a board: {', '.join(Core)}.")
+        str | None,
+        typer.Option(metavar="CORE", help=f"In place of a board: {', '.join(map(str, CPUS))}."),
     ] = None,
     layout: Annotated[
         Format, typer.Option("--format", case_sensitive=False, help="The build to lay it out for.")

@@ -149,7 +149,7 @@ def _lines(report: "tinykiln.Report") -> list[str]:
 
 
 def _growth(change: "Change") -> list[str]:
-    from tinykiln.accuracy.report import table
+    from tinykiln.conversion.accuracy.report import table
 
     def cells(*amounts: int) -> list[str]:
         return [f"{amount:+,}" if amount else "0" for amount in amounts]

@@ -144,8 +144,8 @@ def convert(
     as_json: Json = False,
 ) -> None:
     """Quantize a Keras model to fully-int8 TFLite, and report what that cost."""
-    from tinykiln.accuracy import AccuracyError
     from tinykiln.api.convert import convert
+    from tinykiln.conversion.accuracy import AccuracyError
 
     with console(as_json) as out:
         try:

@@ -67,7 +67,7 @@ def fit(
 
 
 def _table(candidates: Sequence["tinykiln.Candidate"]) -> reports.Report:
-    from tinykiln.accuracy.report import table
+    from tinykiln.conversion.accuracy.report import table
 
     scored = any(each.trained for each in candidates)
     rows = [("", "parameters", "flash", "RAM", "MACs", "measured", "fits", *["accuracy"] * scored)]

@@ -114,7 +114,7 @@ def profile(source: ModelSource, flags: BuildFlags, place: Place, as_json: Json 
 
 
 def _by_layer(result: "tinykiln.Profile", board: str) -> list[str]:
-    from tinykiln.accuracy.report import table
+    from tinykiln.conversion.accuracy.report import table
 
     def row(name: str, cycles: int, ram: int, flash: int) -> tuple[str, ...]:
         time = f"{cycles / result.clock_hz * 1e3:.3f}", f"{cycles / max(result.cycles, 1):.1%}"

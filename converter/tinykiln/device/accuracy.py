@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tinykiln.accuracy import Comparison
-from tinykiln.graph import Graph
-from tinykiln.samples import Dataset, Sample, dequantize
+from tinykiln.conversion.accuracy import Comparison
+from tinykiln.conversion.samples import Dataset, Sample, dequantize
+from tinykiln.model.graph import Graph
 
 _log = logging.getLogger(__name__)
 

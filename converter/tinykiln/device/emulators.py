@@ -17,8 +17,8 @@ from tinykiln.device.link import Line, Pace
 from tinykiln.device.ports import open_port
 from tinykiln.errors import ToolError
 from tinykiln.files import write_file
-from tinykiln.image import Firmware
-from tinykiln.image.recipe import Command, Recipe, firmware_source
+from tinykiln.linking import Firmware
+from tinykiln.linking.recipe import Command, Recipe, firmware_source
 from tinykiln.rendering import render
 from tinykiln.targets import Board, Emulator
 from tinykiln.targets.ports.atmega import Atmega

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Self
 
-from tinykiln.emit import TflmLibrary
+from tinykiln.engines import TflmLibrary
 from tinykiln.errors import InputError
-from tinykiln.image import Firmware
+from tinykiln.linking import Firmware
 
 
 @dataclass(frozen=True)

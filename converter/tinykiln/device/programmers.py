@@ -8,7 +8,7 @@ from pathlib import Path
 from tinykiln import progress
 from tinykiln.device.ports import attached
 from tinykiln.errors import GateError, InputError, ToolError
-from tinykiln.image import Firmware
+from tinykiln.linking import Firmware
 from tinykiln.targets import Avrdude, Board, OpenOcd, describe_span
 from tinykiln.tools import catalog
 from tinykiln.tools.tool import Tool, run

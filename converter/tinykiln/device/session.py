@@ -15,9 +15,9 @@ from tinykiln.device.failures import (
 from tinykiln.device.link import Line, Link
 from tinykiln.device.protocol import MAX_REPLY, NO_STEP, Command, Request, Status
 from tinykiln.errors import ToolError
-from tinykiln.graph import Array
-from tinykiln.image import Firmware, Identity
-from tinykiln.image.elf import symbols
+from tinykiln.linking import Firmware, Identity
+from tinykiln.linking.elf import symbols
+from tinykiln.model.graph import Array
 
 #: Long enough that waiting for acknowledgements costs little, and short enough to repeat.
 _LONGEST_CHUNK = 1024

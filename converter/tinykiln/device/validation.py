@@ -12,10 +12,10 @@ from tinykiln import progress
 from tinykiln.device.accuracy import DeviceAccuracy
 from tinykiln.device.protocol import checksum
 from tinykiln.device.session import Result, Session
-from tinykiln.emit import Library
+from tinykiln.engines import Library
 from tinykiln.errors import GateError
-from tinykiln.graph import Array, Graph, Tensor
-from tinykiln.reference import Reference
+from tinykiln.model.graph import Array, Graph, Tensor
+from tinykiln.model.reference import Reference
 
 Inputs = Sequence[Array]
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from importlib.resources import files
 from typing import NamedTuple
 
-from tinykiln.cores import Core
-from tinykiln.emit import Library
-from tinykiln.emit.names import edges
+from tinykiln.cpus import Cpu
+from tinykiln.engines import Library
+from tinykiln.engines.names import edges
 from tinykiln.errors import InputError
 from tinykiln.projects.runner import RUNNER_HEADER
 from tinykiln.projects.self_test import self_test
@@ -31,7 +31,7 @@ FORMATS = {
 _HOOKS = {"cmake": "tinykiln.cmake", "platformio": "tinykiln_model.py"}
 
 
-def lay_out(library: Library, core: Core | None, layout: str) -> Mapping[str, str]:
+def lay_out(library: Library, core: Cpu | None, layout: str) -> Mapping[str, str]:
     """All the files of an export, by path. `layout` is one of `FORMATS`."""
     name, (folder, extras) = library.name, FORMATS[layout]
     sources = {**library.files, f"{name}_self_test.c": self_test(library)}

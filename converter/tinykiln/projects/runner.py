@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
-from tinykiln.emit import Library
-from tinykiln.image.firmware import firmware_sources
+from tinykiln.engines import Library
+from tinykiln.linking.firmware import firmware_sources
 from tinykiln.rendering import render
 from tinykiln.targets import Board
 

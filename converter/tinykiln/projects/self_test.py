@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinykiln.emit import Library
-from tinykiln.graph import Array, Tensor
-from tinykiln.reference import Reference
+from tinykiln.conversion.samples import random_samples
+from tinykiln.engines import Library
+from tinykiln.model.graph import Array, Tensor
+from tinykiln.model.reference import Reference
 from tinykiln.rendering import render
-from tinykiln.samples import random_samples
 
 _MIXERS = (0x9E3779B1, 0x85EBCA77)
 #: Each vector that is tried covers the inputs' range divided by one of these.

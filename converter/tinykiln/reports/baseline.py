@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import msgspec
 
 from tinykiln.errors import InputError
-from tinykiln.image import Budget, LayerCost
+from tinykiln.linking import Budget, LayerCost
 
 #: Goes up only when a key is removed or changes its meaning. Users keep these files.
 FORMAT_VERSION = 1

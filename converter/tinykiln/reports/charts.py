@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tinykiln.accuracy.report import Matrix
-from tinykiln.emit import ArenaBlock
-from tinykiln.image import LayerCost
+from tinykiln.conversion.accuracy.report import Matrix
+from tinykiln.engines import ArenaBlock
+from tinykiln.linking import LayerCost
 from tinykiln.reports.model import Gate, Result
 from tinykiln.targets import describe_size as size
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 
-from tinykiln.accuracy import AccuracyReport
+from tinykiln.conversion.accuracy import AccuracyReport
 from tinykiln.device import Validation
-from tinykiln.emit import ArenaBlock
+from tinykiln.engines import ArenaBlock
 from tinykiln.errors import GateError
-from tinykiln.image import Budget, OverBudgetError, Usage
+from tinykiln.linking import Budget, OverBudgetError, Usage
 from tinykiln.reports.baseline import FORMAT_VERSION, Build, Change
 
 #: What every JSON report starts with.

@@ -1,7 +1,7 @@
 """Boards: one TOML file each, from which everything that is particular to a board derives."""
 
 from tinykiln.targets.board import Avrdude, Board, OpenOcd, PlatformIo, Serial
-from tinykiln.targets.loading import BoardLike, bare_chip, core_named, list_boards, load_board
+from tinykiln.targets.loading import BoardLike, bare_chip, list_boards, load_board
 from tinykiln.targets.memory import Bank, Memory, describe_span
 from tinykiln.targets.ports import Architecture, Emulator
 from tinykiln.targets.sizes import describe_size, parse_size
@@ -18,7 +18,6 @@ __all__ = [
     "PlatformIo",
     "Serial",
     "bare_chip",
-    "core_named",
     "describe_size",
     "describe_span",
     "list_boards",

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tinykiln.cpus import Architecture, Cpu
 from tinykiln.targets.sizes import parse_size
 
 #: For each size of flash, an ATmega that calls and reads constants in the same way, and its RAM.
@@ -11,15 +12,20 @@ _ATMEGAS = {
     128 << 10: ("atmega1284p", 0x100),
     256 << 10: ("atmega2560", 0x200),
 }
+#: The port that links firmware for the other architectures, so that it can be measured.
+_STAND_INS = {
+    Architecture.CORTEX_M: "cortex-m",
+    Architecture.RV32: "rv32",
+    Architecture.NATIVE: "native",
+}
 
 
-def assumed(core: object, flash_size: Any) -> dict[str, Any]:
+def assumed(cpu: Cpu, flash_size: Any) -> dict[str, Any]:
     """The tables that such a file leaves out."""
-    if core == "avr":
+    if cpu.architecture is Architecture.AVR:
         size = min(parse_size(flash_size), max(_ATMEGAS))
         chip, ram = next(atmega for most, atmega in _ATMEGAS.items() if size <= most)
         port = {"family": "atmega", "chip": chip}
     else:
-        family = "native" if core == "generic" else "rv32" if core == "rv32imac" else "cortex-m"
-        port, ram = {"family": family}, 0x2000_0000
+        port, ram = {"family": _STAND_INS[cpu.architecture]}, 0x2000_0000
     return {"bare": True, "clock_hz": 16_000_000, "ram": {"origin": ram}, "port": port}

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from tinykiln.cores import Core
+from tinykiln.cpus import Cpu, cpu_named
 from tinykiln.errors import InputError
 from tinykiln.targets.memory import Flash, Ram, Table
 from tinykiln.targets.ports import AnyPort, Architecture
@@ -12,8 +12,6 @@ from tinykiln.targets.ports.stand_ins import AnyCortexM, AnyRv32
 
 _Positive = Annotated[int, Meta(gt=0)]
 _Word = Annotated[str, Meta(pattern=r"^\w[\w-]*\Z")]
-
-_FPUS = {Core.CORTEX_M4: ("fpv4-sp-d16",), Core.CORTEX_M7: ("fpv5-sp-d16", "fpv5-d16")}
 
 
 class Serial(Table, frozen=True):
@@ -44,7 +42,8 @@ class PlatformIo(Table, frozen=True):
 
 class Board(Table, frozen=True):
     name: str
-    core: Core
+    #: The name of its CPU.
+    core: str
     clock_hz: _Positive
     flash: Flash
     ram: Ram
@@ -58,12 +57,16 @@ class Board(Table, frozen=True):
     bare: bool = False
 
     def __post_init__(self) -> None:
-        if self.core not in self.port.cores:
+        if self.cpu not in self.port.cores:
             raise ValueError(f"the {self.port.family} family has no {self.core} core")
-        if self.fpu and self.fpu not in _FPUS.get(self.core, ()):
+        if self.fpu and self.fpu not in self.cpu.fpus:
             raise ValueError(f"the {self.core} core has no {self.fpu} FPU")
         self._check_memory()
         self.settings()
+
+    @property
+    def cpu(self) -> Cpu:
+        return cpu_named(self.core)
 
     def settings(self) -> dict[str, int]:
         return self.port.settings(self.clock_hz, self.serial.baud)

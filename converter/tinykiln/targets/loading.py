@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from tinykiln.cores import Core
+from tinykiln.cpus import cpu_named
 from tinykiln.errors import InputError
 from tinykiln.targets import bare
 from tinykiln.targets.board import Board
@@ -23,12 +23,6 @@ _HINT = "docs/boards.md lists every key."
 #: Data sheets and tools spell these names in either case.
 _SPELLING = dict.fromkeys(("core", "fpu", "family", "chip", "tool", "part", "protocol"), str.lower)
 _SPELLING |= dict.fromkeys(("uart", "tx", "rx"), str.upper)
-#: Other cores, by the one whose code they run.
-_CORES: dict[str, Core] = {
-    **dict.fromkeys(("cortex-m0", "cortex-m0+", "cortex-m3", "cortex-m23"), Core.CORTEX_M0PLUS),
-    **dict.fromkeys(("cortex-m4f", "cortex-m33", "cortex-m55", "cortex-m85"), Core.CORTEX_M4),
-    "rv32imac": Core.GENERIC,
-}
 
 _Tables = dict[str, Any]
 
@@ -63,13 +57,6 @@ def bare_chip(core: str, flash: int | str, ram: int | str) -> Board:
         return _board({"name": core.lower(), "core": core.lower(), "flash": flash, "ram": ram})
     except (ValueError, msgspec.ValidationError) as error:
         raise InputError(f"cannot describe the chip: {explain(error, Board)}") from error
-
-
-def core_named(name: str) -> Core:
-    """The core whose code a chip runs. Raises ValueError."""
-    if name not in (names := [*Core, *_CORES]):
-        raise ValueError(f"the core {name!r} is none of {', '.join(names)}")
-    return Core(_CORES.get(name, name))
 
 
 def _built_in() -> dict[str, Path]:
@@ -109,9 +96,9 @@ def _board(tables: _Tables) -> Board:
     elif "port" not in tables and "programmer" not in tables:
         flash = tables.get("flash")
         size = flash.get("size", 0) if isinstance(flash, dict) else 0
-        tables = _merged(bare.assumed(tables.get("core"), size), tables)
+        tables = _merged(bare.assumed(cpu_named(str(tables["core"])), size), tables)
     if isinstance(core := tables.get("core"), str):
-        tables["core"] = core_named(core)
+        tables["core"] = cpu_named(core).name
     if tables.get("fpu") == "none":
         del tables["fpu"]
     return msgspec.convert(tables, Board, dec_hook=lambda _, size: Size(parse_size(size)))

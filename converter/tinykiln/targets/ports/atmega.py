@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from tinykiln.cores import Core
+from tinykiln.cpus import AVR
 from tinykiln.targets.ports.base import Architecture, Emulator, Port
 from tinykiln.targets.ports.clocks import uart_divisor
 
@@ -12,7 +12,7 @@ from tinykiln.targets.ports.clocks import uart_divisor
 class Atmega(Port, frozen=True):
     architecture = Architecture.AVR
     emulator = Emulator.SIMAVR
-    cores = (Core.AVR,)
+    cores = (AVR,)
     sources = ("ports/atmega.c", "ports/atmega_startup.S", "paint.c")
     flash_origin = 0
 

@@ -1,18 +1,12 @@
 """What every chip family says about itself."""
 
-from enum import Enum, auto
+from enum import Enum
 from typing import ClassVar
 
 import msgspec
 
-from tinykiln.cores import Core
-
-
-class Architecture(Enum):
-    CORTEX_M = auto()
-    RV32 = auto()
-    AVR = auto()
-    NATIVE = auto()
+from tinykiln.cpus import GENERIC, RV32IMAC, Cpu
+from tinykiln.cpus import Architecture as Architecture
 
 
 class Emulator(Enum):
@@ -28,7 +22,7 @@ class Port(
 
     architecture: ClassVar[Architecture]
     emulator: ClassVar[Emulator]
-    cores: ClassVar[tuple[Core, ...]]
+    cores: ClassVar[tuple[Cpu, ...]]
     #: Its files in `firmware/`.
     sources: ClassVar[tuple[str, ...]]
     #: Whether they count cycles and paint the stack.
@@ -73,5 +67,5 @@ class CortexM(Port, frozen=True):
 class Rv32(Port, frozen=True):
     architecture = Architecture.RV32
     emulator = Emulator.RENODE
-    cores = (Core.GENERIC,)
+    cores = (RV32IMAC, GENERIC)
     sources: ClassVar[tuple[str, ...]] = ("rv32/startup.c", "memory.h", "registers.h", "paint.c")

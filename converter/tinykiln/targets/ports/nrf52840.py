@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from tinykiln.cores import Core
+from tinykiln.cpus import CORTEX_M4
 from tinykiln.targets.ports.base import CortexM
 from tinykiln.targets.ports.clocks import MHZ
 
@@ -13,7 +13,7 @@ _BAUDS = (9600, 19_200, 38_400, 57_600, 115_200, 230_400, 250_000, 460_800, 921_
 
 
 class Nrf52840(CortexM, frozen=True):
-    cores = (Core.CORTEX_M4,)
+    cores = (CORTEX_M4,)
     sources = (*CortexM.sources, "ports/nrf52840.c")
     flash_origin = 0
     caches = "instruction cache on"

@@ -1,11 +1,11 @@
 """Ports of no chip, which link firmware for a core so that it can be measured."""
 
-from tinykiln.cores import Core
+from tinykiln.cpus import CPUS
 from tinykiln.targets.ports.base import CortexM, Rv32
 
 
 class AnyCortexM(CortexM, frozen=True, tag="cortex-m"):
-    cores = (Core.CORTEX_M0PLUS, Core.CORTEX_M4, Core.CORTEX_M7)
+    cores = tuple(cpu for cpu in CPUS if cpu.architecture is CortexM.architecture)
     sources = (*CortexM.sources, "ports/stand_in.c")
 
 

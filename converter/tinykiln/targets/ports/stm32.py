@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar
 
-from tinykiln.cores import Core
+from tinykiln.cpus import CORTEX_M0PLUS, CORTEX_M4, CORTEX_M7, Cpu
 from tinykiln.targets.ports import stm32_uarts
 from tinykiln.targets.ports.base import CortexM
 from tinykiln.targets.ports.clocks import MHZ, Pll, uart_divisor
@@ -76,7 +76,7 @@ class _Stm32(CortexM, frozen=True):
 
 
 class Stm32f4(_Stm32, frozen=True):
-    cores: ClassVar[tuple[Core, ...]] = (Core.CORTEX_M4,)
+    cores: ClassVar[tuple[Cpu, ...]] = (CORTEX_M4,)
     sources = (*_SHARED, "cortex_m/m7.h", "ports/stm32f4_f7.c")
     caches: ClassVar[str] = "flash accelerator on"
 
@@ -102,7 +102,7 @@ class Stm32f4(_Stm32, frozen=True):
     def settings(self, clock_hz: int, baud: int) -> dict[str, int]:
         settings = super().settings(clock_hz, baud)
         return settings | {
-            "STM32F4": int(Core.CORTEX_M4 in self.cores),
+            "STM32F4": int(CORTEX_M4 in self.cores),
             # Nothing here uses the PLL's second output, but it must not pass 48 MHz.
             "PLL_Q": math.ceil(clock_hz * settings["PLL_P"] / (48 * MHZ)),
             "OVER_DRIVE": int(clock_hz > self.over_drive_above_hz),
@@ -110,7 +110,7 @@ class Stm32f4(_Stm32, frozen=True):
 
 
 class Stm32f7(Stm32f4, frozen=True):
-    cores = (Core.CORTEX_M7,)
+    cores = (CORTEX_M7,)
     caches = _L1_CACHES
 
     pll = replace(Stm32f4.pll, output_mhz=(24, 216))
@@ -120,7 +120,7 @@ class Stm32f7(Stm32f4, frozen=True):
 class Stm32h743(_Stm32, frozen=True):
     """Also the H742, H750 and H753. Other H7s have other power supplies, which this would upset."""
 
-    cores = (Core.CORTEX_M7,)
+    cores = (CORTEX_M7,)
     sources = (*_SHARED, "cortex_m/m7.h", "ports/stm32h743.c")
     caches = _L1_CACHES
 
@@ -141,7 +141,7 @@ class Stm32h743(_Stm32, frozen=True):
 
 
 class Stm32g0(_Stm32, frozen=True):
-    cores = (Core.CORTEX_M0PLUS,)
+    cores = (CORTEX_M0PLUS,)
     sources = (*_SHARED, "ports/stm32g0.c")
     caches = "flash cache and prefetch on"
 

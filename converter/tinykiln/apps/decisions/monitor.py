@@ -1,0 +1,138 @@
+"""What follows a model on every frame: boxes and a status, or a class, and then the queues."""
+
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from tinykiln.apps.decisions.boxes import LONGEST_SIDE, PIXEL, Anchors, Box, Detector
+from tinykiln.apps.decisions.labels import Classifier
+from tinykiln.apps.decisions.queues import Queues
+from tinykiln.apps.decisions.status import Status, Tracker
+from tinykiln.engines import Library
+from tinykiln.errors import InputError
+from tinykiln.model.graph import Array, Graph, Tensor
+from tinykiln.rendering import render
+
+#: What a detector's statuses mean, from +1 down to -2.
+_MOVEMENTS = ("off bed", "on bed", "return", "nobody")
+_DECISION, _COUNT, _BOX = struct.Struct("<2h"), struct.Struct("<H"), struct.Struct("<6H")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MonitorOptions:
+    #: L: how many of a status make its behaviour. One number, or one for each status.
+    lengths: int | Sequence[int] = 15
+    #: M: how many statuses are held. By default half as many again as the longest queue.
+    window: int | None = None
+    #: The rest is for detectors. In pixels: P0, and the least change of distance that is a move.
+    origin: tuple[float, float] = (0, 0)
+    epsilon: float = 1
+    anchors: Anchors | None = None
+    min_score: float = 0.25
+    max_overlap: float = 0.45
+    max_boxes: int = 8
+
+
+@dataclass(frozen=True)
+class Report:
+    """Of one frame. `status` and `behaviour` index `Monitor.behaviours`."""
+
+    status: int
+    #: The status whose queue this frame filled.
+    behaviour: int | None
+    boxes: tuple[Box, ...] = ()
+
+
+@dataclass(frozen=True)
+class Monitor:
+    decoder: Detector | Classifier
+    behaviours: tuple[str, ...]
+    lengths: tuple[int, ...]
+    window: int
+    origin: tuple[int, int]
+    epsilon: int
+
+    @classmethod
+    def of(cls, graph: Graph, options: MonitorOptions) -> Self:
+        """A model is a detector if all its outputs are grids, and one has several cells."""
+        shapes = [tensor.shape for tensor in graph.outputs.values()]
+        decoder: Detector | Classifier
+        if all(len(each) == 4 for each in shapes) and any(each[1:3] != (1, 1) for each in shapes):
+            limits = options.min_score, options.max_overlap, options.max_boxes
+            decoder = Detector.of(graph, options.anchors, *limits)
+        else:
+            decoder = Classifier.of(graph)
+        behaviours = decoder.classes if isinstance(decoder, Classifier) else _MOVEMENTS
+
+        given = np.ravel(options.lengths).tolist()
+        lengths = tuple(given * len(behaviours) if len(given) == 1 else given)
+        if len(lengths) != len(behaviours):
+            raise InputError(
+                f"--lengths takes one number or {len(behaviours)}, and was given {len(lengths)}",
+                evidence=[f"the statuses are: {', '.join(behaviours[:20])}"],
+            )
+        window = options.window
+        if window is None:
+            window = min(max(lengths) * 3 // 2, sum(lengths))
+        Queues(lengths, window)
+
+        if len(options.origin) != 2 or not all(0 <= at <= LONGEST_SIDE for at in options.origin):
+            raise InputError(f"--origin takes an X and a Y from 0 to {LONGEST_SIDE:,}")
+        if not 1 / PIXEL <= options.epsilon <= LONGEST_SIDE:
+            raise InputError(f"--epsilon runs from 1/{PIXEL} to {LONGEST_SIDE:,} pixels")
+        x, y, epsilon = (round(each * PIXEL) for each in (*options.origin, options.epsilon))
+        return cls(decoder, behaviours, lengths, window, (x, y), epsilon)
+
+    def run(self, frames: Iterable[Sequence[Array]]) -> Iterator[Report]:
+        """The host's reports, given the model's outputs for each frame."""
+        tracker, queues = Tracker(self.origin, self.epsilon), Queues(self.lengths, self.window)
+        for outputs in frames:
+            boxes: tuple[Box, ...] = ()
+            if isinstance(self.decoder, Classifier):
+                status = self.decoder(outputs)
+            else:
+                boxes = self.decoder(outputs)
+                status = Status.AWAY - tracker.status(boxes[0][:2] if boxes else None)
+            yield Report(status, queues.push(status), boxes)
+
+    def files(self, name: str) -> dict[str, str]:
+        """The C that does the same beside the library `name`."""
+        detector = self.decoder if isinstance(self.decoder, Detector) else None
+        values = vars(self) | {"name": name, "detector": detector, "classifier": self.decoder}
+        modules = ("boxes", "status", "queues") if detector else ("queues",)
+        return {
+            **{f"{name}_monitor.{x}": render(f"decisions/monitor.{x}.j2", **values) for x in "hc"},
+            **{f"tinykiln_{x}.h": render(f"decisions/tinykiln_{x}.h") for x in modules},
+        }
+
+    def around(self, library: Library) -> Library:
+        """The library and this monitor as one model, whose only output is the C report."""
+        name, size = library.name, _DECISION.size
+        if isinstance(self.decoder, Detector):
+            size += _COUNT.size + _BOX.size * self.decoder.most_boxes
+        files = self.files(name)
+        files |= {
+            f"{name}_watched.{x}": render(f"decisions/watched.{x}.j2", name=name) for x in "hc"
+        }
+        graph = replace(
+            library.graph,
+            outputs={"report": Tensor("report", (size,), np.dtype(np.uint8))},
+            # Firmware is known by its source, and must not pass for the model's own.
+            source=library.graph.source + "".join(files.values()).encode(),
+        )
+        return replace(
+            library, name=f"{name}_watched", graph=graph, files={**library.files, **files}
+        )
+
+    def parse(self, report: bytes) -> Report:
+        """From the bytes of the C report."""
+        status, behaviour = _DECISION.unpack_from(report)
+        boxes: tuple[Box, ...] = ()
+        if isinstance(self.decoder, Detector):
+            [count] = _COUNT.unpack_from(report, _DECISION.size)
+            slots = _BOX.iter_unpack(report[_DECISION.size + _COUNT.size :])
+            boxes = tuple(map(Box._make, slots))[:count]
+        return Report(status, None if behaviour < 0 else behaviour, boxes)

@@ -1,0 +1,107 @@
+"""Families of networks, and the variant that a size, an input and a class count pick from one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+from tinykiln.apps.zoo import networks
+from tinykiln.apps.zoo.blueprint import Blueprint, Draft, Shape, VanishedError
+from tinykiln.conversion.samples import describe
+from tinykiln.errors import InputError
+
+_WIDTHS = tuple(percent / 100 for percent in range(4, 101))
+_LONGEST_SIDE, _MOST_CHANNELS, _MOST_CLASSES = 4096, 64, 10_000
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    draw: Callable[[Draft, float, int], Blueprint]
+    #: What its size is called.
+    knob: str
+    #: The sizes that `fit` chooses among, rising to that of the published network.
+    sizes: Sequence[float]
+    #: Whether it finds boxes, where the others classify the whole image.
+    detects: bool = False
+
+
+FAMILIES = {
+    family.name: family
+    for family in (
+        Family("xception", networks.xception, "width", _WIDTHS),
+        Family("mobilenet", networks.mobilenet, "alpha", _WIDTHS),
+        Family("densenet", networks.densenet, "growth", range(1, 33)),
+        Family("posture", networks.posture, "width", _WIDTHS),
+        Family("posture-pooled", partial(networks.posture, pooled=True), "width", _WIDTHS),
+        Family("yolov4-tiny", networks.yolov4_tiny, "width", [n / 32 for n in range(1, 33)], True),
+    )
+}
+
+
+def find_family(name: str) -> Family:
+    if (family := FAMILIES.get(name.strip().lower().replace("_", "-"))) is None:
+        raise InputError(f"unknown family {name!r}", hint=f"Use one of {', '.join(FAMILIES)}.")
+    return family
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One network of the zoo, such as `Variant("xception", 0.25, (256, 144, 3), 8)`."""
+
+    family: str
+    size: float
+    #: Height, width and channels.
+    input_shape: Shape
+    classes: int
+
+    def __post_init__(self) -> None:
+        family, shape = find_family(self.family), self.input_shape
+        if not 0 < self.size <= family.sizes[-1]:
+            raise InputError(
+                f"the {family.knob} of {family.name} is above 0 and at most {family.sizes[-1]:g}, "
+                f"not {self.size:g}"
+            )
+        if isinstance(family.sizes, range) and self.size % 1:
+            raise InputError(f"the {family.knob} of {family.name} is a whole number")
+        limits = _LONGEST_SIDE, _LONGEST_SIDE, _MOST_CHANNELS
+        if len(shape) != 3 or not all(0 < n <= most for n, most in zip(shape, limits, strict=True)):
+            raise InputError(
+                f"{describe(shape)} is not the height, width and channels of an image",
+                hint=f"Write it like 96x96x3. The most is {describe(limits)}.",
+            )
+        if family.detects and (shape[0] % 32 or shape[1] % 32):
+            raise InputError(f"{family.name} takes sides that 32 divides, not {describe(shape)}")
+        if not (fewest := 2 - family.detects) <= self.classes <= _MOST_CLASSES:
+            raise InputError(
+                f"{family.name} takes {fewest} to {_MOST_CLASSES:,} classes, not {self.classes}"
+            )
+        self.blueprint  # noqa: B018 - Drawing it shows whether the input is large enough.
+
+    def __str__(self) -> str:
+        family = find_family(self.family)
+        return f"{family.name} {family.knob} {self.size:g}"
+
+    @cached_property
+    def blueprint(self) -> Blueprint:
+        try:
+            return find_family(self.family).draw(Draft(self.input_shape), self.size, self.classes)
+        except VanishedError:
+            raise InputError(
+                f"{describe(self.input_shape)} is too small for the strides of {self.family}",
+                hint="Every family takes 32x32.",
+            ) from None
+
+    @property
+    def parameters(self) -> int:
+        return self.blueprint.parameters
+
+    @property
+    def macs(self) -> int:
+        return self.blueprint.macs
+
+    def build(self, seed: int = 0) -> Any:
+        """An untrained `keras.Model`. This is what imports TensorFlow."""
+        from tinykiln.apps.zoo.keras_model import build
+
+        return build(self.blueprint, find_family(self.family).name, seed)

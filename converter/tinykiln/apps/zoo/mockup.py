@@ -1,0 +1,142 @@
+"""A blueprint as the int8 graph that converting it would give, with random constants.
+
+It computes nothing useful, but the gate measures it like any other, and making it takes
+milliseconds where TensorFlow takes tens of seconds.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinykiln.apps.zoo.blueprint import LEAK, Block, Blueprint, Shape
+from tinykiln.model.graph import Graph, Node, Tensor
+
+_Quantization = tuple[float, int]
+
+_INT8, _INT32 = np.dtype(np.int8), np.dtype(np.int32)
+#: The blocks that only move values, so that their inputs and output share a scale.
+_MOVES = (
+    "max_pool",
+    "average_pool",
+    "flatten",
+    "dropout",
+    "concatenate",
+    "second_half",
+    "upsample",
+)
+
+
+def mock_up(blueprint: Blueprint) -> Graph:
+    maker, image = _Maker(), blueprint.blocks[0]
+    quantizations: dict[Block, _Quantization] = {}
+    for group in _sharing(blueprint.blocks):
+        makers = [block for block in group if block.kind not in _MOVES]
+        unsigned = all(block.activation == "relu" or block is image for block in makers)
+        quantizations |= dict.fromkeys(group, maker.quantization(unsigned))
+    tensors = {image: _tensor(image.name, (1, *image.shape), quantizations[image])}
+    for block in blueprint.blocks[1:]:
+        inputs = [tensors[each] for each in block.inputs]
+        tensors[block] = maker.block(block, inputs, quantizations[block])
+    outputs = {block.name: tensors[block] for block in blueprint.outputs}
+    return Graph(tuple(maker.nodes), {image.name: tensors[image]}, outputs, source=b"")
+
+
+def _sharing(blocks: Iterable[Block]) -> list[set[Block]]:
+    groups: list[set[Block]] = []
+    for block in blocks:
+        joined = [each for each in groups if block.kind in _MOVES and each & set(block.inputs)]
+        groups = [*(each for each in groups if each not in joined), {block}.union(*joined)]
+    return groups
+
+
+def _tensor(name: str, shape: Shape, quantization: _Quantization, **fields: Any) -> Tensor:
+    scale, zero_point = quantization
+    return Tensor(name, shape, _INT8, np.array([scale], "f"), np.array([zero_point]), **fields)
+
+
+def _integers(values: Any) -> Tensor:
+    return Tensor("constant", np.shape(values), _INT32, data=np.asarray(values, _INT32))
+
+
+class _Maker:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self._random = np.random.default_rng(0)
+
+    def quantization(self, unsigned: bool = False) -> _Quantization:
+        zero_point = -128 if unsigned else int(self._random.integers(-20, 20))
+        return self._random.uniform(0.03, 0.06), zero_point
+
+    def block(self, block: Block, inputs: list[Tensor], last: _Quantization) -> Tensor:
+        """The converter folds a normalization into the filter before it, and fuses a ReLU."""
+        x, channels = inputs[0], block.channels
+        fused = block.activation in ("relu", None)
+        options: dict[str, Any] = {
+            "fused_activation_function": "RELU" if block.activation == "relu" else "NONE",
+            "padding": block.padding.upper(),
+            **dict.fromkeys(("stride_h", "stride_w"), block.stride),
+            **dict.fromkeys(("filter_height", "filter_width"), block.kernel),
+        }
+        kernel = block.kernel, block.kernel
+        match block.kind:
+            case "conv":
+                kind, extra = "CONV_2D", self._filter(block, (channels, *kernel, x.shape[-1]), 0)
+            case "depthwise":
+                kind, extra = "DEPTHWISE_CONV_2D", self._filter(block, (1, *kernel, channels), 3)
+                options["depth_multiplier"] = 1
+            case "dense":
+                kind, extra = "FULLY_CONNECTED", self._filter(block, (channels, x.shape[-1]), 0)
+            case "identity" if block.norm:
+                gains = [x, self._per_channel(channels)]
+                inputs = [self._node("MUL", block, gains, self.quantization())]
+                kind, extra = "ADD", [self._per_channel(channels)]
+            case "identity":
+                kind, extra = "RELU", []
+            case "max_pool" | "average_pool":
+                kind, extra = f"{block.kind.upper()}_2D", []
+            case "global_pool":
+                kind, extra = "MEAN", [_integers([1, 2])]
+            case "flatten":
+                kind, extra = "RESHAPE", [_integers([1, channels])]
+            case "add":
+                kind, extra = "ADD", []
+            case "concatenate":
+                kind, extra, options["axis"] = "CONCATENATION", [], -1
+            case "second_half":
+                bounds = [0, 0, 0, channels], x.shape, [1, 1, 1, 1]
+                kind, extra = "STRIDED_SLICE", [_integers(each) for each in bounds]
+            case "upsample":
+                kind, extra = "RESIZE_NEAREST_NEIGHBOR", [_integers(block.shape[:2])]
+            case "input" | "dropout":
+                return x
+        x = self._node(
+            kind, block, [*inputs, *extra], last if fused else self.quantization(), **options
+        )
+        if block.activation == "leaky_relu":
+            return self._node("LEAKY_RELU", block, [x], last, alpha=LEAK)
+        if fused:
+            return x
+        kind = "SOFTMAX" if block.activation == "softmax" else "LOGISTIC"
+        return self._node(kind, block, [x], (1 / 256, -128), beta=1.0)
+
+    def _node(
+        self, kind: str, block: Block, inputs: Sequence[Tensor], out: _Quantization, **options: Any
+    ) -> Tensor:
+        output = _tensor(block.name, (1, *block.shape), out, index=len(self.nodes))
+        self.nodes.append(Node(kind, block.name, tuple(inputs), (output,), options))
+        return output
+
+    def _filter(self, block: Block, shape: Shape, axis: int) -> list[Tensor]:
+        """Its scales keep the outputs as wide as the inputs, so that no channel looks dead."""
+        scales = self._random.uniform(0.5, 1, block.channels) / (64 * block.depth**0.5)
+        zero_points = np.zeros(block.channels, np.int64)
+        values = self._random.integers(-127, 128, shape, _INT8)
+        weights = Tensor("weights", shape, _INT8, scales.astype("f"), zero_points, axis, values)
+        return [weights, _integers(self._random.integers(-999, 999, block.channels))]
+
+    def _per_channel(self, channels: int) -> Tensor:
+        values = self._random.integers(0, 128, channels, _INT8)
+        return _tensor(
+            "constant", (channels,), (self._random.uniform(0.003, 0.005), -128), data=values
+        )

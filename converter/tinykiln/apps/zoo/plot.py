@@ -1,0 +1,74 @@
+"""Accuracy against flash and against RAM, as an SVG file."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tinykiln.errors import InputError
+from tinykiln.files import write_file
+from tinykiln.linking import Budget, Usage
+from tinykiln.rendering import render
+
+_MARK = "<!-- Plotted by tinykiln fit. -->"
+#: Of a panel, in the picture's units.
+_WIDTH, _HEIGHT = 320, 240
+#: Okabe and Ito's, which stay distinct under colour blindness.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+
+
+@dataclass(frozen=True)
+class Point:
+    label: str
+    accuracy: float
+    budget: Budget
+    chosen: bool
+
+
+def claim(path: Path) -> None:
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(len(_MARK)) == _MARK.encode():
+            return
+    if os.path.lexists(path):
+        raise InputError(
+            f"{path} exists, and is not a plot that tinykiln drew",
+            hint="Move it away, or choose another name for -o.",
+        )
+
+
+def write(path: Path, points: Sequence[Point]) -> Path:
+    # The axis runs to 100% from the multiple of 20% below the worst, so that its ticks are round.
+    low = min(int(min(point.accuracy for point in points) * 5), 4) / 5
+    picture = render(
+        "reports/accuracy.svg.j2",
+        mark=_MARK,
+        width=_WIDTH,
+        height=_HEIGHT,
+        points=points,
+        colours=_COLOURS,
+        levels=[
+            (_HEIGHT * (4 - step) // 4, f"{low + (1 - low) * step / 4:.0%}") for step in range(5)
+        ],
+        heights=[round(_HEIGHT * (1 - point.accuracy) / (1 - low), 1) for point in points],
+        panels={
+            "flash": _panel([point.budget.flash for point in points]),
+            "RAM": _panel([point.budget.ram for point in points]),
+        },
+    )
+    claim(path)
+    write_file(path, picture)
+    return path
+
+
+def _panel(usages: Sequence[Usage]) -> dict[str, object]:
+    most, limit = max(usage.used for usage in usages), usages[0].limit or 0
+    # A limit far above every point would squeeze them into a corner.
+    limit = limit if limit < 4 * most else 0
+    kibibytes = 4 * (int(1.05 * max(most, limit) / 4096) + 1)
+    scale = _WIDTH / kibibytes / 1024
+    return {
+        "ticks": [(_WIDTH * step // 4, f"{kibibytes * step // 4:,}") for step in range(5)],
+        "limit": round(limit * scale, 1),
+        "places": [round(usage.used * scale, 1) for usage in usages],
+    }

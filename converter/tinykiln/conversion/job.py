@@ -1,0 +1,35 @@
+"""What goes to the TensorFlow process, and what comes back."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tinykiln.conversion.accuracy import AccuracyReport
+from tinykiln.conversion.inputs import InputOptions
+from tinykiln.conversion.samples import DataSource
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    path: Path
+    #: What messages call it.
+    name: str
+    #: Whether code in the file may run.
+    trusted: bool = False
+    #: A Python file that defines its custom layers.
+    script: Path | None = None
+    #: For a model that was in memory, the pickled classes and globals that its layers need.
+    namespace: bytes = b""
+
+
+@dataclass(frozen=True)
+class Job:
+    model: ModelFile
+    data: DataSource
+    eval_data: DataSource | None
+    inputs: InputOptions
+
+
+@dataclass(frozen=True)
+class Conversion:
+    tflite: bytes
+    report: AccuracyReport

@@ -1,0 +1,32 @@
+"""Users' data, in any format and of any size, to the samples that a model takes."""
+
+from tinykiln.conversion.samples.dataset import Dataset, Shapes, describe
+from tinykiln.conversion.samples.preprocessing import (
+    FixedPoint,
+    Preprocessing,
+    clipped_share,
+    dequantize,
+    fixed_point,
+)
+from tinykiln.conversion.samples.record import Record
+from tinykiln.conversion.samples.sample import Sample, quantized, random_samples
+from tinykiln.conversion.samples.source import DataLike, DataSource
+from tinykiln.conversion.samples.table import unclear_label
+
+__all__ = [
+    "DataLike",
+    "DataSource",
+    "Dataset",
+    "FixedPoint",
+    "Preprocessing",
+    "Record",
+    "Sample",
+    "Shapes",
+    "clipped_share",
+    "dequantize",
+    "describe",
+    "fixed_point",
+    "quantized",
+    "random_samples",
+    "unclear_label",
+]

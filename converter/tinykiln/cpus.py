@@ -1,0 +1,90 @@
+"""One record for each CPU that code is generated for. All that differs between them is here."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Architecture(Enum):
+    """A family of CPUs that share a compiler, start-up code and a way to bound the stack."""
+
+    CORTEX_M = auto()
+    RV32 = auto()
+    AVR = auto()
+    NATIVE = auto()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Cpu:
+    #: What `--cpu` and the `core` of a board file call it.
+    name: str
+    #: Other spellings of the name, and other CPUs that are given this one's code.
+    aliases: tuple[str, ...] = ()
+    architecture: Architecture
+    #: The folder of `engines/aot/backends/` that has its kernels.
+    backend: str
+    #: What GCC needs to generate code for it. An AVR's flags name the chip, so its board has them.
+    flags: tuple[str, ...] = ()
+    #: The floating-point units that a chip may have, by their names in GCC's `-mfpu`.
+    fpus: tuple[str, ...] = ()
+    #: Whether it has the cycle counter of Arm's DWT unit.
+    has_dwt_counter: bool = False
+    #: Whether it can start two instructions in one cycle.
+    dual_issue: bool = False
+    #: The cycles that plain C takes on it, as a multiple of those on a Cortex-M4.
+    c_pace: float = 1.0
+    #: The cycles lost to flash wait states when one kernel takes over from another.
+    refill_cycles: int = 0
+
+    def __str__(self) -> str:
+        return self.name
+
+
+CORTEX_M4 = Cpu(
+    name="cortex-m4",
+    aliases=("cortex-m4f", "cortex-m33", "cortex-m55", "cortex-m85"),
+    architecture=Architecture.CORTEX_M,
+    backend="armv7em",
+    flags=("-mthumb", "-mcpu=cortex-m4"),
+    fpus=("fpv4-sp-d16",),
+    has_dwt_counter=True,
+    refill_cycles=200,
+)
+CORTEX_M7 = Cpu(
+    name="cortex-m7",
+    architecture=Architecture.CORTEX_M,
+    backend="armv7em",
+    flags=("-mthumb", "-mcpu=cortex-m7"),
+    fpus=("fpv5-sp-d16", "fpv5-d16"),
+    has_dwt_counter=True,
+    dual_issue=True,
+    c_pace=0.6,
+    refill_cycles=50,
+)
+CORTEX_M0PLUS = Cpu(
+    name="cortex-m0plus",
+    aliases=("cortex-m0", "cortex-m0+", "cortex-m3", "cortex-m23"),
+    architecture=Architecture.CORTEX_M,
+    backend="armv6m",
+    flags=("-mthumb", "-mcpu=cortex-m0plus"),
+    c_pace=1.5,
+    refill_cycles=50,
+)
+AVR = Cpu(name="avr", architecture=Architecture.AVR, backend="avr", c_pace=4.0)
+RV32IMAC = Cpu(
+    name="rv32imac",
+    architecture=Architecture.RV32,
+    backend="portable",
+    # In version 2.2 of the ISA, the instructions for control registers are part of "i".
+    flags=("-march=rv32imac", "-mabi=ilp32", "-misa-spec=2.2"),
+)
+GENERIC = Cpu(name="generic", architecture=Architecture.NATIVE, backend="portable")
+
+CPUS = (CORTEX_M4, CORTEX_M7, CORTEX_M0PLUS, AVR, RV32IMAC, GENERIC)
+
+
+def cpu_named(name: str) -> Cpu:
+    """Finds a CPU by its name or an alias, in either case. Raises `ValueError` if there is none."""
+    known = {each: cpu for cpu in CPUS for each in (cpu.name, *cpu.aliases)}
+    if name.lower() not in known:
+        raise ValueError(f"the core {name!r} is none of {', '.join(known)}")
+    return known[name.lower()]

@@ -1,5 +1,0 @@
-"""The TFLite Micro engine: a model's file as a C array, behind the compiled engine's API."""
-
-from tinykiln.emit.tflm.library import TflmLibrary, compile_tflm
-
-__all__ = ["TflmLibrary", "compile_tflm"]

@@ -1,0 +1,1 @@
+"""The compiled engine. `compile.py` lists its passes in order."""

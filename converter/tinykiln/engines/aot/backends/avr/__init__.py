@@ -1,0 +1,1 @@
+"""Kernels for the 8-bit AVR."""

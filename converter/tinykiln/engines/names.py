@@ -1,0 +1,64 @@
+"""C identifiers from users' text."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tinykiln.conversion.samples import Record
+from tinykiln.errors import InputError
+from tinykiln.model.graph import Graph, Tensor
+
+_LONGEST = 40
+_SUFFIXES = ("", "_BYTES", "_SHAPE", "_SCALE", "_NORMALIZED_SCALE", "_ZERO_POINT")
+#: Headers that the generated code includes, which a library's own header would hide.
+_HEADERS = ("stddef", "stdint", "string", "math", "stdbool", "arduino")
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z](_?[A-Za-z0-9])*", name) or len(name) > _LONGEST:
+        raise InputError(
+            f"{name!r} cannot name C files and symbols",
+            hint=f"Use up to {_LONGEST} letters, digits and single underscores, a letter first.",
+        )
+    if name.lower() in _HEADERS or name.lower().startswith("tinykiln_"):
+        raise InputError(
+            f"{name}.h would hide a header that the code needs", hint="Choose another name."
+        )
+
+
+def words(text: str) -> str:
+    """The part of an identifier that stands for some text."""
+    return "_".join(re.findall("[A-Za-z0-9]+", text))[:_LONGEST].rstrip("_") or "unnamed"
+
+
+class Edge(NamedTuple):
+    """An input or output, as the header describes it."""
+
+    name: str
+    macro: str
+    tensor: Tensor
+    #: Whether features are normalized apart before quantizing, so that no scale fits raw values.
+    normalized: bool = False
+
+    @property
+    def scale(self) -> str:
+        return np.format_float_scientific(self.tensor.scales[0], trim="0")
+
+
+def edges(tensors: Mapping[str, Tensor]) -> list[Edge]:
+    taken, found = {"COUNT"}, []
+    for index, (name, tensor) in enumerate(tensors.items()):
+        macro = words(name).upper()
+        while any(macro + suffix in taken for suffix in _SUFFIXES):
+            macro += f"_{index}"
+        taken.update(macro + suffix for suffix in _SUFFIXES)
+        found.append(Edge(name, macro, tensor))
+    return found
+
+
+def edges_by_kind(graph: Graph) -> dict[str, list[Edge]]:
+    record = Record.of(graph)
+    inputs = [e._replace(normalized=record.step(e.name).period > 1) for e in edges(graph.inputs)]
+    return {"input": inputs, "output": edges(graph.outputs)}

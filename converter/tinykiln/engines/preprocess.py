@@ -1,0 +1,51 @@
+"""The C helpers that take raw pixels and sensor counts to a model's inputs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple
+from typing import NamedTuple
+
+import numpy as np
+
+from tinykiln.conversion.samples import Preprocessing, Record, fixed_point
+from tinykiln.engines.names import Edge, edges
+from tinykiln.model.graph import Graph
+from tinykiln.rendering import render
+
+
+class _Input(NamedTuple):
+    name: str
+    symbol: str
+    step: Preprocessing
+    #: For each channel, the fields of `FixedPoint`, and the slope and base that they stand for.
+    integers: Sequence[Sequence[int]]
+    floats: Sequence[Sequence[str]]
+    #: 1 or 3 for an image that RGB565 pixels can fill, and otherwise 0.
+    colours: int
+
+
+def _input(edge: Edge, step: Preprocessing) -> _Input:
+    tensor = edge.tensor
+    fixed = fixed_point(step, tensor.scale, tensor.zero_point)
+    line = np.clip(step.line(tensor.scale, tensor.zero_point), -1e38, 1e38).astype(np.float32)
+    channels = tensor.shape[-1] if len(tensor.shape) == 4 else 0
+    return _Input(
+        name=edge.name,
+        symbol=edge.macro.lower(),
+        step=step,
+        integers=np.transpose(astuple(fixed)).tolist(),
+        floats=[[f"{np.format_float_scientific(x, trim='0')}f" for x in pair] for pair in line.T],
+        colours=channels if channels in (1, 3) and step.period in (1, channels) else 0,
+    )
+
+
+def preprocess_header(graph: Graph, name: str) -> Mapping[str, str]:
+    """A header of inline functions, so that a program pays only for those that it calls."""
+    record = Record.of(graph)
+    inputs = [
+        _input(edge, record.step(edge.name))
+        for edge in edges(graph.inputs)
+        if edge.tensor.dtype == np.int8 and len(edge.tensor.scales)
+    ]
+    if not inputs:
+        return {}
+    return {f"{name}_preprocess.h": render("library/preprocess.h.j2", name=name, inputs=inputs)}

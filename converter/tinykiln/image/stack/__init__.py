@@ -1,6 +1,0 @@
-"""The most stack that linked code can use, from its disassembly."""
-
-from tinykiln.image.stack.effects import InstructionSet
-from tinykiln.image.stack.walk import worst_case_stack
-
-__all__ = ["InstructionSet", "worst_case_stack"]

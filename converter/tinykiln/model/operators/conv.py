@@ -1,0 +1,128 @@
+"""CONV_2D and DEPTHWISE_CONV_2D."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from tinykiln.arithmetic import Ints
+from tinykiln.model import layers
+from tinykiln.model.graph import Array, Tensor
+from tinykiln.model.operators.base import operator, rule
+from tinykiln.model.operators.moves import cut, join
+from tinykiln.model.operators.quantization import known_activation, sane_scales
+from tinykiln.model.operators.routine import like
+from tinykiln.model.operators.weighted import (
+    Weighted,
+    exact_float,
+    image_weights,
+    matching_bias,
+    symmetric_weights,
+)
+from tinykiln.model.operators.window import Sliding, images, plain_window, small_batch
+
+_RULES = (
+    images,
+    small_batch,
+    image_weights,
+    plain_window,
+    symmetric_weights,
+    matching_bias,
+    known_activation,
+    sane_scales,
+)
+
+
+class Convolution(Weighted, Sliding):
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.filter.shape[1], self.filter.shape[2]
+
+    def layer(
+        self,
+        kind: type[layers.Filter],
+        source: Tensor,
+        output: Tensor,
+        weights: Array,
+        first: int = 0,
+    ) -> layers.Filter:
+        """Makes as many channels as `output` has, from channel `first` on."""
+        channels = np.arange(first, first + output.shape[3])
+        return kind(
+            **self.window(source, output),
+            weights=np.ascontiguousarray(weights[channels]),
+            bias=self.bias[channels],
+            zero_point=source.zero_point,
+            rescale=self.rescale.select(channels),
+        )
+
+
+@rule("input and output channels that fall into equal groups")
+def _whole_groups(op: "Conv") -> bool:
+    return op.source.channels % op.filter.shape[3] == 0 and op.channels % op.groups == 0
+
+
+@operator("CONV_2D")
+class Conv(Convolution):
+    rules = (*_RULES, _whole_groups)
+
+    @property
+    def groups(self) -> int:
+        return self.source.channels // self.filter.shape[3]
+
+    def products(self) -> int:
+        return max(self.output.size * self.filter.shape[3], 2**14) * self.y.size * self.x.size
+
+    @cached_property
+    def _matrices(self) -> Array:
+        """By y, x, group, input channel and output channel."""
+        weights = self.constant(1).reshape(self.groups, -1, *self.filter.shape[1:])
+        return exact_float(weights.transpose(2, 3, 0, 4, 1), self.filter.size // self.channels)
+
+    def reference(self, image: Array) -> Ints:
+        image = image.astype(self._matrices.dtype) - self.input.zero_point
+        sums = np.zeros((len(image), *self.target), image.dtype)
+        for y, x, to, at in self.taps():
+            pixels = image[at].reshape(-1, self.groups, self.filter.shape[3]).swapaxes(0, 1)
+            sums[to] += (pixels @ self._matrices[y, x]).swapaxes(0, 1).reshape(sums[to].shape)
+        return self.finish(sums)
+
+    def lower_image(self, source: Tensor, output: Tensor) -> Iterator[layers.Layer]:
+        weights, depth = self.constant(1), self.filter.shape[3]
+        if self.groups == 1 or depth == 1:
+            kind = layers.Conv if self.groups == 1 else layers.Depthwise
+            yield self.layer(kind, source, output, weights)
+            return
+        pixels, width = output.shape[:3], self.channels // self.groups
+        parts = [like(output, (*pixels, width)) for _ in range(self.groups)]
+        for group, part in enumerate(parts):
+            share = cut(self.name, source, np.s_[:, :, :, group * depth : (group + 1) * depth])
+            yield share
+            yield self.layer(layers.Conv, share.output, part, weights, group * width)
+        yield from join(self.name, parts, output, pixels)
+
+
+@rule("`depth_multiplier` output channels for each input channel")
+def _whole_multiplier(op: "Depthwise") -> bool:
+    channels = op.source.channels * op.option("depth_multiplier")
+    return (op.filter.shape[0], op.channels) == (1, channels)
+
+
+@operator("DEPTHWISE_CONV_2D")
+class Depthwise(Convolution):
+    channel_axis = 3
+    rules = (*_RULES, _whole_multiplier)
+
+    def reference(self, image: Array) -> Ints:
+        weights = self.constant(1)[0].astype(np.int32)
+        image = image.astype(np.int32) - self.input.zero_point
+        image = image.repeat(self.channels // self.source.channels, axis=3)
+        sums = np.zeros((len(image), *self.target), np.int32)
+        for y, x, to, at in self.taps():
+            sums[to] += image[at] * weights[y, x]
+        return self.finish(sums)
+
+    def lower_image(self, source: Tensor, output: Tensor) -> Iterator[layers.Layer]:
+        # On one channel the two are the same sum, and Conv reuses each input that it loads.
+        kind = layers.Conv if self.source.channels == 1 else layers.Depthwise
+        yield self.layer(kind, source, output, self.constant(1).swapaxes(0, 3))

@@ -1,0 +1,135 @@
+"""Layers that only move bytes, for any operator's lowering to build on."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tinykiln.model.graph import Array, Tensor
+from tinykiln.model.layers import WHOLE, Axis, Code, Excerpt, Layer, Routine, Rows, View, height_of
+from tinykiln.model.operators.base import Dimensions
+from tinykiln.model.operators.routine import Loop, by_rows, like, merged
+
+#: The most inputs that one concatenation takes, so that its arguments need little stack.
+_FAN_IN = 12
+#: Cropping less than this many bytes is not worth doing row by row.
+_SMALL = 256
+
+
+def _copy_cycles(output: Tensor, pieces: int) -> int:
+    return output.nbytes // 2 + 6 * pieces + 20
+
+
+def outline(tensor: Tensor) -> Array:
+    """An array with the tensor's shape, whose memory is never touched."""
+    return np.empty(tensor.shape, np.uint8)
+
+
+def copy_view(name: str, source: Tensor, output: Tensor, whole: Array, view: Array) -> Layer:
+    """Makes `output` from the part of `source` that `view` is of `whole`, its `outline`."""
+    assert np.may_share_memory(whole, view)
+    width = source.dtype.itemsize
+    start = (view.ctypes.data - whole.ctypes.data) * width
+    dimensions = zip(view.shape, view.strides, strict=True)
+    loops = [Loop(size, (stride * width,)) for size, stride in dimensions if size > 1]
+    stateless = source.initial is None and output.initial is None
+    if stateless and view.size == whole.size and view.flags.c_contiguous:
+        return View(name=name, inputs=(source,), output=output)
+
+    rows = _rows_of(source, start, loops) if stateless else WHOLE
+    if rows.window and output.nbytes < _SMALL:
+        rows = WHOLE
+    kind = partial(Excerpt, start=start) if view.flags.c_contiguous else Routine
+    height, row_bytes = 1, 0
+    if rows != WHOLE:
+        height, row_bytes = loops.pop(0).times, source.nbytes // rows.height
+        start %= row_bytes
+    loops = merged([*loops, Loop(width, (1,))])
+    run = loops.pop().times if loops and loops[-1].strides == (1,) else 1
+    params = {
+        "loops": tuple(loops),
+        "run": run,
+        "row_bytes": row_bytes,
+        "row_stride": rows.window.stride if rows.window else 0,
+    }
+    return kind(
+        name=name,
+        inputs=(source,),
+        output=output,
+        code=Code("strided_copy", params, {"start": start}),
+        height=height,
+        reads=(rows,),
+        cycles=_copy_cycles(output, output.nbytes // run),
+    )
+
+
+def _rows_of(source: Tensor, start: int, loops: Sequence[Loop]) -> Rows:
+    """How the outer loop steps through the source's rows, if the others stay within one."""
+    height = height_of(source.shape)
+    if height == 1 or not loops:
+        return WHOLE
+    row_bytes = source.nbytes // height
+    first, offset = divmod(start, row_bytes)
+    stride, remainder = divmod(loops[0].strides[0], row_bytes)
+    reaches = [(loop.times - 1) * loop.strides[0] for loop in loops[1:]]
+    lowest = offset + sum(reach for reach in reaches if reach < 0)
+    highest = offset + sum(reach for reach in reaches if reach > 0)
+    if stride < 1 or remainder or lowest < 0 or highest >= row_bytes:
+        return WHOLE
+    return Rows(height, None if loops[0].times == height else Axis(stride=stride, pad=-first))
+
+
+def select(name: str, source: Tensor, output: Tensor, view: Callable[[Array], Array]) -> Layer:
+    """Copies what `view` picks from `source`, by NumPy's slicing, transposing and broadcasting."""
+    whole = outline(source)
+    return copy_view(name, source, output, whole, view(whole))
+
+
+def cut(name: str, source: Tensor, index: tuple[slice, ...]) -> Layer:
+    """Slices `source` into a new tensor."""
+    whole = outline(source)
+    return copy_view(name, source, like(source, whole[index].shape), whole, whole[index])
+
+
+def join(name: str, parts: Sequence[Tensor], output: Tensor, outer: Dimensions) -> Iterator[Layer]:
+    """Concatenates along the dimension that follows the `outer` ones, which all share."""
+    pieces = math.prod(outer)
+    while len(parts) > _FAN_IN:
+        groups = [parts[i : i + _FAN_IN] for i in range(0, len(parts), _FAN_IN)]
+        parts = [like(output, (*outer, sum(p.size for p in g) // pieces)) for g in groups]
+        for group, part in zip(groups, parts, strict=True):
+            yield from join(name, group, part, outer)
+    if len(parts) == 1 and parts[0].data is None:
+        yield View(name=name, inputs=(parts[0],), output=output)
+        return
+    height = height_of((*outer, 1))
+    widths = tuple(part.nbytes // pieces for part in parts)
+    code = Code("concatenate", {"widths": widths, "pieces": pieces // height})
+    cycles = _copy_cycles(output, pieces * len(parts))
+    yield by_rows(name, parts, output, code, height=height, cycles=cycles)
+
+
+def take(
+    name: str, source: Tensor, output: Tensor, indices: Sequence[ArrayLike]
+) -> Iterator[Layer]:
+    """Picks the given positions along each dimension of `source` in turn."""
+    picks = {
+        axis: np.ravel(positions)
+        for axis, positions in enumerate(indices)
+        if not np.array_equal(np.ravel(positions), np.arange(source.shape[axis]))
+    }
+    if not picks:
+        yield View(name=name, inputs=(source,), output=output)
+    # Inner dimensions go first: they move the smallest pieces, and there are fewest of them now.
+    for axis, positions in reversed(picks.items()):
+        outer, length, inner = source.shape[:axis], source.shape[axis], source.shape[axis + 1 :]
+        target = output if axis == min(picks) else like(source, (*outer, len(positions), *inner))
+        pieces, run = math.prod(outer), math.prod(inner) * source.dtype.itemsize
+        height = height_of(source.shape) if pieces > 1 else 1
+        params = {"pieces": pieces // height, "length": length, "picks": len(positions), "run": run}
+        code = Code("take", params, {"offsets": (positions * run).astype(np.int32)})
+        cycles = _copy_cycles(target, pieces * len(positions))
+        yield by_rows(name, [source], target, code, height=height, cycles=cycles)
+        source = target

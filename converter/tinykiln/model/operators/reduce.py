@@ -1,0 +1,153 @@
+"""Operators that take some dimensions to one value."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from tinykiln.arithmetic import Ints, Rescale
+from tinykiln.model import layers
+from tinykiln.model.graph import Array
+from tinykiln.model.layers import Code, Shape, height_of
+from tinykiln.model.operators.base import (
+    INPUT,
+    Dimensions,
+    Operand,
+    Operator,
+    operator,
+    rule,
+    setting,
+)
+from tinykiln.model.operators.moves import select
+from tinykiln.model.operators.quantization import rescale_to, same_quantization, sane_scales
+from tinykiln.model.operators.routine import by_rows, like, rescale_args
+from tinykiln.model.operators.slicing import axes_in_range, axes_of
+
+Kind = Literal["sum", "max", "min"]
+
+
+class Reduction(Operator):
+    takes = (INPUT, setting("axes"))
+    kind: ClassVar[Kind]
+    #: Whether the result is where the extreme value is, and not the value.
+    locates: ClassVar[bool] = False
+
+    @cached_property
+    def axes(self) -> tuple[int, ...]:
+        return axes_of(self)
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.input.shape[axis] for axis in self.axes)
+
+    @property
+    def bias(self) -> int:
+        return -self.input.zero_point * self.count if self.kind == "sum" else 0
+
+    @cached_property
+    def rescale(self) -> Rescale:
+        return Rescale.by(1, 0, -128, 127)
+
+    def shapes(self) -> Sequence[Dimensions]:
+        return [tuple(size for i, size in enumerate(self.input.shape) if i not in self.axes)]
+
+    def lower(self) -> Iterator[layers.Layer]:
+        source, shape = self.input, self.input.shape
+        reduced = [axis for axis in self.axes if shape[axis] > 1] or [len(shape)]
+        outer = math.prod(shape[: reduced[0]])
+        if math.prod(shape[reduced[0] : reduced[-1] + 1]) != self.count:
+            kept = [axis for axis in range(reduced[0], len(shape)) if axis not in reduced]
+            order = [*range(reduced[0]), *reduced, *kept]
+            source = like(source, [shape[axis] for axis in order])
+            yield select(self.name, self.input, source, lambda x: x.transpose(order))
+        inner, height = self.output.size // outer, height_of(source.shape)
+        if outer == 1 < height and self.kind != "min" and not self.locates:
+            yield layers.Reduce(
+                name=self.name,
+                inputs=(source,),
+                output=self.output,
+                source=Shape(height, self.count // height, inner),
+                kind=self.kind,
+                rescale=self.rescale,
+                bias=self.bias,
+            )
+            return
+        height = height if outer > 1 else 1
+        params = {
+            "kind": self.kind,
+            "locates": self.locates,
+            "outer": outer // height,
+            "length": self.count,
+            "inner": inner,
+        }
+        args = {"bias": self.bias, **rescale_args(self.rescale)} if self.kind == "sum" else {}
+        cycles = 6 * source.size + 20 * self.output.size
+        code = Code("reduce_axis", params, args)
+        yield by_rows(self.name, [source], self.output, code, height=height, cycles=cycles)
+
+
+@rule("at most 2^23 values in a sum")
+def _sum_fits(op: Reduction) -> bool:
+    return op.count <= 2**23
+
+
+@operator("SUM")
+class Sum(Reduction):
+    kind = "sum"
+    rules = (axes_in_range, _sum_fits, sane_scales)
+
+    @cached_property
+    def rescale(self) -> Rescale:
+        return self.divided(rescale_to(self.output, self.input.scale / self.output.scale))
+
+    def divided(self, total: Rescale) -> Rescale:
+        return total
+
+    def reference(self, x: Array) -> Ints:
+        return self.rescale(x.sum(self.axes, np.int64) + self.bias)
+
+
+@operator("MEAN")
+class Mean(Sum):
+    def divided(self, total: Rescale) -> Rescale:
+        bits = min(self.count.bit_length() - 1, 31 + int(total.shift[0]))
+        multiplier = (total.multiplier << bits) // self.count
+        return replace(total, multiplier=multiplier, shift=total.shift - bits)
+
+
+@operator("REDUCE_MAX")
+class Largest(Reduction):
+    kind: ClassVar[Kind] = "max"
+    rules = (axes_in_range, same_quantization)
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(getattr(x, self.kind)(self.axes))
+
+
+@operator("REDUCE_MIN")
+class Least(Largest):
+    kind = "min"
+
+
+@rule("one axis")
+def _one_axis(op: Operator) -> bool:
+    return op.tensor(1).size == 1
+
+
+@operator("ARG_MAX")
+class WhereLargest(Reduction):
+    gives = Operand("output", ("int32",))
+    kind: ClassVar[Kind] = "max"
+    locates = True
+    rules = (_one_axis, axes_in_range)
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(getattr(x, f"arg{self.kind}")(self.axes[0]))
+
+
+@operator("ARG_MIN")
+class WhereLeast(WhereLargest):
+    kind = "min"

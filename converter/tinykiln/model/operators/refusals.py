@@ -1,0 +1,81 @@
+"""Words for a model that cannot run: the cause, the layers, and the remedy."""
+
+from collections.abc import Container, Sequence
+
+from tinykiln.errors import InputError
+from tinykiln.model.graph import Graph, Node, Tensor
+from tinykiln.model.operators.base import ANY_INPUT, ANY_OUTPUT
+
+Problem = tuple[Node, str]
+
+_QUANTIZE = "Quantize the Keras model with `tinykiln convert MODEL --data SAMPLES`."
+_UNROLL = "unroll the recurrent layer, as `tinykiln convert` does"
+_REMEDIES = {
+    "GELU": "use swish or ReLU",
+    "SQUARE": "multiply the tensor by itself",
+    "NEG": "multiply by -1",
+    "EXP": "compute it from the model's output instead",
+    "LOG": "compute it ahead of the model instead",
+    "TILE": "for UpSampling2D, convert with `tinykiln convert`, which makes it a resize",
+    "WHILE": _UNROLL,
+    "CONV_3D": "use Conv2D, with depth as channels",
+    "CUSTOM TFLite_Detection_PostProcess": "end the model ahead of it, and decode boxes in C",
+}
+
+
+def unknown(node: Node) -> str:
+    remedy = _REMEDIES.get(node.kind)
+    floats = any(tensor.dtype.kind == "f" for tensor in node.outputs)
+    cause = "is not supported, and stayed float" if floats else "is not supported"
+    return f"{cause}; {remedy}" if remedy else cause
+
+
+def _foreign_scheme(graph: Graph) -> tuple[str, Node] | None:
+    """How the whole model was quantized, if not to int8, and the first layer that shows it."""
+    inner = [
+        (node, tensor.dtype.name)
+        for node in graph.nodes
+        if node.kind not in ("QUANTIZE", "DEQUANTIZE", "CAST")
+        for tensor in node.outputs[:1]
+        if tensor.dtype.name in ("int8", "uint8", "int16", "float16", "float32", "float64")
+    ]
+    if not inner or any(dtype == "int8" for _, dtype in inner):
+        return None
+    first, dtype = inner[0]
+    if dtype == "uint8":
+        return "it has TensorFlow 1's uint8 quantization, which TFLite Micro dropped", first
+    if dtype == "int16":
+        return "its activations are int16", first
+    if any(tensor and tensor.dtype.name == "int8" for node, _ in inner for tensor in node.inputs):
+        return "it is hybrid, with int8 weights but float activations", first
+    return "it is a float model", first
+
+
+def refusal(graph: Graph, faults: Sequence[Problem]) -> InputError:
+    if scheme := _foreign_scheme(graph):
+        cause, first = scheme
+        return InputError(
+            f"the model is not fully int8: {cause}",
+            evidence=[f"{first.name} ({first.kind}) is the first {first.outputs[0].dtype} layer"],
+            hint=_QUANTIZE,
+        )
+    hint = "Replace these layers. docs/operators.md lists what each operator accepts."
+    if any("float" in fault for _, fault in faults):
+        hint = f"Replace the layers that stayed float. {_QUANTIZE}"
+    elif any(node.kind in ("SHAPE", "SPACE_TO_BATCH_ND") for node in graph.nodes):
+        hint += " A free batch size can cause this; `tinykiln convert` fixes it at 1."
+    return InputError(
+        f"the model has {len(faults)} unsupported {'layer' if len(faults) == 1 else 'layers'}",
+        evidence=[f"{node.name} ({node.kind}) {fault}" for node, fault in faults],
+        hint=hint,
+    )
+
+
+def check_edges(graph: Graph, folded: Container[Tensor]) -> None:
+    """Operators vouch for the tensors that they use, but an input or output may be used by none."""
+    ports = [(name, ANY_INPUT, tensor) for name, tensor in graph.inputs.items()]
+    ports += [(name, ANY_OUTPUT, tensor) for name, tensor in graph.outputs.items()]
+    for name, operand, tensor in ports:
+        constant = tensor.data is not None or tensor in folded
+        if fault := operand.fault(tensor) or (constant and f"has a constant {operand.role}"):
+            raise InputError(f"at '{name}', the model {fault}", hint="Remove it from the model.")

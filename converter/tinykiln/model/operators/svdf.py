@@ -1,0 +1,122 @@
+"""SVDF: a dense layer, then a filter over the recent values of each of its features."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from tinykiln.arithmetic import Ints, Rescale, wrap
+from tinykiln.model.graph import Array, Tensor
+from tinykiln.model.layers import Code, Layer
+from tinykiln.model.operators.base import INPUT, Dimensions, Operand, Operator, operator, rule
+from tinykiln.model.operators.dense import dense
+from tinykiln.model.operators.quantization import activation, centred, rescale_to
+from tinykiln.model.operators.routine import by_rows, like, rescale_args
+from tinykiln.model.operators.weighted import BIAS, is_symmetric
+
+
+@rule("weights, a bias and a state that fit the input and the rank")
+def _fitting(op: "Svdf") -> bool:
+    x, features, times = (op.tensor(i).shape for i in range(3))
+    return (
+        len(x) == len(features) == len(times) == 2
+        and features == (times[0], x[1])
+        and op.state.shape == (x[0], times[0] * times[1])
+        and op.state.dtype == op.tensor(2).dtype
+        and op.rank > 0
+        and times[0] % op.rank == 0
+        and (op.inputs[3] is None or op.tensor(3).size == op.units)
+    )
+
+
+@rule("symmetric weights with one scale each")
+def _symmetric(op: Operator) -> bool:
+    return all(is_symmetric(op.tensor(i)) and len(op.tensor(i).scales) == 1 for i in (1, 2))
+
+
+@rule("no fused activation but ReLU, which TFLite Micro leaves to the output's range")
+def _plain(op: Operator) -> bool:
+    return activation(op) in ("NONE", "RELU")
+
+
+@rule("scales whose ratio is below 2^30")
+def _sane_scales(op: "Svdf") -> bool:
+    return all(rescale.shift[0] <= 30 for rescale in (op.to_state, op.rescale))
+
+
+@operator("SVDF")
+class Svdf(Operator):
+    takes = (
+        INPUT,
+        Operand("feature weights", constant=True),
+        Operand("time weights", ("int8", "int16"), constant=True),
+        BIAS,
+        Operand("state", ("int8", "int16"), state=True),
+    )
+    rules = (_fitting, _symmetric, _plain, _sane_scales)
+
+    @property
+    def state(self) -> Tensor:
+        return self.tensor(4)
+
+    @property
+    def rank(self) -> int:
+        return int(self.option("rank"))
+
+    @property
+    def units(self) -> int:
+        return self.tensor(1).shape[0] // self.rank
+
+    def shapes(self) -> Sequence[Dimensions]:
+        return [(self.input.shape[0], self.units)]
+
+    def products(self) -> int:
+        return self.input.shape[0] * (self.tensor(1).size + self.tensor(2).size)
+
+    @cached_property
+    def to_state(self) -> Rescale:
+        """TFLite Micro clamps this before it adds the state's zero point, which then wraps."""
+        bounds = np.iinfo(self.state.dtype)
+        ratio = self.input.scale * self.tensor(1).scale / self.state.scale
+        return Rescale.by(ratio, 0, bounds.min, bounds.max)
+
+    @cached_property
+    def rescale(self) -> Rescale:
+        return rescale_to(self.output, self.state.scale * self.tensor(2).scale / self.output.scale)
+
+    @cached_property
+    def bias(self) -> Ints:
+        """For sums over the state's raw values."""
+        totals = self.constant(2).reshape(self.units, -1).sum(axis=1, dtype=np.int64)
+        bias = self.constant(3).ravel() if self.inputs[3] else 0
+        return wrap(bias - self.state.zero_point * totals)
+
+    def reference(self, x: Array, state: Array) -> Ints:
+        history = state.reshape(len(x), *self.tensor(2).shape)
+        history[..., :-1] = history[..., 1:]
+        features = self.to_state(centred(x, self.input) @ self.constant(1).T)
+        history[..., -1] = features + self.state.zero_point
+        products = history.astype(np.int64) * self.constant(2)
+        return self.rescale(products.reshape(len(x), self.units, -1).sum(axis=2) + self.bias)
+
+    def lower(self) -> Iterator[Layer]:
+        sequences, (filters, memory) = self.input.shape[0], self.tensor(2).shape
+        features = like(self.state, (sequences, filters))
+        no_bias = np.zeros(filters, np.int64)
+        yield dense(self.name, self.input, features, self.constant(1), no_bias, self.to_state)
+        params = {
+            "sequences": sequences,
+            "units": self.units,
+            "rank": self.rank,
+            "memory": memory,
+            "type": self.state.dtype.name,
+            "read": f"read_i{8 * self.state.dtype.itemsize}",
+        }
+        args: dict[str, int | Array] = {
+            "weights": self.constant(2).ravel(),
+            "bias": self.bias.astype(np.int32),
+            "state_zero_point": self.state.zero_point,
+            **rescale_args(self.rescale),
+        }
+        code, cycles = Code("svdf", params, args), 5 * self.state.size + 40 * self.output.size
+        yield by_rows(self.name, [features, self.state], self.output, code, height=1, cycles=cycles)

@@ -1,0 +1,158 @@
+"""TRANSPOSE_CONV.
+
+With a stride of s, every s-th output row sees the same s-th of the weights, and likewise for
+columns. So it is a few ordinary convolutions of stride 1, whose outputs are interleaved.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby, product
+
+import numpy as np
+
+from tinykiln.arithmetic import Ints
+from tinykiln.model.graph import Array, Tensor
+from tinykiln.model.layers import Axis, Conv, Layer, Shape
+from tinykiln.model.operators.base import INPUT, Dimensions, operator, rule, setting
+from tinykiln.model.operators.moves import join, select
+from tinykiln.model.operators.quantization import known_activation, sane_scales
+from tinykiln.model.operators.routine import like
+from tinykiln.model.operators.weighted import (
+    BIAS,
+    WEIGHTS,
+    Weighted,
+    exact_float,
+    image_weights,
+    matching_bias,
+    symmetric_weights,
+)
+from tinykiln.model.operators.window import each_image, images, slide, small_batch, taps
+
+
+@dataclass(frozen=True)
+class _Phases:
+    """Neighbouring outputs that read the same window of inputs."""
+
+    window: Axis
+    #: For each of them, the weight at each place in the window, or -1 for none.
+    weights: Ints
+
+
+def _phases(axis: Axis) -> list[_Phases]:
+    def inputs(phase: int) -> tuple[int, int]:
+        """The first and last input, from the current one. The window always holds that one."""
+        first = -((axis.size - 1 - phase - axis.pad) // axis.stride)
+        return min(first, 0), (phase + axis.pad) // axis.stride
+
+    groups = []
+    for (first, last), phases in groupby(range(axis.stride), inputs):
+        places = (
+            np.subtract.outer(list(phases), np.arange(first, last + 1) * axis.stride) + axis.pad
+        )
+        window = Axis(last - first + 1, pad=-first)
+        groups.append(_Phases(window, np.where(places < axis.size, places, -1)))
+    return groups
+
+
+@rule("SAME or VALID padding, and strides from 1 to 32")
+def _plain_window(op: "TransposedConv") -> bool:
+    return op.option("padding") in ("SAME", "VALID") and all(0 < s <= 32 for s in op.strides)
+
+
+@rule("an output shape from which a convolution would give the input's")
+def _inverse(op: "TransposedConv") -> bool:
+    batch, *size, channels = op.input.shape
+    return (
+        tuple(op.integers(0)) == op.output.shape
+        and (batch, channels, op.channels)
+        == (op.output.shape[0], op.filter.shape[3], op.output.shape[3])
+        and size == [count for _, count in op.slides]
+    )
+
+
+@operator("TRANSPOSE_CONV")
+class TransposedConv(Weighted):
+    takes = (setting("output shape"), WEIGHTS, INPUT, BIAS)
+    rules = (
+        images,
+        small_batch,
+        image_weights,
+        _plain_window,
+        _inverse,
+        symmetric_weights,
+        matching_bias,
+        known_activation,
+        sane_scales,
+    )
+
+    @property
+    def strides(self) -> tuple[int, int]:
+        return self.option("stride_h"), self.option("stride_w")
+
+    @cached_property
+    def slides(self) -> list[tuple[Axis, int]]:
+        """Those of the convolution that this is the transpose of."""
+        settings = zip(self.output.shape[1:3], self.filter.shape[1:3], self.strides, strict=True)
+        return [slide(*each, 1, self.option("padding")) for each in settings]
+
+    def shapes(self) -> Sequence[Dimensions]:
+        return [self.output.shape]
+
+    def products(self) -> int:
+        return max(self.input.size * self.channels, 2**14) * math.prod(self.filter.shape[1:3])
+
+    @cached_property
+    def _matrices(self) -> Array:
+        return exact_float(np.moveaxis(self.constant(1), 0, 3), self.filter.size // self.channels)
+
+    def reference(self, image: Array) -> Ints:
+        image = image.astype(self._matrices.dtype) - self.input.zero_point
+        sums = np.zeros(self.output.shape, image.dtype)
+        rows, columns = (
+            taps(axis, length, count)
+            for (axis, count), length in zip(self.slides, sums.shape[1:3], strict=True)
+        )
+        for (y, from_y, to_y), (x, from_x, to_x) in product(rows, columns):
+            sums[:, to_y, to_x] += image[:, from_y, from_x] @ self._matrices[y, x]
+        return self.finish(sums)
+
+    def lower(self) -> Iterator[Layer]:
+        return each_image(self, self._lower_image)
+
+    def _lower_image(self, source: Tensor, output: Tensor) -> Iterator[Layer]:
+        (down, across), (_, height, width, _) = self.strides, output.shape
+        grid = (1, -(-height // down), -(-width // across))
+        stripes = []
+        for rows in _phases(self.slides[0][0]):
+            convs = [self._conv(source, grid, rows, each) for each in _phases(self.slides[1][0])]
+            stripes.append(like(output, (*grid, len(rows.weights), across * self.channels)))
+            yield from convs
+            yield from join(
+                self.name, [conv.output for conv in convs], stripes[-1], stripes[-1].shape[:4]
+            )
+        blocks = like(output, (*grid, down, across * self.channels))
+        yield from join(self.name, stripes, blocks, grid)
+        uncropped = like(output, (1, grid[1] * down, grid[2] * across, self.channels))
+        yield select(self.name, blocks, uncropped, lambda x: x.swapaxes(2, 3))
+        yield select(self.name, uncropped, output, lambda x: x[:, :height, :width])
+
+    def _conv(self, source: Tensor, grid: Dimensions, rows: _Phases, columns: _Phases) -> Conv:
+        # Index -1 finds the zeros that this adds.
+        weights = np.pad(self.constant(1), [(0, 0), (0, 1), (0, 1), (0, 0)])
+        weights = weights[:, rows.weights][:, :, :, columns.weights].transpose(1, 3, 0, 2, 4, 5)
+        channels = np.tile(np.arange(self.channels), len(rows.weights) * len(columns.weights))
+        return Conv(
+            name=self.name,
+            inputs=(source,),
+            output=like(self.output, (*grid, len(channels))),
+            source=Shape(*source.shape[1:]),
+            target=Shape(grid[1], grid[2], len(channels)),
+            y=rows.window,
+            x=columns.window,
+            weights=np.ascontiguousarray(weights).reshape(-1, *weights.shape[3:]),
+            bias=self.bias[channels],
+            zero_point=source.zero_point,
+            rescale=self.rescale.select(channels),
+        )

@@ -1,0 +1,72 @@
+"""What convolutions and dense layers share: weights, a bias and a rescale."""
+
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from tinykiln.arithmetic import Ints, Rescale
+from tinykiln.model.graph import Array, Tensor
+from tinykiln.model.operators.base import INPUT, Operand, Operator, rule
+from tinykiln.model.operators.quantization import activation, rescale_to
+
+WEIGHTS = Operand("weights", constant=True)
+BIAS = Operand("bias", ("int32",), constant=True, optional=True)
+
+
+def exact_float(weights: Array, depth: int) -> Array:
+    """Weights in the narrowest float that holds any sum of `depth` products with an input.
+
+    BLAS multiplies floats many times faster than NumPy does integers, and it makes no rounding
+    error while every partial sum is an integer that the type holds.
+    """
+    return weights.astype(np.float32 if depth * 255 * 128 < 2**24 else np.float64, order="C")
+
+
+def is_symmetric(weights: Tensor) -> bool:
+    usable = np.isfinite(weights.scales) & (weights.scales >= 0)
+    return bool(usable.all() and not weights.zero_points.any())
+
+
+class Weighted(Operator):
+    takes: ClassVar[tuple[Operand, ...]] = (INPUT, WEIGHTS, BIAS)
+    #: The dimension of the weights that counts output channels.
+    channel_axis: ClassVar[int] = 0
+
+    @property
+    def filter(self) -> Tensor:
+        return self.tensor(1)
+
+    @property
+    def channels(self) -> int:
+        return self.filter.shape[self.channel_axis]
+
+    @cached_property
+    def bias(self) -> Ints:
+        bias = self.constant(-1).ravel() if self.inputs[-1] else np.zeros(self.channels)
+        return bias.astype(np.int64)
+
+    @cached_property
+    def rescale(self) -> Rescale:
+        factors = self.input.scale * self.filter.scales.astype(np.float64) / self.output.scale
+        return rescale_to(self.output, factors, activation(self))
+
+    def finish(self, sums: Array) -> Ints:
+        return self.rescale(sums.astype(np.int64) + self.bias)
+
+
+@rule("4-D weights")
+def image_weights(op: Weighted) -> bool:
+    return len(op.filter.shape) == 4 and op.filter.size > 0
+
+
+@rule("symmetric weights, with one scale or one for each output channel")
+def symmetric_weights(op: Weighted) -> bool:
+    scales, axis = op.filter.scales, op.filter.quantized_axis
+    counted = len(scales) == 1 or (len(scales), axis) == (op.channels, op.channel_axis)
+    return counted and is_symmetric(op.filter)
+
+
+@rule("a bias, if any, for each output channel")
+def matching_bias(op: Weighted) -> bool:
+    return len(op.bias) == op.channels

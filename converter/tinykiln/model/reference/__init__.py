@@ -1,0 +1,5 @@
+"""Runs a graph on the host, in NumPy, to the same bytes as TFLite Micro."""
+
+from tinykiln.model.reference.interpreter import Reference
+
+__all__ = ["Reference"]

@@ -1,0 +1,176 @@
+import numpy as np
+import pytest
+
+from tinykiln.conversion.samples import DataSource, dequantize
+from tinykiln.errors import InputError
+from tinykiln.model.reference import Reference
+
+SAMPLES = np.random.default_rng(0).normal(size=(24, 6, 6, 2)).astype(np.float32)
+CUSTOM = """
+import keras
+
+class Halve(keras.layers.Layer):
+    def call(self, x):
+        return x / 2
+"""
+
+
+def small(keras, *first, shape=(6, 6, 2)):
+    layers = keras.layers
+    rest = layers.DepthwiseConv2D(3, name="depthwise"), layers.Flatten(), layers.Dense(3)
+    return keras.Sequential([keras.Input(shape), *first, *rest])
+
+
+def assert_predicts_as(model, source):
+    reference, [output] = Reference(model.graph), model.graph.outputs.values()
+    actual = [dequantize(reference.run(s.inputs)[output], output)[0] for s in model.samples(24)]
+    np.testing.assert_allclose(actual, source(SAMPLES), atol=5 * output.scale)
+
+
+@pytest.mark.filterwarnings("ignore:You are saving")
+def test_an_old_h5_loads_as_it_is_and_predicts_what_it_did_under_keras_2(
+    keras2, quantize, tmp_path
+):
+    source = small(keras2)
+    source.save(tmp_path / "old.h5")
+    assert_predicts_as(quantize(tmp_path / "old.h5", SAMPLES), source)
+
+
+@pytest.mark.filterwarnings("ignore:You are saving")
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_a_custom_loss_and_the_files_name_play_no_part(either_keras, quantize, tmp_path, suffix):
+    def own_loss(truth, guess):
+        return abs(truth - guess)
+
+    source = small(either_keras)
+    source.compile("adam", own_loss, metrics=[own_loss])
+    source.save(tmp_path / f"model{suffix}")
+    path = (tmp_path / f"model{suffix}").rename(tmp_path / "Best Model.HDF5")
+    assert_predicts_as(quantize(path, SAMPLES), source)
+
+
+def test_a_keras_2_saved_model_keeps_its_layer_names(keras2, quantize, tmp_path):
+    (source := small(keras2)).save(tmp_path / "saved")
+    model = quantize(tmp_path / "saved", SAMPLES)
+    assert model.graph.nodes[0].name == "depthwise"
+    assert_predicts_as(model, source)
+
+
+def test_a_keras_3_export_converts_and_keeps_the_order_of_its_inputs(keras, quantize, tmp_path):
+    z, a = keras.Input((3, 3, 2), name="z"), keras.Input((6, 6, 2), name="a")
+    source = keras.Model([z, a], keras.layers.UpSampling2D()(z) - a)
+    source.export(tmp_path / "exported", verbose=False)
+    model = quantize(tmp_path / "exported", {"a": SAMPLES, "z": SAMPLES[:, 3:, 3:]})
+    assert list(model.graph.inputs) == ["z", "a"]
+    assert model.report.outputs[0].max_error < 0.1
+
+
+def test_the_recurrent_layers_of_a_keras_3_export_are_unrolled(keras, quantize, tmp_path):
+    recurrent = keras.layers.GRU(3, return_sequences=True), keras.layers.LSTM(3)
+    source = keras.Sequential([keras.Input((6, 6, 2)), keras.layers.Reshape((3, 24)), *recurrent])
+    source.export(tmp_path / "exported", verbose=False)
+    assert quantize(tmp_path / "exported", SAMPLES).report.outputs[0].max_error < 0.03
+
+
+def test_the_embedding_of_a_keras_3_export_converts(keras, quantize, tmp_path):
+    source = keras.Sequential([keras.Input((4,)), keras.layers.Embedding(9, 3)])
+    source.export(tmp_path / "exported", verbose=False)
+    model = quantize(tmp_path / "exported", np.arange(40).reshape(10, 4) % 9)
+    assert model.report.outputs[0].max_error < 0.001
+
+
+def test_an_export_with_a_fixed_batch_is_refused_with_the_cause(quantize, tmp_path):
+    import tensorflow as tf
+
+    signature = tf.function(tf.nn.relu).get_concrete_function(tf.TensorSpec((8, 6, 6, 2)))
+    tf.saved_model.save(tf.Module(), tmp_path / "saved", signature)
+    with pytest.raises(InputError, match="only batches of 8"):
+        quantize(tmp_path / "saved", SAMPLES)
+
+
+def test_a_float64_model_converts(either_keras, quantize):
+    source = small(either_keras, either_keras.layers.Dense(2, dtype="float64"))
+    assert_predicts_as(quantize(source, SAMPLES), source)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_model_may_keep_its_pruning_wrappers(keras2, quantize):
+    import tensorflow_model_optimization as optimization
+
+    source = optimization.sparsity.keras.prune_low_magnitude(small(keras2))
+    assert_predicts_as(quantize(source, SAMPLES), source)
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_quantization_aware_training_keeps_the_ranges_that_it_learnt(
+    keras2, quantize, tmp_path, saved
+):
+    import tensorflow_model_optimization as optimization
+
+    source = optimization.quantization.keras.quantize_model(small(keras2))
+    source.compile("sgd", "mse")
+    source.train_on_batch(SAMPLES, np.zeros((24, 3)))
+    source.save(path := tmp_path / "aware.keras")
+    model = quantize(path if saved else source, SAMPLES)
+    low, high = (float(w.numpy()) for w in source.layers[-1].weights if "activation_m" in w.name)
+    assert next(iter(model.graph.outputs.values())).scale == pytest.approx((high - low) / 255)
+    assert "QUANTIZE" not in [node.kind for node in model.graph.nodes]
+    assert_predicts_as(model, source)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_a_lambda_runs_only_on_request(either_keras, quantize, tmp_path, suffix):
+    mark = str(tmp_path / "ran")
+    layer = either_keras.layers.Lambda(lambda x: (open(mark, "w").close(), x * 2)[1], name="twice")  # noqa: PTH123
+    (source := small(either_keras, layer)).save(path := tmp_path / f"model{suffix}")
+    (tmp_path / "ran").unlink()
+    with pytest.raises(InputError, match=r"twice \(Lambda\)\nhint: .*--trust-code"):
+        quantize(path, SAMPLES)
+    assert not (tmp_path / "ran").exists()
+    assert_predicts_as(quantize(path, SAMPLES, trust_code=True), source)
+
+
+def test_custom_layers_come_from_a_file_or_with_a_live_model(keras, quantize, tmp_path):
+    exec(CUSTOM, names := {"__name__": "notebook"})
+    (source := small(keras, names["Halve"](name="half"))).save(path := tmp_path / "model.keras")
+    with pytest.raises(InputError, match=r"half \(Halve\)\nhint: .*--custom-layers"):
+        quantize(path, SAMPLES)
+    (tmp_path / "layers.py").write_text(CUSTOM)
+    assert_predicts_as(quantize(path, SAMPLES, custom_layers=tmp_path / "layers.py"), source)
+    assert_predicts_as(quantize(source, SAMPLES), source)
+
+
+def test_a_live_model_is_converted_again_once_its_weights_change(keras, quantize):
+    quantize(source := small(keras), SAMPLES)
+    source.set_weights([-2 * weights for weights in source.get_weights()])
+    assert_predicts_as(quantize(source, SAMPLES), source)
+
+
+def test_a_free_dimension_is_fixed_only_by_the_option(keras, quantize):
+    source = keras.Sequential([keras.Input((None, None, 2)), keras.layers.Conv2D(2, 3)])
+    with pytest.raises(InputError, match=r"--input-shape \?x\?x2"):
+        quantize(source, SAMPLES)
+    with pytest.raises(InputError, match="does not fit"):
+        quantize(source, SAMPLES, input_shape=(6, 6, 3))
+    assert_predicts_as(quantize(source, SAMPLES, input_shape=(6, 6, 2)), source)
+
+
+def test_weights_alone_and_truncated_files_are_refused(keras, quantize, tmp_path):
+    (source := small(keras)).save_weights(tmp_path / "only.weights.h5")
+    with pytest.raises(InputError, match="only weights"):
+        quantize(tmp_path / "only.weights.h5", SAMPLES)
+    source.save(path := tmp_path / "cut.keras")
+    path.write_bytes(path.read_bytes()[:999])
+    with pytest.raises(InputError, match=r"cannot load .*cut\.keras"):
+        quantize(path, SAMPLES)
+
+
+@pytest.mark.parametrize("batch", [None, 8, 10])
+def test_a_tf_dataset_is_read_whether_batched_or_not(batch):
+    import tensorflow as tf
+
+    data = tf.data.Dataset.from_tensor_slices((SAMPLES, np.arange(24)))
+    dataset = DataSource.of(data.batch(batch) if batch else data).read({"x": (6, 6, 2)})
+    np.testing.assert_array_equal([dataset[index][0] for index in range(24)], SAMPLES)
+    assert dataset.labels.tolist() == list(range(24))

@@ -1,0 +1,161 @@
+import random
+from dataclasses import replace
+
+import pytest
+
+from tinykiln.engines.aot.plan import Option, Planner, Problem, Read, Task, UnsafePlanError, check
+from tinykiln.engines.aot.plan.allocate import allocate
+from tinykiln.engines.aot.plan.search import Search
+from tinykiln.engines.aot.plan.stream import Stream
+
+
+class Network:
+    """Builds a problem from layers that have only heights, row sizes and windows."""
+
+    def __init__(self):
+        self.sizes, self.heights, self.tasks, self.inputs = [], [], [], set()
+
+    def buffer(self, height, row):
+        self.sizes.append(height * row)
+        self.heights.append(height)
+        return len(self.sizes) - 1
+
+    def input(self, height, row):
+        self.inputs.add(buffer := self.buffer(height, row))
+        return buffer
+
+    def task(self, reads, output, height, scratch=0, sums=0, bands=(1, 2, 4)):
+        bands = {min(band, height) for band in (*bands, height)}
+        work = 40 * max(self.sizes[output], self.sizes[reads[0].buffer])
+        options = tuple(Option(b, work + 60 * -(-height // b), scratch) for b in sorted(bands))
+        self.tasks.append(Task(tuple(reads), output, height, options, sums))
+        return output
+
+    def window(self, source, row, size=3, stride=1, pad=1, **options):
+        height = max((self.heights[source] + 2 * pad - size) // stride + 1, 1)
+        read = Read(source, self.heights[source], size, stride, pad, adjoining=False)
+        return self.task([read], self.buffer(height, row), height, **options)
+
+    def join(self, sources, row, **options):
+        height = self.heights[sources[0]]
+        reads = [
+            Read(s, height) if self.heights[s] == height else Read(s, 1, stride=0, streams=False)
+            for s in sources
+        ]
+        return self.task(reads, self.buffer(height, row), height, **options)
+
+    def pool(self, source, size):
+        height = self.heights[source]
+        return self.task([Read(source, height)], self.buffer(1, size), height, sums=4 * size)
+
+    def problem(self, **options):
+        read = {read.buffer for task in self.tasks for read in task.reads}
+        outputs = frozenset(task.output for task in self.tasks if task.output not in read)
+        sizes, tasks = tuple(self.sizes), tuple(self.tasks)
+        return Problem(sizes, tasks, frozenset(self.inputs), outputs, **options)
+
+
+def random_problem(seed):
+    rng, net = random.Random(seed), Network()
+    made = [net.input(rng.randint(1, 40), rng.randint(1, 90)) for _ in range(rng.choice([1, 1, 2]))]
+    for _ in range(rng.randint(1, 14)):
+        source = made[-1] if rng.random() < 0.75 else rng.choice(made)
+        row, kind = rng.randint(1, 200), rng.random()
+        options = {"scratch": rng.choice([0, 30, 300]), "bands": rng.sample(range(1, 6), 2)}
+        if kind < 0.6:
+            size = rng.randint(1, 5)
+            stride, pad = rng.choice([1, 1, 1, 2, 3]), rng.choice([size // 2, 0, -1, size])
+            made.append(net.window(source, row, size, stride, pad, **options))
+        elif kind < 0.93:
+            made.append(net.join([source, *rng.choices(made, k=rng.randint(0, 2))], row, **options))
+        else:
+            made.append(net.pool(source, row))
+    return net.problem(keep_inputs=rng.random() < 0.2, refill=rng.choice([0, 200]))
+
+
+def chain(length, height=32, row=256):
+    net = Network()
+    last = net.input(height, 16)
+    for _ in range(length):
+        last = net.window(last, row)
+    net.pool(last, 8)
+    return net.problem()
+
+
+@pytest.mark.parametrize("first", range(0, 150, 50))
+def test_every_plan_of_a_branching_graph_is_safe_and_fits_its_limit(first):
+    for seed in range(first, first + 50):
+        planner = Planner(problem := random_problem(seed))
+        limit = random.Random(seed).randint(planner.smallest.arena, planner.default.arena)
+        fitted = planner.fitting(limit)
+        assert fitted.arena <= limit
+        assert fitted.cycles <= planner.smallest.cycles or fitted is planner.default
+        for plan in (planner.default, planner.smallest, fitted):
+            check(problem, plan)
+
+
+@pytest.mark.parametrize("seed", [16, 22, 23])
+def test_a_smaller_plan_is_found_where_the_least_estimate_packs_badly(seed):
+    search = Search(problem := random_problem(seed))
+    routes = (search.fastest(limit) for limit in search.limits)
+    least = min(allocate(problem, route).arena for route in routes if route.segments)
+    assert Planner(problem).fitting(least).arena == least
+
+
+def test_streaming_holds_a_few_rows_of_each_layer():
+    assert Planner(chain(4)).smallest.arena <= 32 * 16 + 4 * 3 * 256
+
+
+def test_a_single_layer_writes_over_the_input_that_it_has_finished_with():
+    net = Network()
+    net.window(net.input(64, 100), 100)
+    assert Planner(net.problem()).smallest.arena <= (64 + 3) * 100
+
+
+def test_kept_inputs_are_not_written_over():
+    net = Network()
+    net.window(net.input(64, 100), 100)
+    assert Planner(net.problem(keep_inputs=True)).smallest.arena == 2 * 64 * 100
+
+
+def test_the_default_gives_up_little_time_and_the_smallest_gives_up_more():
+    planner = Planner(replace(problem := chain(6, row=64), refill=400))
+    fastest = sum(min(option.cycles for option in task.options) for task in problem.tasks)
+    assert planner.default.cycles <= 1.03 * fastest + 1 < planner.smallest.cycles
+    assert planner.smallest.arena < planner.default.arena
+
+
+def test_a_limit_that_nothing_meets_gets_the_smallest_plan():
+    planner = Planner(chain(3))
+    assert planner.fitting(1) is planner.smallest
+
+
+def test_planning_work_grows_in_step_with_the_graph(monkeypatch):
+    additions, add = [], Stream.add
+    monkeypatch.setattr(Stream, "add", lambda *args: (additions.append(1), add(*args)))
+
+    def work(length):
+        additions.clear()
+        assert Planner(chain(length)).default
+        return len(additions)
+
+    assert work(400) < 13 * work(40)
+
+
+def tampered_plans(plan):
+    (segment,) = plan.segments
+    buffer, rows = next(iter(plan.scattered.items()))
+    yield replace(plan, arena=plan.arena - 4)
+    yield replace(plan, scattered=plan.scattered | {buffer: (rows[1], *rows[1:])})
+    yield replace(plan, scattered={}, rings=dict.fromkeys(plan.scattered, 2) | plan.rings)
+    yield replace(plan, segments=((segment[0], replace(segment[1], start=0), *segment[2:]),))
+    yield replace(plan, segments=(segment[:-1],))
+    yield replace(plan, sums=(*plan.sums[:-1], rows[-1]))
+
+
+def test_the_checker_catches_each_way_to_lose_a_byte():
+    plan = Planner(problem := chain(4)).smallest
+    check(problem, plan)
+    for tampered in tampered_plans(plan):
+        with pytest.raises(UnsafePlanError):
+            check(problem, tampered)

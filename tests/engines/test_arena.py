@@ -1,0 +1,17 @@
+import pytest
+
+from tests.support.firmware import small_cnn, stateful, wide_cnn
+from tinykiln.cpus import GENERIC
+from tinykiln.engines import compile_graph
+from tinykiln.model.graph import parse
+
+
+@pytest.mark.parametrize("optimize", ["speed", "ram"])
+@pytest.mark.parametrize("model", [small_cnn, wide_cnn, stateful])
+def test_the_blocks_fill_the_arena_and_hold_what_each_step_uses(model, optimize):
+    library = compile_graph(parse(model()), GENERIC, optimize=optimize)
+    assert 0 <= library.arena_bytes - max(block.span.stop for block in library.blocks) < 4
+    for number, step in enumerate(library.steps):
+        live = [block for block in library.blocks if number in block.steps]
+        assert any(block.maker == number or block.kind in ("rows", "state") for block in live)
+        assert sum(len(block.span) + 3 for block in live) >= step.ram_bytes

@@ -1,0 +1,61 @@
+from dataclasses import replace
+
+import pytest
+
+from tests.support.firmware import firmware_of, heavy_dense, small_cnn, wide_cnn
+from tinykiln.engines import compile_graph
+from tinykiln.linking import Limits, OverBudgetError, fit_board
+from tinykiln.linking.elf import symbols
+from tinykiln.model.graph import parse
+from tinykiln.targets import load_board
+
+
+def fitted(model, board, **limits):
+    board, graph = load_board(board), parse(model)
+    return fit_board(
+        lambda room: compile_graph(graph, board.cpu, max_arena=room),
+        board,
+        replace(Limits(board.flash.usable, board.ram.usable), **limits),
+    )
+
+
+@pytest.mark.parametrize("board", ["stm32f7", "atmega328p"])
+def test_the_figures_are_those_of_the_image_to_the_byte(board):
+    result = fitted(small_cnn(), board)
+    budget, firmware = result.budget, result.firmware
+    assert budget.flash.used == (firmware.folder / "firmware.bin").stat().st_size
+    addresses = {name: span.start for name, span in symbols(firmware.elf)}
+    free = addresses["__stack_top"] - addresses["__stack_limit"]
+    assert budget.ram.used == budget.ram.limit - free + firmware.stack_bytes
+
+    assert fitted(small_cnn(), board, flash=budget.flash.used, ram=budget.ram.used).budget.fits
+    assert not fitted(small_cnn(), board, flash=budget.flash.used - 1).budget.fits
+
+
+def test_the_stm32f7s_arena_starts_in_dtcm():
+    assert dict(symbols(firmware_of(small_cnn(), "stm32f7").elf))["arena"].start == 0x2000_0000
+
+
+def test_a_limit_that_only_linking_shows_to_be_broken_gets_a_slower_plan():
+    fast = fitted(wide_cnn(), "stm32f7").budget
+    tight = fitted(wide_cnn(), "stm32f7", ram=fast.ram.used - 1).budget
+    assert tight.fits
+    assert tight.slowdown > 0
+
+
+def test_when_nothing_fits_the_error_gives_the_least_ram_that_does():
+    result = fitted(wide_cnn(), "stm32f7", ram=100)
+    least = result.budget.least_ram
+    with pytest.raises(OverBudgetError, match=f"(?s)wide.*least RAM .* {least:,} bytes"):
+        result.require()
+    assert fitted(wide_cnn(), "stm32f7", ram=least).budget.fits
+    assert not fitted(wide_cnn(), "stm32f7", ram=least - 1).budget.fits
+
+
+@pytest.mark.parametrize(("units", "linked"), [(122, True), (300, False), (600, False)])
+def test_firmware_too_large_for_the_chip_still_gets_figures(units, linked):
+    result = fitted(heavy_dense(256, units), "atmega328p")
+    assert result.budget.flash.used > max(256 * units, result.budget.flash.limit)
+    assert result.budget.linked or not linked
+    with pytest.raises(OverBudgetError, match=r"flash is(.*\n){2}.*heavy"):
+        result.require()
