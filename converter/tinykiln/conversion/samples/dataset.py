@@ -1,5 +1,6 @@
 """Samples that fit a model's inputs. They stay on disk, and are read one at a time."""
 
+import itertools
 import math
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -38,6 +39,8 @@ class Dataset:
     headings: tuple[str, ...] = ()
     #: Whether only their values showed which column holds the labels.
     guessed: bool = False
+    #: The indices of the samples that follow a gap in the data, such as a blank line in a table.
+    breaks: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -47,6 +50,19 @@ class Dataset:
 
     def label(self, index: int) -> int | None:
         return None if self.labels is None else int(self.labels[index])
+
+    @property
+    def recordings(self) -> tuple[range, ...]:
+        """The runs of consecutive samples that were recorded together, in file order.
+
+        A recording ends at a break in the data and wherever the label changes. Every sample is in
+        exactly one. A model that has state is reset at the start of each.
+        """
+        bounds = {0, *self.breaks, len(self)}
+        if self.labels is not None:
+            changes = np.flatnonzero(self.labels[1:] != self.labels[:-1]) + 1
+            bounds.update(changes.tolist())
+        return tuple(range(start, stop) for start, stop in itertools.pairwise(sorted(bounds)))
 
     def numbered_as(self, classes: tuple[str, ...]) -> Self:
         """With labels that index `classes`, if those hold all of its own."""

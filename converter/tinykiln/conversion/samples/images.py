@@ -62,9 +62,10 @@ def read_images(folder: Path, name: str, shapes: Shapes, *, resize: bool) -> Dat
             f"the subfolders of {name} are parts of a data set, not classes: {', '.join(classes)}",
             hint="Give one of them with --data, and another with --eval-data if you like.",
         )
+    breaks = tuple(i for i in range(1, len(paths)) if paths[i].parent != paths[i - 1].parent)
     if len(classes) == 1:
-        return Dataset(name, columns)
-    return Dataset(name, columns, labels.astype(np.int64), tuple(classes.tolist()))
+        return Dataset(name, columns, breaks=breaks)
+    return Dataset(name, columns, labels.astype(np.int64), tuple(classes.tolist()), breaks=breaks)
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,8 @@ def read_table(
         port: fitted(part, shape, name)
         for (port, shape), part in zip(shapes.items(), parts, strict=True)
     }
-    return replace(assemble(name, columns, targets), headings=table.headings, guessed=table.guessed)
+    dataset = assemble(name, columns, targets)
+    return replace(dataset, headings=table.headings, guessed=table.guessed, breaks=table.breaks)
 
 
 def _rows(lines: Iterable[str], separator: str) -> Iterator[_Row]:
@@ -80,6 +81,7 @@ class _Table:
         self._header: list[str] = []
         self.headings: tuple[str, ...] = ()
         self.guessed = False
+        self.breaks: tuple[int, ...] = ()
         rows = _rows(itertools.chain(top, lines), separator)
         for line, cells in rows:
             if self._is_sample(cells):
@@ -130,6 +132,10 @@ class _Table:
             spool.append(numbers.parse([cells[column] for column in columns], line))
             lines.append(line)
         numbers.check()
+        gaps = np.diff(lines)
+        # Some programs write a blank line after every row, which marks nothing.
+        if len(gaps):
+            self.breaks = tuple((np.flatnonzero(gaps > gaps.min()) + 1).tolist())
         values = spool.finish((len(lines), len(columns)))
         found = [self._targets(texts, lines) for texts in labels.values()]
         targets = np.column_stack(found) if found else None
