@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.measure import Measurement, measure
-from benchmarks.timing import LLVM_MCA
 from tinykiln.cpus import CORTEX_M4, CORTEX_M7
 from tinykiln.errors import InputError, TinykilnError
 from tinykiln.model.graph import read
@@ -87,7 +86,7 @@ def _report(folder: Path, peers: Mapping[str, Mapping[str, int]], chart: Path | 
     names = [name for name in peers or paths if name in paths]
     if not names:
         raise InputError(f"there is no .tflite file to measure in {folder}")
-    install([catalog.ARM_GCC, catalog.HOST_GCC, LLVM_MCA])
+    install([catalog.ARM_GCC, catalog.HOST_GCC, catalog.LLVM_MCA])
     print(f"| Model | {' | '.join(_FIGURES.values())} | Least RAM (cycles) | Cached |")
     print("|---|" + "---:|" * (len(_FIGURES) + 2))
     gains, wrong = {}, 0

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 
 from capstone import CS_GRP_CALL, CS_GRP_JUMP, CsInsn, arm
 
-from tinykiln.tools.tool import Tool
+from tinykiln.tools.catalog import LLVM_MCA
 
-LLVM_MCA = Tool("llvm-mca 19", "llvm-mca-19", apt=("llvm-19",))
 #: What the Cortex-M4 adds to refill its pipeline after a taken branch.
 M4_REFILL = 2
 #: From the instruction timings in the Cortex-M4 Technical Reference Manual. Others take one.

@@ -61,8 +61,12 @@ SIMAVR = Tool(
     probe_flags=_PARSE,
 )
 
+#: Models the cycles of a Cortex-M7, for the benchmarks and the tests that hold their figures.
+LLVM_MCA = Tool("llvm-mca 19", "llvm-mca-19", apt=("llvm-19",))
+
 #: What the project's own tests need besides the boards' tools.
 FOR_TESTS = (
+    LLVM_MCA,
     RISCV_GCC,
     Tool("clang", "clang", apt=("clang",)),
     HOST_GXX,
