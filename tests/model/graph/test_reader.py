@@ -93,6 +93,31 @@ def test_operators_out_of_order_are_refused():
     assert "read before it is written" in refusal(model)
 
 
+def with_custom_operator(name):
+    """As Vela writes it: the operator reads a scratch tensor, which nothing writes."""
+    model = unpack(two_layers())
+    custom = schema.BuiltinOperator.CUSTOM
+    model.operatorCodes[0] = schema.OperatorCodeT(custom, name, builtinCode=custom)
+    main = model.subgraphs[0]
+    main.tensors.append(schema.TensorT([64], schema.TensorType.UINT8, name="scratch"))
+    main.operators[0].inputs = [len(main.tensors) - 1, *main.operators[0].inputs]
+    return model
+
+
+@pytest.mark.parametrize(
+    ("name", "accelerator"),
+    [("ethos-u", "Ethos-U"), ("edgetpu-custom-op", "Edge TPU"), ("NeutronGraph", "Neutron")],
+)
+def test_a_model_compiled_for_an_accelerator_is_refused_as_that(name, accelerator):
+    message = refusal(with_custom_operator(name))
+    assert "was compiled for" in message
+    assert accelerator in message
+
+
+def test_the_scratch_memory_of_a_custom_operator_is_not_taken_for_corruption():
+    assert parse(pack(with_custom_operator("other"))).nodes[0].kind == "CUSTOM other"
+
+
 def test_a_tensor_that_two_operators_write_is_refused():
     model = unpack(two_layers())
     model.subgraphs[0].operators *= 2
@@ -146,7 +171,7 @@ def test_a_variable_starts_with_what_call_once_assigns():
 def test_reading_and_running_a_model_never_imports_tensorflow(tmp_path):
     (tmp_path / "model.tflite").write_bytes(two_layers())
     script = (
-        "import sys; from tinykiln import graph, reference;"
+        "import sys; from tinykiln.model import graph, reference;"
         "reference.Reference(graph.read('model.tflite')); sys.exit('tensorflow' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0

@@ -22,6 +22,13 @@ _Names = dict[int, list[str]]
 
 _SCHEMA_VERSION = 3
 _AGAIN = "Copy or convert the model again."
+#: The custom operators that accelerators' compilers leave in place of a model's layers, each with
+#: the accelerator and the compiler.
+_ACCELERATORS = {
+    "CUSTOM ethos-u": ("an Arm Ethos-U", "Vela"),
+    "CUSTOM edgetpu-custom-op": ("a Coral Edge TPU", "edgetpu_compiler"),
+    "CUSTOM NeutronGraph": ("an NXP Neutron NPU", "neutron-converter"),
+}
 
 
 def read(path: str | PathLike[str]) -> Graph:
@@ -88,6 +95,7 @@ class _Reader:
         inputs = self._ports(main.InputsAsNumpy(), tensors, input_names, "input")
         outputs = self._ports(main.OutputsAsNumpy(), tensors, output_names, "output")
         nodes = self._nodes(main, tensors, owners)
+        _refuse_accelerator_code(nodes)
         _check_order(nodes, inputs.values(), outputs.values())
         nodes = resolve_variables(nodes, self._initializer)
         return Graph(nodes, inputs, outputs, self._data, self._metadata())
@@ -248,6 +256,17 @@ class _Reader:
         return schema.KINDS.get(code, f"OPERATOR_{code}")
 
 
+def _refuse_accelerator_code(nodes: Iterable[Node]) -> None:
+    for node in nodes:
+        if node.kind in _ACCELERATORS:
+            accelerator, compiler = _ACCELERATORS[node.kind]
+            raise InputError(
+                f"the model was compiled for {accelerator}, and tinykiln runs models on the CPU",
+                evidence=[f"its layers were replaced by the operator {node.kind}"],
+                hint=f"Give the .tflite file that went into {compiler}.",
+            )
+
+
 def _check_order(
     nodes: Iterable[Node], inputs: Iterable[Tensor], outputs: Iterable[Tensor]
 ) -> None:
@@ -270,6 +289,8 @@ def _check_order(
 
     write(inputs)
     for node in nodes:
-        need(node.inputs)
+        # A custom operator may list its scratch memory among its inputs.
+        if not node.kind.startswith("CUSTOM "):
+            need(node.inputs)
         write(node.outputs)
     need(outputs)
