@@ -8,26 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
-import platformdirs
 
-from tinykiln.errors import InputError, ToolError
+from tinykiln.errors import InputError
 
 #: File names, each with the digests of the contents that we may have left there.
 _Manifest = dict[str, list[str]]
-
-
-def cache_directory(kind: str) -> Path:
-    """A folder of the user's cache, which `TINYKILN_CACHE` moves."""
-    root = os.environ.get("TINYKILN_CACHE") or platformdirs.user_cache_dir("tinykiln")
-    directory = Path(root, kind).absolute()
-    try:
-        directory.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ToolError(
-            f"cannot make the cache folder {directory}: {error.strerror}",
-            hint="Set TINYKILN_CACHE to a folder that you can write to.",
-        ) from error
-    return directory
 
 
 def write_file(path: Path, content: str | bytes) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 
 import jinja2
 
+from tinykiln.cache import cache_directory
 from tinykiln.errors import ToolError
-from tinykiln.files import cache_directory
 
 
 def comment(text: object) -> str:

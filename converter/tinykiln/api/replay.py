@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from tinykiln.cache import cache_directory
 from tinykiln.conversion.samples import DataSource, Sample
 from tinykiln.errors import InputError
-from tinykiln.files import cache_directory, write_file
+from tinykiln.files import write_file
 from tinykiln.model.graph import Graph
 
 

@@ -19,13 +19,14 @@ import msgspec
 from filelock import FileLock
 
 from tinykiln import progress
+from tinykiln.cache import cache_directory
 from tinykiln.conversion import sources
 from tinykiln.conversion.inputs import InputOptions
 from tinykiln.conversion.job import Conversion, Job, ModelFile
 from tinykiln.conversion.options import ConvertOptions
 from tinykiln.conversion.samples import DataSource
 from tinykiln.errors import TinykilnError, ToolError
-from tinykiln.files import cache_directory, write_file
+from tinykiln.files import write_file
 
 _TOOLS = ("tensorflow", "keras", "tf-keras", "tensorflow-model-optimization", "numpy", "pillow")
 _STAGES = ("conversion",)

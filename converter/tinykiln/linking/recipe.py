@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
+from tinykiln.cache import cache_directory
 from tinykiln.errors import ToolError
-from tinykiln.files import cache_directory
 from tinykiln.tools.tool import run, version
 
 Command = Sequence[str | Path]

@@ -18,10 +18,11 @@ from tinykiln.apps.training.course import Course, Part
 from tinykiln.apps.training.options import Epoch, TrainOptions
 from tinykiln.apps.training.tasks import Labels
 from tinykiln.apps.zoo.quiet import keras, tf
+from tinykiln.cache import cache_directory
 from tinykiln.conversion.samples import Preprocessing
 from tinykiln.conversion.sources import digest
 from tinykiln.errors import GateError
-from tinykiln.files import cache_directory, write_file
+from tinykiln.files import write_file
 from tinykiln.model.graph import Array
 
 _log = logging.getLogger(__name__)
