@@ -10,7 +10,8 @@ from tests.support.firmware import board_from, fake_program, firmware_of, small_
 from tests.support.remote import usb_port
 from tinykiln.device import Programmer, locate, ports
 from tinykiln.errors import InputError, ToolError
-from tinykiln.targets import OpenOcd, list_boards, load_board
+from tinykiln.targets import list_boards, load_board
+from tinykiln.targets.programmers import OpenOcdSettings as OpenOcd
 from tinykiln.tools.tool import run
 
 

@@ -15,7 +15,8 @@ from tinykiln.api.options import BuildOptions
 from tinykiln.device import Bench, Line, Programmer, Unit
 from tinykiln.errors import InputError
 from tinykiln.linking import Budget, Firmware
-from tinykiln.targets import Board, BoardLike, Emulator, OpenOcd, load_board
+from tinykiln.targets import Board, BoardLike, Emulator, load_board
+from tinykiln.targets.programmers import OpenOcdSettings as OpenOcd
 from tinykiln.tools.tool import run
 
 _log = logging.getLogger(__name__)

@@ -61,6 +61,14 @@ class Bench:
         """One of each kind."""
         return list({board.name: board for board, _ in self.entries.values()}.values())
 
+    @property
+    def user_scripts(self) -> tuple[str, ...]:
+        """The commands and scripts that programming its boards may run, as the user gave them."""
+        scripts: list[str] = []
+        for board, entry in self.entries.values():
+            scripts += entry.program[:1] or board.user_scripts
+        return tuple(scripts)
+
     def board(self, name: str) -> Board:
         """A board of the bench's own goes by its name too."""
         own = (board for board in self.boards if board.name.lower() == name.lower())

@@ -9,7 +9,9 @@ from tinykiln import progress
 from tinykiln.device.ports import attached
 from tinykiln.errors import GateError, InputError, ToolError
 from tinykiln.linking import Firmware
-from tinykiln.targets import Avrdude, Board, OpenOcd, describe_span
+from tinykiln.targets import Board, describe_span
+from tinykiln.targets.programmers import AvrdudeSettings as Avrdude
+from tinykiln.targets.programmers import OpenOcdSettings as OpenOcd
 from tinykiln.tools import catalog
 from tinykiln.tools.tool import Tool, run
 
@@ -52,13 +54,11 @@ class Programmer:
             line = ["-P", self.port, "-b", str(settings.baud)]
             # Without -D, avrdude would ask for the whole chip to be erased.
             return [program, *chip, *line, "-D", "-U", "flash:w:firmware.hex:i"]
-        # A script is either the user's own file, or one that OpenOCD finds among its own.
-        scripts = [str(Path(s).absolute()) if Path(s).is_file() else s for s in settings.config]
         steps = [f"{server}_port disabled" for server in ("gdb", "tcl", "telnet")]
         if (self.probe or len(attached(self.board)) > 1) and (number := self._serial_number()):
             steps.append(f"adapter serial {number}")
         # Some scripts connect as they are read, after which none of those steps is allowed.
-        options = [("-c", step) for step in steps] + [("-f", script) for script in scripts]
+        options = [("-c", step) for step in steps] + [("-f", script) for script in settings.config]
         options.append(("-c", "program firmware.elf verify reset exit"))
         return [program, *(word for option in options for word in option)]
 

@@ -1,6 +1,6 @@
 """Boards: one TOML file each, from which everything that is particular to a board derives."""
 
-from tinykiln.targets.board import Avrdude, Board, OpenOcd, PlatformIo, Serial
+from tinykiln.targets.board import Board, PlatformIo, Serial
 from tinykiln.targets.loading import BoardLike, bare_chip, list_boards, load_board
 from tinykiln.targets.memory import Bank, Memory, describe_span
 from tinykiln.targets.ports import Architecture, Emulator
@@ -8,13 +8,11 @@ from tinykiln.targets.sizes import describe_size, parse_size
 
 __all__ = [
     "Architecture",
-    "Avrdude",
     "Bank",
     "Board",
     "BoardLike",
     "Emulator",
     "Memory",
-    "OpenOcd",
     "PlatformIo",
     "Serial",
     "bare_chip",

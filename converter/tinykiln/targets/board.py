@@ -6,52 +6,38 @@ from msgspec import Meta
 
 from tinykiln.cpus import Cpu, cpu_named
 from tinykiln.errors import InputError
-from tinykiln.targets.memory import Flash, Ram, Table
+from tinykiln.targets.memory import Flash, Ram
 from tinykiln.targets.ports import AnyPort, Architecture
 from tinykiln.targets.ports.stand_ins import AnyCortexM, AnyRv32
-
-_Positive = Annotated[int, Meta(gt=0)]
-_Word = Annotated[str, Meta(pattern=r"^\w[\w-]*\Z")]
+from tinykiln.targets.programmers import AnyProgrammer
+from tinykiln.targets.tables import Positive, Table, Word
 
 
 class Serial(Table, frozen=True):
-    baud: _Positive = 115_200
+    baud: Positive = 115_200
     #: The vendor and product ids by which its port is found.
     usb: tuple[Annotated[str, Meta(pattern=r"^[0-9a-fA-F]{4}:[0-9a-fA-F]{4}$")], ...] = ()
-
-
-class OpenOcd(Table, frozen=True, tag_field="tool", tag="openocd"):
-    probe: str
-    config: Annotated[tuple[str, ...], Meta(min_length=1)]
-
-
-class Avrdude(Table, frozen=True, tag_field="tool", tag="avrdude"):
-    probe: str
-    part: _Word
-    #: Bootloaders only: they erase page by page, where a programmer would erase the whole chip.
-    protocol: Literal["arduino", "wiring"]
-    baud: _Positive
 
 
 class PlatformIo(Table, frozen=True):
     """The board's names in PlatformIO's registry."""
 
-    platform: _Word
-    board: _Word | None = None
+    platform: Word
+    board: Word | None = None
 
 
 class Board(Table, frozen=True):
     name: str
     #: The name of its CPU.
     core: str
-    clock_hz: _Positive
+    clock_hz: Positive
     flash: Flash
     ram: Ram
     port: AnyPort
     description: str = ""
     fpu: Literal["fpv4-sp-d16", "fpv5-sp-d16", "fpv5-d16"] | None = None
     serial: Serial = Serial()
-    programmer: OpenOcd | Avrdude | None = None
+    programmer: AnyProgrammer | None = None
     platformio: PlatformIo | None = None
     #: Its file gave no `[port]`, so `port` only stands in for one, to measure firmware by.
     bare: bool = False
@@ -67,6 +53,14 @@ class Board(Table, frozen=True):
     @property
     def cpu(self) -> Cpu:
         return cpu_named(self.core)
+
+    @property
+    def user_scripts(self) -> tuple[str, ...]:
+        """The scripts that programming this board would run and that its user supplied.
+
+        A script can do anything that the user can. No built-in board has one.
+        """
+        return self.programmer.user_scripts if self.programmer else ()
 
     def settings(self) -> dict[str, int]:
         return self.port.settings(self.clock_hz, self.serial.baud)

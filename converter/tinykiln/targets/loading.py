@@ -13,6 +13,7 @@ from tinykiln.errors import InputError
 from tinykiln.targets import bare
 from tinykiln.targets.board import Board
 from tinykiln.targets.memory import Size
+from tinykiln.targets.programmers import locate_scripts
 from tinykiln.targets.sizes import parse_size
 from tinykiln.targets.tables import explain, read_toml
 
@@ -40,7 +41,7 @@ def load_board(board: BoardLike) -> Board:
     if text.lower() in known:
         return _read(known[text.lower()])
     if text.lower().endswith(".toml") or os.path.isfile(text):  # noqa: PTH113 (never raises)
-        return _read(Path(text))
+        return _read(Path(text), users_own=True)
     guess = difflib.get_close_matches(text.lower(), known, n=1)
     raise InputError(
         f"unknown board {text!r}",
@@ -69,9 +70,12 @@ def _respelled(key: str, value: Any) -> Any:
     return _SPELLING[key](value) if key in _SPELLING and isinstance(value, str) else value
 
 
-def _read(path: Path) -> Board:
+def _read(path: Path, users_own: bool = False) -> Board:
     try:
-        return _board({"name": path.stem} | _tables(path))
+        tables = _tables(path)
+        if users_own:
+            locate_scripts(tables.get("programmer"))
+        return _board({"name": path.stem} | tables)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise InputError(
             f"the board file {path} is not valid", evidence=[explain(error, Board)], hint=_HINT

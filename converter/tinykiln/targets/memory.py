@@ -3,17 +3,13 @@
 from collections.abc import Iterator
 from itertools import combinations
 
-from msgspec import Struct
+from tinykiln.targets.tables import Table
 
 _ADDRESSES = 1 << 32
 
 
 class Size(int):
     """A number of bytes or an address, which a file may also give as text such as `320 KiB`."""
-
-
-class Table(Struct, frozen=True, forbid_unknown_fields=True):
-    pass
 
 
 def describe_span(span: range) -> str:

@@ -5,14 +5,21 @@ import re
 import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import inspect
+from msgspec import Meta, Struct, inspect
 
 from tinykiln.errors import InputError
 
 _MAX_FILE_BYTES = 1 << 18
 _UNKNOWN = re.compile(r"Object contains unknown field `(.*?)`(?: - at `\$(.*)`)?", re.DOTALL)
+
+Positive = Annotated[int, Meta(gt=0)]
+Word = Annotated[str, Meta(pattern=r"^\w[\w-]*\Z")]
+
+
+class Table(Struct, frozen=True, forbid_unknown_fields=True):
+    """A TOML table whose keys are all known."""
 
 
 def read_toml(path: Path, kind: str, hint: str) -> dict[str, Any]:
