@@ -19,6 +19,8 @@ class ModelFile:
     script: Path | None = None
     #: For a model that was in memory, the pickled classes and globals that its layers need.
     namespace: bytes = b""
+    #: For a model that was in memory, a digest of it. Its file has a date in it, and will not do.
+    digest: str = ""
 
 
 @dataclass(frozen=True)

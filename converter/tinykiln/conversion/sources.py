@@ -1,19 +1,25 @@
-"""Keras models as files, and their identity, without importing TensorFlow."""
+"""Tells what kind of model a file holds, and takes its digest, without importing TensorFlow."""
 
 import hashlib
-import inspect
-import re
-import warnings
-from collections.abc import Iterable, Iterator
-from importlib import import_module
-from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from tinykiln.errors import InputError
 
+ModelFormat = Literal["tflite", "keras", "h5", "savedmodel", "folder", "pytorch", "zip", "unknown"]
+
 #: The packages whose layers load without the user's code.
 _STOCK_PACKAGES = ("builtins", "keras", "tf_keras", "tensorflow", "tensorflow_model_optimization")
-_SETTING = re.compile(r"(activation|constraint|function|initializer|regularizer)$")
+#: Before version 1.6, PyTorch began a file with a pickle of this number.
+_PYTORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+_PYTORCH_SUFFIXES = (".pt", ".pth", ".pt2", ".ptl", ".torchscript")
+_FORMATS_READ = "Give a .keras, .h5 or .tflite file, or the folder that holds saved_model.pb."
+_FROM_ONNX = (
+    "make a SavedModel of it with onnx2tf, and give that folder. "
+    "tinykiln does not read ONNX itself yet."
+)
 
 
 @runtime_checkable
@@ -26,42 +32,75 @@ class KerasModel(Protocol):
     def save(self, filepath: str, /) -> Any: ...
 
 
-def format_of(path: Path) -> str | None:
-    """Goes by content, as Keras 2 wrote HDF5 under any name, `.keras` included."""
+def format_of(path: Path) -> ModelFormat:
+    """Goes by content, since Keras 2 wrote HDF5 under any name, `.keras` included."""
     try:
         if path.is_dir():
             return "savedmodel" if (path / "saved_model.pb").exists() else "folder"
         with path.open("rb") as file:
-            start = file.read(4)
+            start = file.read(32)
+        if start[4:8] == b"TFL3":
+            return "tflite"
+        if start.startswith(b"\x89HDF"):
+            return "h5"
+        if start.startswith(b"PK\x03\x04"):
+            return _archive_format(path)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    return {b"PK\x03\x04": "keras", b"\x89HDF": "h5"}.get(start)
+    return "pytorch" if _PYTORCH_MAGIC in start else "unknown"
+
+
+def _archive_format(path: Path) -> ModelFormat:
+    """Looks only at the members' names. PyTorch's are pickles, and loading one would run code."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.namelist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        return "zip"
+    if "config.json" in members:
+        return "keras"
+    if any(PurePosixPath(member).name == "data.pkl" for member in members):
+        return "pytorch"
+    return "zip"
 
 
 def is_keras(path: Path) -> bool:
-    """Whether a model needs converting. If not, it can only be a `.tflite`."""
+    """Whether a model needs converting, or else is for the `.tflite` reader to judge.
+
+    A file of any other format that we can recognize is refused, with the way to convert it.
+    """
     kind = format_of(path)
+    suffix = path.suffix.lower()
+    if kind in ("keras", "h5", "savedmodel", "tflite"):
+        return kind != "tflite"
     if kind == "folder" or path.name == "saved_model.pb":
+        raise InputError(f"{path} is not a model", hint=_FORMATS_READ)
+    if kind == "pytorch" or suffix in _PYTORCH_SUFFIXES:
         raise InputError(
-            f"{path} is not a model",
-            hint="Give a .keras, .h5 or .tflite file, or the folder that holds saved_model.pb.",
+            f"{path} is a PyTorch file, which tinykiln does not read",
+            hint="Export the model to ONNX with "
+            f'torch.onnx.export(model.eval(), (example_input,), "model.onnx"). Then {_FROM_ONNX}',
         )
-    if kind is None and path.suffix.lower() in (".keras", ".h5", ".hdf5"):
-        fault = "not a Keras model" if path.stat().st_size else "empty"
-        raise InputError(f"{path} is {fault}", hint="Copy or save the model again.")
-    return kind is not None
+    if suffix == ".onnx":
+        raise InputError(f"{path} is an ONNX model", hint=f"For now, {_FROM_ONNX}")
+    if suffix in (".keras", ".h5", ".hdf5"):
+        fault = "truncated, corrupt or not a Keras model" if path.stat().st_size else "empty"
+        raise InputError(f"cannot load {path}: it is {fault}", hint="Copy or save the model again.")
+    if kind == "zip":
+        raise InputError(f"{path} is a zip archive, and not a Keras model", hint=_FORMATS_READ)
+    return False
 
 
 def model_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     # A SavedModel's folder may hold other things, such as the .tflite made from it.
-    parts = (*path.glob("*.pb"), *path.glob("variables/*"), *path.glob("assets/*"))
+    parts = (*path.glob("*.pb"), *path.glob("variables/**/*"), *path.glob("assets/**/*"))
     return sorted(part for part in parts if part.is_file())
 
 
 def digest(root: Path, files: Iterable[Path]) -> str:
-    """Of the contents, and of the names below `root`, which give images their classes."""
+    """Digests the files' contents, and their names below `root`, which give images a class."""
     total = hashlib.sha256(root.suffix.lower().encode())
     for path in files:
         try:
@@ -73,48 +112,6 @@ def digest(root: Path, files: Iterable[Path]) -> str:
     return total.hexdigest()
 
 
-def save(model: Any, folder: Path) -> tuple[Path, bytes, str]:
-    """Gives a live model's file, the pickled code that loading it needs, and its digest."""
-    import cloudpickle
-
-    # Keras 2's own format is the one that its quantization wrappers survive.
-    legacy = any(each.__module__.startswith("tf_keras") for each in type(model).__mro__)
-    keras = import_module("tf_keras" if legacy else "keras")
-    path = folder / ("model.h5" if legacy and model._is_graph_network else "model.keras")
-    try:
-        if not model.built:
-            raise ValueError("it has not been built; start it with a keras.Input, or call it once")
-        with warnings.catch_warnings(action="ignore"):
-            model.save(str(path))
-        namespace = cloudpickle.dumps(dict(_user_code(model, keras)))
-        # The saved file has a date in it, so it cannot stand for the model.
-        identity = hashlib.sha256(model.to_json().encode() + namespace)
-    except Exception as error:
-        raise InputError(
-            f"cannot save the model '{model.name}' for the converter",
-            evidence=str(error).strip().splitlines()[:6],
-        ) from error
-    for weights in model.get_weights():
-        identity.update(weights.tobytes())
-    return path, namespace, identity.hexdigest()
-
-
-def _user_code(model: Any, keras: Any) -> Iterator[tuple[str, Any]]:
-    """Custom layers and their custom settings, and the globals that Lambda layers refer to."""
-    for layer in model._flatten_layers():
-        function = getattr(layer, "function", None) or getattr(layer, "_function", None)
-        values = (value for key, value in vars(layer).items() if _SETTING.search(key))
-        parts = [each for value in values if callable(value) for each in (value, type(value))]
-        for each in (type(layer), *parts):
-            if (inspect.isclass(each) or inspect.isfunction(each)) and is_custom(each.__module__):
-                yield each.__name__, each
-                yield keras.utils.get_registered_name(each), each
-        if inspect.isfunction(function) and is_custom(function.__module__):
-            names = function.__code__.co_names
-            yield from (
-                (key, function.__globals__[key]) for key in names if key in function.__globals__
-            )
-
-
 def is_custom(module: str) -> bool:
+    """Whether a module's layers are someone's own, and not those of Keras or TensorFlow."""
     return module.partition(".")[0] not in _STOCK_PACKAGES

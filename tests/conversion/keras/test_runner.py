@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,8 @@ from typer.testing import CliRunner
 from tests.support.firmware import small_cnn
 from tinykiln.api.convert import convert, load_model
 from tinykiln.cli import app
-from tinykiln.conversion import runner
+from tinykiln.conversion import cache as conversions
+from tinykiln.conversion import runner, worker
 from tinykiln.errors import InputError
 
 
@@ -48,21 +50,21 @@ def test_convert_is_quiet_and_repeats_byte_for_byte_without_tensorflow_in_its_ow
 def test_a_conversion_is_done_once_for_each_content(quantize, digits, tmp_path, monkeypatch, cache):
     jobs, run = [], runner.run
     monkeypatch.setattr(runner, "run", lambda job, scratch: jobs.append(job) or run(job, scratch))
-    for name in ("a.npy", "b.npy"):
-        np.save(tmp_path / name, digits[1][:20])
+    np.save(tmp_path / "a.npy", digits[1][:20])
+    copy = shutil.copy(digits[0], tmp_path / "copy.keras")
     with ThreadPoolExecutor() as pool:
-        a, b = pool.map(lambda name: load_model(digits[0], tmp_path / name), ["a.npy", "b.npy"])
+        a, b = pool.map(lambda model: load_model(model, tmp_path / "a.npy"), [digits[0], copy])
     assert (len(jobs), a.graph.source, a.report) == (1, b.graph.source, b.report)
     quantize(digits[0], tmp_path / "a.npy", min_agreement=50)
     assert len(jobs) == 1
 
-    [entry] = cache.glob("[0-9a-f]" * 64)
+    [entry] = cache.glob("[0-9a-f]" * 32)
     entry.write_bytes(entry.read_bytes()[:-1])
     assert quantize(digits[0], tmp_path / "a.npy").graph.source == a.graph.source
     np.save(tmp_path / "a.npy", digits[1][20:40])
     quantize(digits[0], tmp_path / "a.npy")
     quantize(digits[0], tmp_path / "a.npy", input_scale=1.5)
-    monkeypatch.setattr(runner, "_version", lambda tool: "next")
+    monkeypatch.setattr(conversions, "_installed_packages", lambda: ["numpy-9.dist-info"])
     quantize(digits[0], tmp_path / "a.npy")
     assert len(jobs) == 5
 
@@ -71,9 +73,10 @@ def test_a_crash_in_the_converter_is_a_short_error_and_leaves_no_file(
     digits, tmp_path, monkeypatch, cache
 ):
     crash = (
-        "import signal; print('noise\\n' * 99, 'LLVM ERROR', flush=True); signal.raise_signal(15)"
+        "import signal, sys; open(sys.argv[1] + '/started', 'w');"
+        "print('noise\\n' * 99, 'LLVM ERROR', flush=True); signal.raise_signal(15)"
     )
-    monkeypatch.setattr(runner, "_WORKER", ("-c", crash))
+    monkeypatch.setattr(worker, "_COMMAND", ("-c", crash))
     result = command(
         digits[0], "--data", digits[0].with_name("samples.npz"), "-o", tmp_path / "out"
     )
@@ -82,10 +85,11 @@ def test_a_crash_in_the_converter_is_a_short_error_and_leaves_no_file(
     assert "LLVM ERROR" in result.stderr
     assert len(result.stderr.splitlines()) < 7
     assert not (tmp_path / "out").exists()
-    assert not list(cache.glob("[0-9a-f]" * 64))
+    assert not list(cache.glob("[0-9a-f]" * 32))
 
 
-def test_a_refusal_in_the_subprocess_arrives_whole(digits):
+def test_samples_of_the_wrong_shape_are_refused_before_tensorflow_starts(digits, monkeypatch):
+    monkeypatch.delattr(runner, "run")
     with pytest.raises(InputError, match="sample 0 is 4x8x1, and the model takes 8x8x1") as refusal:
         load_model(digits[0], digits[1][:, :4])
     assert refusal.value.hint == "Give an array of N x 8x8x1."

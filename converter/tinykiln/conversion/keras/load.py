@@ -1,25 +1,26 @@
 """Opens every kind of Keras file as one kind of thing."""
 
 import builtins
+import inspect
 import json
 import pickle
 import re
 import runpy
 import shutil
+import sys
 import tempfile
-import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import h5py
 import numpy as np
 import tensorflow as tf
 
+from tinykiln.conversion.description import describe, title
+from tinykiln.conversion.installation import require
 from tinykiln.conversion.job import ModelFile
 from tinykiln.conversion.sources import format_of, is_custom, model_files
 from tinykiln.errors import InputError, TinykilnError
@@ -73,20 +74,13 @@ def explained(message: str, hint: str = "") -> Iterator[None]:
 
 def load(file: ModelFile) -> FloatModel:
     kind = format_of(file.path)
+    description = describe(file)
     hint = "If it uses code of your own, add --custom-layers. If not, copy or save it again."
     with explained(f"cannot load {file.name}", hint):
-        if kind == "savedmodel":
+        if description is None:
             return _saved_model(file)
-        version, config = _description(file, kind)
-        keras = import_module("tf_keras" if version.startswith(("1", "2")) else "keras")
-        layers = list(_layer_configs(json.loads(config)))
-        lambdas = [layer for layer in layers if layer["class_name"] == "Lambda"]
-        if lambdas and not file.trusted:
-            raise InputError(
-                f"{file.name} has Lambda layers, and loading them runs code from the file",
-                evidence=map(_title, lambdas),
-                hint="If you trust the file, add --trust-code.",
-            )
+        keras = require("tf_keras" if description.legacy else "keras")
+        layers = description.layers
         namespace = _namespace(file, keras)
         with ExitStack() as stack:
             # Keras goes by the suffix.
@@ -94,7 +88,7 @@ def load(file: ModelFile) -> FloatModel:
             if path.suffix != f".{kind}":
                 folder = stack.enter_context(tempfile.TemporaryDirectory())
                 path = Path(shutil.copy(path, Path(folder, f"model.{kind}")))
-            stack.enter_context(_optimization_layers(config.encode()))
+            stack.enter_context(_optimization_layers(json.dumps(layers).encode()))
             stack.enter_context(keras.utils.custom_object_scope(namespace))
             try:
                 model = keras.models.load_model(
@@ -114,7 +108,7 @@ def _optimization_layers(description: bytes) -> Iterator[None]:
             stack.enter_context(_toolkit().quantization.keras.quantize_scope())
             stack.enter_context(_toolkit().sparsity.keras.prune_scope())
             for kind in ("QuantizeLayer", "QuantizeWrapper"):
-                wrapper = import_module("tf_keras").utils.get_registered_object(kind)
+                wrapper = require("tf_keras").utils.get_registered_object(kind)
                 stack.enter_context(mock.patch.object(wrapper, "build_from_config", _build_inner))
         yield
 
@@ -128,39 +122,7 @@ def _build_inner(wrapper: Any, config: Mapping[str, Any]) -> None:
 
 
 def _toolkit() -> Any:
-    return import_module("tensorflow_model_optimization")
-
-
-def _description(file: ModelFile, kind: str | None) -> tuple[str, str]:
-    """The version of Keras that saved a file, and the JSON that describes the model."""
-    if kind == "keras":
-        with zipfile.ZipFile(file.path) as archive:
-            version = json.loads(archive.read("metadata.json"))["keras_version"]
-            return version, archive.read("config.json").decode()
-    with h5py.File(file.path, "r") as archive:
-        if "model_config" not in archive.attrs:
-            raise InputError(
-                f"{file.name} holds no model, only weights or other data",
-                hint="Save the whole model with model.save(), not save_weights().",
-            )
-        texts = archive.attrs.get("keras_version", "2"), archive.attrs["model_config"]
-    version, config = (text.decode() if isinstance(text, bytes) else text for text in texts)
-    return version, config
-
-
-def _layer_configs(config: Any) -> Iterator[Mapping[str, Any]]:
-    if isinstance(config, dict):
-        inner = config.get("config")
-        is_layer = isinstance(inner, dict) and inner.keys() & {"trainable", "function", "layers"}
-        if "class_name" in config and (is_layer or config["class_name"] == "Lambda"):
-            yield config
-        config = list(config.values())
-    for each in config if isinstance(config, list) else ():
-        yield from _layer_configs(each)
-
-
-def _title(layer: Mapping[str, Any]) -> str:
-    return f"{layer['config'].get('name')} ({layer['class_name']})"
+    return require("tensorflow_model_optimization")
 
 
 def _refuse_custom_layers(file: ModelFile, keras: Any, layers: Sequence[Mapping[str, Any]]) -> None:
@@ -175,7 +137,7 @@ def _refuse_custom_layers(file: ModelFile, keras: Any, layers: Sequence[Mapping[
     if unknown:
         raise InputError(
             f"{file.name} has custom layers, whose code is not in the file",
-            evidence=map(_title, unknown),
+            evidence=map(title, unknown),
             hint="Give the Python file that defines them with --custom-layers. It will be run.",
         )
 
@@ -186,7 +148,7 @@ def _namespace(file: ModelFile, keras: Any) -> dict[str, Any]:
         return {}
     with explained(f"cannot run the code for the custom layers of {file.name}"):
         names = pickle.loads(file.namespace) if file.namespace else {}
-        names |= runpy.run_path(str(file.script)) if file.script else {}
+        names |= _run_script(file.script) if file.script else {}
     names = {name: value for name, value in names.items() if not name.startswith("__")}
     # A Lambda is saved without its module's globals, and so looks for them among the builtins.
     usual = {"tf": tf, "np": np, "keras": keras, "K": keras.backend}
@@ -195,11 +157,27 @@ def _namespace(file: ModelFile, keras: Any) -> dict[str, Any]:
     return {name: value for name, value in names.items() if callable(value)}
 
 
+def _run_script(script: Path) -> dict[str, Any]:
+    """Runs a file so that it can import its neighbours and its package. Returns what it defines."""
+    root = script.parent
+    while (root / "__init__.py").exists() and root != root.parent:
+        root = root.parent
+    # The folders stay on the path, since a layer may import something when it is first called.
+    sys.path[:0] = [str(script.parent), str(root)]
+    module_name = ".".join(script.relative_to(root).with_suffix("").parts)
+    names = runpy.run_path(str(script), run_name=module_name)
+    for module in filter(inspect.ismodule, list(names.values())):
+        if Path(vars(module).get("__file__") or "").is_relative_to(root):
+            # A layer may be defined in a neighbour that the file imports as a whole.
+            names = {name: value for name, value in vars(module).items() if callable(value)} | names
+    return names
+
+
 def _saved_model(file: ModelFile) -> FloatModel:
     """As Keras layers if it can be, since those have names and can be rewritten."""
     text = b"".join(path.read_bytes() for path in model_files(file.path) if path.suffix == ".pb")
     if b"_tf_keras_" in text and (file.trusted or b'"Lambda"' not in text):
-        keras = import_module("tf_keras")
+        keras = require("tf_keras")
         namespace = _namespace(file, keras)
         with suppress(Exception), _optimization_layers(text):
             model = keras.models.load_model(str(file.path), namespace, compile=False)
