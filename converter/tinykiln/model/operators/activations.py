@@ -21,6 +21,13 @@ from tinykiln.model.operators.quantization import (
     saturate,
     spans,
 )
+from tinykiln.model.operators.traits import (
+    LEAST_CURVE_SCALE,
+    MINUS_ONE_TO_ONE,
+    SELECTING,
+    ZERO_TO_ONE,
+    Traits,
+)
 
 
 class Tabulated(Operator):
@@ -43,6 +50,7 @@ class Tabulated(Operator):
 
 @operator("RELU")
 class Relu(Tabulated):
+    traits = Traits(useful_inputs=(0.0, math.inf))
     rules = (sane_scales,)
 
     @cached_property
@@ -55,6 +63,8 @@ class Relu(Tabulated):
 
 @operator("RELU6")
 class Relu6(Tabulated):
+    traits = SELECTING
+
     def function(self, x: Ints) -> Ints:
         # Unlike its RELU, TFLite Micro's RELU6 leaves the values on the input's scale.
         return np.clip(x + self.input.zero_point, *clamp_of(self.input, "RELU6"))
@@ -95,6 +105,8 @@ class LeakyRelu(Tabulated):
 
 @operator("ELU")
 class Elu(Tabulated):
+    traits = Traits(useful_inputs=(-8.0, math.inf))
+
     def function(self, x: Ints) -> Array:
         with np.errstate(all="ignore"):
             real = x.astype(np.float32) * self.input.scales[0]
@@ -128,6 +140,12 @@ def _fits_int16(op: Operator) -> bool:
 class HardSwish(Tabulated):
     """Computed in int16, as x times a ramp from 0 at -3 to 1 at 3."""
 
+    traits = Traits(
+        useful_inputs=(-3.0, math.inf),
+        least_input_scale=LEAST_CURVE_SCALE,
+        most_gain=2.0**6,
+        additive=True,
+    )
     rules = (_fits_int16,)
 
     def _factor(self, scale: float) -> tuple[int, int]:
@@ -168,6 +186,9 @@ class Saturating(Tabulated):
 
 @operator("LOGISTIC")
 class Logistic(Saturating):
+    traits = Traits(
+        output_scaling=ZERO_TO_ONE, useful_inputs=(-6.5, 6.5), least_input_scale=LEAST_CURVE_SCALE
+    )
     rules = (_fits_q4, spans(0, 1))
 
     def curve(self, x: Ints) -> Ints:
@@ -176,6 +197,11 @@ class Logistic(Saturating):
 
 @operator("TANH")
 class Tanh(Saturating):
+    traits = Traits(
+        output_scaling=MINUS_ONE_TO_ONE,
+        useful_inputs=(-3.25, 3.25),
+        least_input_scale=LEAST_CURVE_SCALE,
+    )
     rules = (_fits_q4, spans(-1, 1))
 
     def curve(self, x: Ints) -> Ints:

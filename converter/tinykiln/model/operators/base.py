@@ -10,6 +10,7 @@ import numpy as np
 
 from tinykiln.model.graph import Array, Node, Tensor
 from tinykiln.model.layers import Layer
+from tinykiln.model.operators.traits import Traits
 
 Dimensions = tuple[int, ...]
 
@@ -97,6 +98,8 @@ class Operator(ABC):
     many_outputs: ClassVar[bool] = False
     #: Checked in order, so each may rely on those before it.
     rules: ClassVar[tuple[Rule, ...]] = ()
+    #: What the quantizer must know of it.
+    traits: ClassVar[Traits] = Traits()
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -203,3 +206,8 @@ def operator(*kinds: str) -> Callable[[_Class], _Class]:
         return cls
 
     return register
+
+
+def traits_of(kind: str) -> Traits:
+    """The traits of the operator with this TFLite name, or the defaults if there is none."""
+    return OPERATORS.get(kind, Operator).traits

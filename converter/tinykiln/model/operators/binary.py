@@ -17,6 +17,7 @@ from tinykiln.model.operators.quantization import (
     rescale_to,
     sane_scales,
 )
+from tinykiln.model.operators.traits import Traits
 
 
 @rule("shapes that broadcast")
@@ -44,6 +45,7 @@ def _shrinks(op: "Add") -> bool:
 
 @operator("ADD")
 class Add(Binary):
+    traits = Traits(additive=True)
     rules = (broadcasts, known_activation, _shrinks)
     signs: ClassVar[tuple[int, int]] = (1, 1)
 

@@ -13,6 +13,7 @@ from tinykiln.model.operators.pad import Margins, surround
 from tinykiln.model.operators.quantization import same_type
 from tinykiln.model.operators.routine import like
 from tinykiln.model.operators.slicing import Viewing
+from tinykiln.model.operators.traits import SELECTING
 from tinykiln.model.operators.window import images
 
 
@@ -60,6 +61,7 @@ class SpaceToDepth(Shuffle):
 class Rebatch(Operator):
     """A sequence is treated as an image of one column."""
 
+    traits = SELECTING
     takes = (INPUT, setting("block shape"), setting("margins"))
 
     @property

@@ -1,6 +1,7 @@
 """CONCATENATION and PACK."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -19,6 +20,7 @@ from tinykiln.model.operators.base import (
 )
 from tinykiln.model.operators.moves import join
 from tinykiln.model.operators.quantization import no_activation, same_quantization, same_type
+from tinykiln.model.operators.traits import SELECTING
 
 
 @rule("inputs that differ only along the axis")
@@ -33,6 +35,7 @@ def _aligned(op: "Concatenation") -> bool:
 
 @operator("CONCATENATION")
 class Concatenation(Operator):
+    traits = replace(SELECTING, most_inputs=10)
     takes = (Operand("inputs", ANY_TYPE),)
     gives = ANY_OUTPUT
     many_inputs = True
@@ -67,6 +70,7 @@ def _alike(op: Operator) -> bool:
 
 @operator("PACK")
 class Pack(Concatenation):
+    traits = SELECTING
     rules = (same_type, _alike)
 
     def shapes(self) -> Sequence[Dimensions]:

@@ -12,6 +12,7 @@ from tinykiln.model.operators.base import operator, rule
 from tinykiln.model.operators.moves import cut, join
 from tinykiln.model.operators.quantization import known_activation, sane_scales
 from tinykiln.model.operators.routine import like
+from tinykiln.model.operators.traits import Traits, WeightedOperands
 from tinykiln.model.operators.weighted import (
     Weighted,
     exact_float,
@@ -64,6 +65,9 @@ def _whole_groups(op: "Conv") -> bool:
 
 @operator("CONV_2D")
 class Conv(Convolution):
+    traits = Traits(
+        weighted=(WeightedOperands(weights=1, source=0, bias=2, channel_axis=0),), version=3
+    )
     rules = (*_RULES, _whole_groups)
 
     @property
@@ -110,7 +114,9 @@ def _whole_multiplier(op: "Depthwise") -> bool:
 
 @operator("DEPTHWISE_CONV_2D")
 class Depthwise(Convolution):
-    channel_axis = 3
+    traits = Traits(
+        weighted=(WeightedOperands(weights=1, source=0, bias=2, channel_axis=3),), version=3
+    )
     rules = (*_RULES, _whole_multiplier)
 
     def reference(self, image: Array) -> Ints:

@@ -10,6 +10,7 @@ from tinykiln.model.graph import Array, Tensor
 from tinykiln.model.layers import Conv, Layer, Shape, height_of
 from tinykiln.model.operators.base import Dimensions, operator, rule
 from tinykiln.model.operators.quantization import known_activation, sane_scales
+from tinykiln.model.operators.traits import Traits, WeightedOperands
 from tinykiln.model.operators.weighted import (
     Weighted,
     exact_float,
@@ -51,6 +52,9 @@ def _matrix(op: "Dense") -> bool:
 
 @operator("FULLY_CONNECTED")
 class Dense(Weighted):
+    traits = Traits(
+        weighted=(WeightedOperands(weights=1, source=0, bias=2, channel_axis=0),), version=5
+    )
     rules = (_matrix, symmetric_weights, matching_bias, known_activation, sane_scales)
 
     def shapes(self) -> Sequence[Dimensions]:

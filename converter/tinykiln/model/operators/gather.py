@@ -23,6 +23,7 @@ from tinykiln.model.operators.base import (
 )
 from tinykiln.model.operators.moves import take
 from tinykiln.model.operators.routine import by_rows
+from tinykiln.model.operators.traits import SELECTING
 
 _INDICES = Operand("indices", ("int32",))
 
@@ -46,6 +47,7 @@ def _one_is_constant(op: "Gather") -> bool:
 
 @operator("GATHER")
 class Gather(Operator):
+    traits = SELECTING
     takes: ClassVar[tuple[Operand, ...]] = (ANY_INPUT, _INDICES)
     gives = ANY_OUTPUT
     rules = (_plain, _one_is_constant)

@@ -15,11 +15,20 @@ from tinykiln.model.operators.fixed_point import SIGMOID_CURVE, sigmoid16, tanh1
 from tinykiln.model.operators.moves import select
 from tinykiln.model.operators.quantization import activation, centred, rescale_to
 from tinykiln.model.operators.routine import factor, like
+from tinykiln.model.operators.traits import Traits, WeightedOperands
 from tinykiln.model.operators.weighted import WEIGHTS, is_symmetric
 
 _INT16 = (-(2**15), 2**15 - 1)
 #: Where each gate's operands are. The gates are input, forget, candidate and output.
 _FED, _RECURRENT, _BIASES = range(1, 5), range(5, 9), range(12, 16)
+_HIDDEN, _CELL = 18, 19
+_WEIGHTED = (
+    *(
+        WeightedOperands(weights, source=0, bias=bias, channel_axis=None)
+        for weights, bias in zip(_FED, _BIASES, strict=True)
+    ),
+    *(WeightedOperands(weights, _HIDDEN, bias=None, channel_axis=None) for weights in _RECURRENT),
+)
 
 
 def _absent(role: str, count: int) -> list[Operand]:
@@ -60,6 +69,7 @@ def _sane_scales(op: "Lstm") -> bool:
 
 @operator("UNIDIRECTIONAL_SEQUENCE_LSTM")
 class Lstm(Operator):
+    traits = Traits(weighted=_WEIGHTED, hidden_state=_HIDDEN, cell_state=_CELL)
     takes = (
         INPUT,
         *[WEIGHTS] * 8,
@@ -74,11 +84,11 @@ class Lstm(Operator):
 
     @property
     def hidden(self) -> Tensor:
-        return self.tensor(18)
+        return self.tensor(_HIDDEN)
 
     @property
     def cell(self) -> Tensor:
-        return self.tensor(19)
+        return self.tensor(_CELL)
 
     @property
     def units(self) -> int:

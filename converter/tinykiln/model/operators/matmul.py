@@ -15,6 +15,7 @@ from tinykiln.model.operators.dense import dense
 from tinykiln.model.operators.moves import outline, select
 from tinykiln.model.operators.quantization import centred, rescale_to, sane_scales
 from tinykiln.model.operators.routine import factor, like
+from tinykiln.model.operators.traits import Traits
 
 
 @rule("matrices whose depths agree and are below 16,384, in batches that broadcast")
@@ -28,6 +29,7 @@ def _conformable(op: "MatMul") -> bool:
 
 @operator("BATCH_MATMUL")
 class MatMul(Operator):
+    traits = Traits(most_dimensions=5)
     takes = (INPUT, INPUT)
     rules = (_conformable, sane_scales)
 

@@ -12,6 +12,7 @@ from tinykiln.model.operators import fixed_point
 from tinykiln.model.operators.base import Operator, operator, rule
 from tinykiln.model.operators.quantization import centred, no_activation, spans
 from tinykiln.model.operators.routine import by_rows
+from tinykiln.model.operators.traits import MINUS_ONE_TO_ONE, Traits
 
 
 @rule("vectors of fewer than 32,768 values")
@@ -21,6 +22,7 @@ def _sum_fits(op: "L2Normalization") -> bool:
 
 @operator("L2_NORMALIZATION")
 class L2Normalization(Operator):
+    traits = Traits(output_scaling=MINUS_ONE_TO_ONE, most_dimensions=4)
     rules = (no_activation, spans(-1, 1), _sum_fits)
 
     @property

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from tinykiln.model.operators.base import (
 )
 from tinykiln.model.operators.moves import take
 from tinykiln.model.operators.routine import like
+from tinykiln.model.operators.traits import SELECTING
 
 Margins = Sequence[tuple[int, int]]
 
@@ -87,6 +89,7 @@ class Padding(Operator):
 
 @operator("PAD", "PADV2")
 class Pad(Padding):
+    traits = replace(SELECTING, most_dimensions=5)
     takes = (INPUT, setting("paddings"), Operand("fill value", constant=True, optional=True))
     rules = (two_margins_each, _one_value)
 
@@ -111,6 +114,7 @@ def _one_reflection(op: "MirrorPad") -> bool:
 
 @operator("MIRROR_PAD")
 class MirrorPad(Padding):
+    traits = SELECTING
     takes = (INPUT, setting("paddings"))
     rules = (two_margins_each, _one_reflection)
 

@@ -20,6 +20,7 @@ from tinykiln.model.operators.quantization import (
     sane_scales,
 )
 from tinykiln.model.operators.routine import Loop, factor, merged
+from tinykiln.model.operators.traits import SELECTING
 
 
 class Pairwise(Binary):
@@ -74,6 +75,7 @@ class Pairwise(Binary):
 
 @operator("MAXIMUM")
 class Maximum(Pairwise):
+    traits = SELECTING
     rules = (broadcasts,)
     template, cycles = "extreme", 10
     comparison: ClassVar[str] = ">"

@@ -14,6 +14,7 @@ from tinykiln.model.operators.quantization import (
     known_activation,
     same_quantization,
 )
+from tinykiln.model.operators.traits import SELECTING, Traits
 from tinykiln.model.operators.window import Sliding, images, plain_window, small_batch
 
 
@@ -32,6 +33,7 @@ class Pool(Sliding):
 
 @operator("MAX_POOL_2D")
 class MaxPool(Pool):
+    traits = SELECTING
     kind = "max"
 
     def reference(self, image: Array) -> Array:
@@ -43,6 +45,7 @@ class MaxPool(Pool):
 
 @operator("AVERAGE_POOL_2D")
 class AveragePool(Pool):
+    traits = Traits(keeps_scale=True)
     kind = "average"
 
     def reference(self, image: Array) -> Array:

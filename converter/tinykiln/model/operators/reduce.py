@@ -25,6 +25,7 @@ from tinykiln.model.operators.moves import select
 from tinykiln.model.operators.quantization import rescale_to, same_quantization, sane_scales
 from tinykiln.model.operators.routine import by_rows, like, rescale_args
 from tinykiln.model.operators.slicing import axes_in_range, axes_of
+from tinykiln.model.operators.traits import SELECTING
 
 Kind = Literal["sum", "max", "min"]
 
@@ -120,6 +121,7 @@ class Mean(Sum):
 
 @operator("REDUCE_MAX")
 class Largest(Reduction):
+    traits = SELECTING
     kind: ClassVar[Kind] = "max"
     rules = (axes_in_range, same_quantization)
 

@@ -15,6 +15,7 @@ from tinykiln.model.operators.base import (
     setting,
 )
 from tinykiln.model.operators.quantization import same_type
+from tinykiln.model.operators.traits import SELECTING
 
 
 @rule("as many values out as in")
@@ -26,6 +27,7 @@ def same_size(op: Operator) -> bool:
 class Reshape(Operator):
     """As in TFLite Micro, the shape is the one that the file gives the output."""
 
+    traits = SELECTING
     takes = (ANY_INPUT, replace(setting("shape"), optional=True))
     gives = ANY_OUTPUT
     rules = (same_type, same_size)

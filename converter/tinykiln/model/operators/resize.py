@@ -11,6 +11,7 @@ from tinykiln.model.layers import WHOLE, Code, Layer, Routine
 from tinykiln.model.operators.base import INPUT, Dimensions, Operator, operator, rule, setting
 from tinykiln.model.operators.moves import select, take
 from tinykiln.model.operators.quantization import round_half_away
+from tinykiln.model.operators.traits import SELECTING, Traits
 from tinykiln.model.operators.window import images
 
 
@@ -44,6 +45,7 @@ def _one_direction(op: Resize) -> bool:
 
 @operator("RESIZE_NEAREST_NEIGHBOR")
 class Nearest(Resize):
+    traits = SELECTING
     rules = (images, _sized, _one_direction)
 
     def _picks(self, axis: int) -> Ints:
@@ -90,6 +92,7 @@ def _inside(op: "Bilinear") -> bool:
 
 @operator("RESIZE_BILINEAR")
 class Bilinear(Resize):
+    traits = Traits(keeps_scale=True)
     rules = (images, _sized, _one_direction, _one_convention, _inside)
 
     def _taps(self, axis: int) -> tuple[Ints, Ints]:

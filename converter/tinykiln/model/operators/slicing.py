@@ -1,6 +1,7 @@
 """Operators that pick or reorder values in a regular pattern, and so are one strided copy."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any, ClassVar
 
@@ -20,11 +21,13 @@ from tinykiln.model.operators.base import (
 )
 from tinykiln.model.operators.moves import copy_view, outline
 from tinykiln.model.operators.quantization import same_type
+from tinykiln.model.operators.traits import SELECTING
 
 
 class Viewing(Operator):
     """Its reference gives NumPy views of the input, and the lowering follows their strides."""
 
+    traits = SELECTING
     takes: ClassVar[tuple[Operand, ...]] = (ANY_INPUT,)
     gives = ANY_OUTPUT
 
@@ -52,6 +55,7 @@ def _box(op: "Slice") -> bool:
 
 @operator("SLICE")
 class Slice(Viewing):
+    traits = replace(SELECTING, most_dimensions=5)
     takes = (ANY_INPUT, setting("begin"), setting("size"))
     rules = (same_type, _box)
 
@@ -72,6 +76,7 @@ def _plain_masks(op: "StridedSlice") -> bool:
 
 @operator("STRIDED_SLICE")
 class StridedSlice(Viewing):
+    traits = replace(SELECTING, most_dimensions=4)
     takes = (ANY_INPUT, setting("begin"), setting("end"), setting("strides"))
     rules = (same_type, _plain_masks, _ranges)
 
@@ -157,6 +162,7 @@ def _permutation(op: Operator) -> bool:
 
 @operator("TRANSPOSE")
 class Transpose(Viewing):
+    traits = replace(SELECTING, most_dimensions=5)
     takes = (ANY_INPUT, setting("permutation"))
     rules = (same_type, _permutation)
 
@@ -193,6 +199,7 @@ def _spreads(op: Operator) -> bool:
 
 @operator("BROADCAST_TO")
 class Broadcast(Viewing):
+    traits = replace(SELECTING, most_dimensions=5, version=3)
     takes = (ANY_INPUT, setting("shape"))
     rules = (same_type, _spreads)
 

@@ -23,6 +23,7 @@ from tinykiln.model.operators import fixed_point
 from tinykiln.model.operators.base import Operand, Operator, operator, rule
 from tinykiln.model.operators.quantization import saturate, spans
 from tinykiln.model.operators.routine import by_rows
+from tinykiln.model.operators.traits import LEAST_CURVE_SCALE, ZERO_TO_ONE, Scaling, Traits
 
 #: Exponentials are added up in Q12, where this many ones would overflow 32 bits.
 _MOST_TERMS = 2**13
@@ -86,6 +87,9 @@ def _sum_fits(op: "Softmax") -> bool:
 
 @operator("SOFTMAX")
 class Softmax(Exponential):
+    traits = Traits(
+        output_scaling=ZERO_TO_ONE, useful_depth=7.0, least_input_scale=LEAST_CURVE_SCALE
+    )
     gives = Operand("output", ("int8", "int16"))
     rules = (spans(0, 1), _steep_enough, _sum_fits)
 
@@ -116,6 +120,7 @@ def _logarithm_fits(op: Exponential) -> bool:
 
 @operator("LOG_SOFTMAX")
 class LogSoftmax(Exponential):
+    traits = Traits(output_scaling=Scaling(1 / 16, 127), least_input_scale=LEAST_CURVE_SCALE)
     rules = (spans(-16, 0), _logarithm_fits)
 
     @property

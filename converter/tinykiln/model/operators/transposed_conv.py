@@ -19,6 +19,7 @@ from tinykiln.model.operators.base import INPUT, Dimensions, operator, rule, set
 from tinykiln.model.operators.moves import join, select
 from tinykiln.model.operators.quantization import known_activation, sane_scales
 from tinykiln.model.operators.routine import like
+from tinykiln.model.operators.traits import Traits, WeightedOperands
 from tinykiln.model.operators.weighted import (
     BIAS,
     WEIGHTS,
@@ -74,6 +75,7 @@ def _inverse(op: "TransposedConv") -> bool:
 
 @operator("TRANSPOSE_CONV")
 class TransposedConv(Weighted):
+    traits = Traits(weighted=(WeightedOperands(weights=1, source=2, bias=3, channel_axis=0),))
     takes = (setting("output shape"), WEIGHTS, INPUT, BIAS)
     rules = (
         images,

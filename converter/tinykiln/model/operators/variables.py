@@ -7,9 +7,11 @@ from tinykiln.model.operators.base import ANY_INPUT, ANY_OUTPUT, operator
 from tinykiln.model.operators.quantization import same_type
 from tinykiln.model.operators.reshape import same_size
 from tinykiln.model.operators.slicing import Viewing
+from tinykiln.model.operators.traits import Traits
 
 
 class Copy(Viewing):
+    traits = Traits(keeps_scale=True)
     rules = (same_type, same_size)
 
     def reference(self, x: Array) -> Array:

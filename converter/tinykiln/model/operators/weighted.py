@@ -30,8 +30,13 @@ def is_symmetric(weights: Tensor) -> bool:
 
 class Weighted(Operator):
     takes: ClassVar[tuple[Operand, ...]] = (INPUT, WEIGHTS, BIAS)
-    #: The dimension of the weights that counts output channels.
-    channel_axis: ClassVar[int] = 0
+
+    @property
+    def channel_axis(self) -> int:
+        """The dimension of the weights that counts output channels."""
+        axis = self.traits.weighted[0].channel_axis
+        assert axis is not None
+        return axis
 
     @property
     def filter(self) -> Tensor:
