@@ -1,3 +1,7 @@
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tinykiln import files
@@ -50,10 +54,10 @@ def test_an_unchanged_file_is_not_touched(tmp_path):
 def test_a_run_that_was_cut_short_can_be_repeated(tmp_path, monkeypatch):
     write_directory(tmp_path, {"a.c": "1", "b.c": "1"}, owner="a")
 
-    def interrupted(path, content):
+    def interrupted(path, content, **options):
         if path.name == "b.c":
             raise KeyboardInterrupt
-        write_file(path, content)
+        write_file(path, content, **options)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(files, "write_file", interrupted)
@@ -69,3 +73,30 @@ def test_a_path_that_cannot_be_written_is_bad_input_and_leaves_nothing(tmp_path,
     with pytest.raises(InputError, match="cannot write"):
         write_file(tmp_path / target, "new")
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["file", "folder"]
+
+
+def test_two_runs_that_race_into_one_folder_leave_all_the_files_of_one(tmp_path, monkeypatch):
+    first_is_halfway, second_is_done = threading.Event(), threading.Event()
+
+    def pausing(path, content, **options):
+        if (path.name, content) == ("b.c", b"first"):
+            first_is_halfway.set()
+            second_is_done.wait(0.3)
+        write_file(path, content, **options)
+
+    monkeypatch.setattr(files, "write_file", pausing)
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(write_directory, tmp_path, {"a.c": "first", "b.c": "first"}, owner="a")
+        assert first_is_halfway.wait(30)
+        write_directory(tmp_path, {"a.c": "second", "b.c": "second"}, owner="a")
+        second_is_done.set()
+        first.result()
+    assert visible(tmp_path) == {"a.c": "second", "b.c": "second"}
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_program_is_made_executable_even_if_its_bytes_were_there_already(tmp_path):
+    outputs = {"a.elf": b"1", "a.map": b"2"}
+    write_directory(tmp_path, outputs, owner="a")
+    paths = write_directory(tmp_path, outputs, owner="a", executables=["a.elf"])
+    assert [os.access(path, os.X_OK) for path in paths] == [True, False]

@@ -3,7 +3,8 @@
 import hashlib
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,12 +16,14 @@ from tinykiln.errors import InputError
 _Manifest = dict[str, list[str]]
 
 
-def write_file(path: Path, content: str | bytes) -> None:
+def write_file(path: Path, content: str | bytes, *, executable: bool = False) -> None:
     """Leaves either the old file or the whole new one, and makes missing folders."""
-    with _writing(path):
+    with _reporting_failure(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.parent / f".tinykiln-{secrets.token_hex(6)}.tmp"
         try:
+            # The user's umask takes permissions off these, as it does for a linker's output.
+            draft.touch(0o777 if executable else 0o666)
             draft.write_bytes(_encoded(content))
             draft.replace(path)
         finally:
@@ -28,49 +31,99 @@ def write_file(path: Path, content: str | bytes) -> None:
 
 
 def write_directory(
-    directory: Path, files: Mapping[str, str | bytes], *, owner: str
+    directory: Path,
+    files: Mapping[str, str | bytes],
+    *,
+    owner: str,
+    executables: Collection[str] = (),
 ) -> tuple[Path, ...]:
     """Makes `files` the outputs of `owner` in a folder that may hold other things too.
 
     A manifest records what each owner wrote. Its stale files go; a file that is someone else's,
     or was edited since, is never replaced or removed. Unchanged files keep their timestamps.
+    Runs that write to one folder take turns, so it ends up with all the files of the last.
     """
     contents = {name: _encoded(content) for name, content in files.items()}
-    digests = {name: _digest(content) for name, content in contents.items()}
-    record = directory / f".tinykiln-{owner}.json"
-    with _writing(directory):
-        before = _read_manifest(record)
-        found = {
-            name: _digest(path.read_bytes()) if path.is_file() else ""
-            for name in (*contents, *before)
-            if os.path.lexists(path := directory / name)
-        }
-        ours = {name for name, digest in found.items() if digest in before.get(name, ())}
-        changed = [name for name in contents if found.get(name) != digests[name]]
-        if obstacles := [name for name in changed if name in found and name not in ours]:
-            raise InputError(
-                f"writing to {directory} would destroy files that are not tinykiln's",
-                evidence=(
-                    f"{name}: {'edited since it was' if name in before else 'not'} written by it"
-                    for name in obstacles
-                ),
-                hint="Move them away, or choose another folder or --name.",
-            )
-
-        # Both generations are on record while files change, so a run cut short can be repeated.
-        after = {name: [digest] for name, digest in digests.items()}
-        both = {name: before.get(name, []) + after.get(name, []) for name in before | after}
-        _write_manifest(record, both)
-        for name in changed:
-            write_file(directory / name, contents[name])
-        for name in ours - contents.keys():
-            (directory / name).unlink()
-        _write_manifest(record, after)
+    with _reporting_failure(directory):
+        directory.mkdir(parents=True, exist_ok=True)
+        with _locked(directory):
+            _update(directory, directory / f".tinykiln-{owner}.json", contents, executables)
     return tuple(directory / name for name in contents)
 
 
+def _update(
+    directory: Path, record: Path, contents: Mapping[str, bytes], executables: Collection[str]
+) -> None:
+    wanted = {name: _digest(content) for name, content in contents.items()}
+    recorded = _read_manifest(record)
+    found = _digests_of_existing(directory, [*contents, *recorded])
+    ours = {name for name, digest in found.items() if digest in recorded.get(name, ())}
+    changed = {name for name in contents if found.get(name) != wanted[name]}
+    obstacles = sorted(name for name in changed if name in found and name not in ours)
+    if obstacles:
+        raise _would_destroy(directory, obstacles, recorded)
+
+    # Both generations are on record while files change, so a run cut short can be repeated.
+    both = dict(recorded)
+    for name, digest in wanted.items():
+        both[name] = [*recorded.get(name, ()), digest]
+    _write_manifest(record, both)
+    for name, content in contents.items():
+        path = directory / name
+        executable = name in executables
+        if name in changed or (executable and not os.access(path, os.X_OK)):
+            write_file(path, content, executable=executable)
+    for name in ours - contents.keys():
+        (directory / name).unlink()
+    _write_manifest(record, {name: [digest] for name, digest in wanted.items()})
+
+
+def _digests_of_existing(directory: Path, names: Iterable[str]) -> dict[str, str | None]:
+    """What exists but is no file, such as a folder or a broken link, has None for a digest."""
+    found: dict[str, str | None] = {}
+    for name in names:
+        path = directory / name
+        if path.is_file():
+            found[name] = _digest(path.read_bytes())
+        elif os.path.lexists(path):
+            found[name] = None
+    return found
+
+
+def _would_destroy(directory: Path, obstacles: Iterable[str], recorded: _Manifest) -> InputError:
+    evidence = []
+    for name in obstacles:
+        reason = "edited since it was written by it" if name in recorded else "not written by it"
+        evidence.append(f"{name}: {reason}")
+    return InputError(
+        f"writing to {directory} would destroy files that are not tinykiln's",
+        evidence=evidence,
+        hint="Move them away, or choose another folder or --name.",
+    )
+
+
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def _locked(directory: Path) -> Iterator[None]:
+    """Waits until no other run is writing to a folder. The lock leaves no file behind in it."""
+    if sys.platform == "win32":
+        import filelock
+
+        # Windows cannot lock a folder, but there this library removes its file again.
+        with filelock.FileLock(directory / ".tinykiln.lock"):
+            yield
+    else:
+        import fcntl
+
+        descriptor = os.open(directory, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def _reporting_failure(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
