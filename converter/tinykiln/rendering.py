@@ -1,50 +1,78 @@
 """The Jinja environment that every generated file goes through."""
 
 import re
-from contextlib import suppress
+import sys
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
 import jinja2
+from jinja2.bccache import Bucket
 
-from tinykiln.cache import cache_directory
+from tinykiln.cache import Cache, cache_key
 from tinykiln.errors import ToolError
+
+#: How many values `numbers` puts on a line, if they have up to 16 bits and if they have more.
+_SHORT_NUMBERS_PER_LINE = 16
+_LONG_NUMBERS_PER_LINE = 8
 
 
 def comment(text: object) -> str:
-    """Users' text, unable to end a C comment, splice a line or form a trigraph."""
+    """Makes users' text unable to end a C comment, splice a line or form a trigraph."""
     return re.sub(r"[^ -~]|[*\\?]", "_", str(text))
 
 
 def plus(number: int) -> str:
-    """What follows a C expression to add a number to it, which for 0 is nothing."""
-    return f" {'-' if number < 0 else '+'} {abs(number)}" if number else ""
+    """Returns what follows a C expression to add a number to it, which for 0 is nothing."""
+    if number == 0:
+        return ""
+    return f" + {number}" if number > 0 else f" - {-number}"
 
 
 def times(number: int) -> str:
-    return f" * {number}" if number != 1 else ""
+    """Returns what follows a C expression to multiply it by a number, which for 1 is nothing."""
+    return "" if number == 1 else f" * {number}"
 
 
 def numbers(values: Any) -> str:
-    """A NumPy array as the lines of a C initialiser."""
-    items, per_line = list(map(str, values.tolist())), 8 if values.itemsize > 2 else 16
-    starts = range(0, len(items), per_line)
-    return "\n".join(f"    {', '.join(items[at : at + per_line])}," for at in starts)
+    """Writes a NumPy array as the lines of a C initialiser."""
+    items = list(map(str, values.tolist()))
+    per_line = _LONG_NUMBERS_PER_LINE if values.itemsize > 2 else _SHORT_NUMBERS_PER_LINE
+    lines = []
+    for start in range(0, len(items), per_line):
+        lines.append(f"    {', '.join(items[start : start + per_line])},")
+    return "\n".join(lines)
 
 
-class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
-    """Jinja keys these by each template's text. They are a saving, never a need."""
+class _CompiledTemplates(jinja2.BytecodeCache):
+    """Keeps the Python code to which Jinja compiles each template."""
 
-    def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
-        with suppress(OSError):
-            super().dump_bytecode(bucket)
+    def __init__(self) -> None:
+        self._cache = Cache("templates")
+        # The code depends on this file too, which has the environment's settings and the filters
+        # that Jinja applies to constants while it compiles.
+        this_file = files("tinykiln").joinpath("rendering.py").read_bytes()
+        self._compiler = cache_key(sys.version, jinja2.__version__, this_file)
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        code = self._cache.read(self._key(bucket))
+        if code is not None:
+            bucket.bytecode_from_string(code)
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        self._cache.write(self._key(bucket), bucket.bytecode_to_string())
+
+    def _key(self, bucket: Bucket) -> str:
+        """A bucket has digests of its template's path and of its text."""
+        return cache_key(self._compiler, bucket.key, bucket.checksum)
 
 
 def _compiled_templates() -> _CompiledTemplates | None:
-    with suppress(ToolError):
-        return _CompiledTemplates(str(cache_directory("templates")))
-    return None
+    """Rendering works without a cache folder, only more slowly."""
+    try:
+        return _CompiledTemplates()
+    except ToolError:
+        return None
 
 
 @cache

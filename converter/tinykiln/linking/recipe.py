@@ -1,88 +1,130 @@
-"""Running build commands once: results are kept by their sources, commands and tools."""
+"""Running build commands, unless the cache holds exactly what they would make."""
 
-import hashlib
 import os
-import shutil
+import stat
 import tempfile
-import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
-from tinykiln.cache import cache_directory
+import msgspec
+
+from tinykiln.cache import Cache, cache_key, mark_used
 from tinykiln.errors import ToolError
+from tinykiln.linking import dependencies
 from tinykiln.tools.tool import run, version
 
 Command = Sequence[str | Path]
 
-_KEEP_SECONDS = 14 * 24 * 3600
-
 
 def firmware_source(path: str) -> str:
-    """A file of `firmware/`, by its path there."""
+    """Returns the text of a file of `firmware/`, given its path there."""
     return files("tinykiln.firmware").joinpath(path).read_text(encoding="utf-8")
+
+
+class _BuildRecord(msgspec.Struct):
+    """What the cache knows of a finished build."""
+
+    #: A digest of the outputs, which is also the name of the folder that holds them.
+    outputs: str
+    #: The files of this computer that the build read, as they were then.
+    dependencies: list[dependencies.FileStamp]
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """Commands that turn some sources into some outputs.
+
+    A build is reused only if its sources, commands and environment are the same, none of the
+    programs, headers and libraries that it read has changed, and its outputs are intact.
+    """
+
     #: What is being made, for errors.
     title: str
-    sources: Mapping[str, str]
+    sources: Mapping[str, str | bytes]
     #: Stages run in turn, and the commands of each side by side, in a folder with the sources.
     stages: Sequence[Sequence[Command]]
     outputs: Sequence[str]
 
     def make(self) -> Path:
-        """The folder that holds the outputs. It is shared, and must not be changed."""
-        cache = cache_directory("builds")
-        folder = cache / self._key()
+        """Returns the folder that holds the outputs. It is shared, and must not be changed."""
+        cache = Cache("builds")
+        key = self._key()
         try:
-            if not self._is_in(folder):
-                with tempfile.TemporaryDirectory(dir=cache) as work:
-                    self._publish(self._run(Path(work)), folder)
-                _prune(cache)
-            os.utime(folder)
+            return self._recall(cache, key) or self._build(cache, key)
         except OSError as error:
             raise ToolError(
-                f"cannot build in {cache}: {error.strerror}",
+                f"cannot build in {cache.directory}: {error.strerror}",
                 hint="Set TINYKILN_CACHE to a folder with room, that you can write to.",
             ) from error
-        return folder
+
+    @property
+    def _commands(self) -> list[list[str]]:
+        return [[str(word) for word in command] for stage in self.stages for command in stage]
 
     def _key(self) -> str:
-        commands = [[str(word) for word in command] for stage in self.stages for command in stage]
-        versions = [version(Path(tool)) for tool in sorted({command[0] for command in commands})]
-        content = repr((sorted(self.sources.items()), commands, versions, self.outputs))
-        return hashlib.sha256(content.encode()).hexdigest()[:32]
+        programs = {command[0] for command in self._commands}
+        versions = {program: version(Path(program)) for program in programs}
+        # As a `repr`, text that is not valid Unicode is safe to encode.
+        invocation = repr((self._commands, dependencies.environment()))
+        return cache_key(dict(self.sources), invocation, versions, self.outputs)
 
-    def _is_in(self, folder: Path) -> bool:
-        return all((folder / name).is_file() for name in self.outputs)
+    def _recall(self, cache: Cache, key: str) -> Path | None:
+        stored = cache.read(key)
+        if stored is None:
+            return None
+        record = msgspec.msgpack.decode(stored, type=_BuildRecord)
+        if not all(stamp.is_current() for stamp in record.dependencies):
+            return None
+        folder = cache.directory / record.outputs
+        try:
+            intact = self._digest_of_outputs(folder) == record.outputs
+        except OSError:
+            return None
+        mark_used(folder)
+        return folder if intact else None
 
-    def _run(self, work: Path) -> Path:
-        for name, text in self.sources.items():
+    def _build(self, cache: Cache, key: str) -> Path:
+        with tempfile.TemporaryDirectory(dir=cache.directory) as scratch:
+            work = Path(scratch)
+            started_ns = work.stat().st_ctime_ns
+            self._run(work)
+            stamps = dependencies.of_build(self._commands, work)
+            digest = self._digest_of_outputs(work)
+            folder = cache.directory / digest
+            # Each output appears whole. Runs that race for one folder bring the same bytes.
+            for name in self.outputs:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (work / name).replace(folder / name)
+        mark_used(folder)
+        # If a file changed during the build, nothing says which of its versions was read.
+        if all(stamp.changed_ns <= started_ns for stamp in stamps):
+            cache.write(key, msgspec.msgpack.encode(_BuildRecord(digest, stamps)))
+        return folder
+
+    def _run(self, work: Path) -> None:
+        for name, content in self.sources.items():
             (work / name).parent.mkdir(parents=True, exist_ok=True)
-            (work / name).write_text(text, encoding="utf-8")
-        failure = f"cannot build {self.title}"
+            (work / name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+        def run_one(command: Command) -> None:
+            run(
+                dependencies.with_header_listing(command),
+                cwd=work,
+                failure=f"cannot build {self.title}",
+            )
+
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             for stage in self.stages:
-                list(pool.map(lambda command: run(command, cwd=work, failure=failure), stage))
-        result = Path(tempfile.mkdtemp(dir=work))
+                # Taking the results waits for the stage, and raises its first failure.
+                list(pool.map(run_one, stage))
+
+    def _digest_of_outputs(self, folder: Path) -> str:
+        found = {}
         for name in self.outputs:
-            (work / name).rename(result / name)
-        return result
-
-    def _publish(self, result: Path, folder: Path) -> None:
-        """Outputs appear whole. Runs that race make the same bytes, so either may win."""
-        folder.mkdir(exist_ok=True)
-        for name in self.outputs:
-            (result / name).replace(folder / name)
-
-
-def _prune(cache: Path) -> None:
-    for folder in cache.iterdir():
-        with suppress(OSError):
-            if folder.stat().st_mtime < time.time() - _KEEP_SECONDS:
-                shutil.rmtree(folder)
+            path = folder / name
+            is_executable = bool(path.stat().st_mode & stat.S_IXUSR)
+            found[name] = (path.read_bytes(), is_executable)
+        return cache_key(found)
