@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tinykiln.api.hook import hook
     from tinykiln.api.monitor import MonitorOptions, Watched, export_monitor, watch
     from tinykiln.api.options import BuildOptions
+    from tinykiln.api.project import Project, load_project
     from tinykiln.api.report import report
     from tinykiln.api.run import Run, flash, profile, validate
     from tinykiln.api.setup import setup
@@ -39,6 +40,7 @@ __all__ = [
     "NothingFitsError",
     "OverBudgetError",
     "Profile",
+    "Project",
     "Report",
     "Run",
     "TinykilnError",
@@ -62,6 +64,7 @@ __all__ = [
     "list_boards",
     "load_board",
     "load_model",
+    "load_project",
     "profile",
     "render_report",
     "report",
@@ -73,9 +76,24 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:
-    _HOMES = ("targets", "api.convert", "api.build", "linking", "api.run", "device", "api.setup")
-    _HOMES += ("api.report", "reports")
-    _HOMES += ("api.hook", "api.deploy", "api.monitor", "api.train", "api.fit")
+    #: Where a public name is looked for. The modules that are quickest to import come first.
+    _HOMES = (
+        "targets",
+        "api.convert",
+        "api.build",
+        "linking",
+        "api.run",
+        "device",
+        "api.setup",
+        "api.report",
+        "reports",
+        "api.project",
+        "api.hook",
+        "api.deploy",
+        "api.monitor",
+        "api.train",
+        "api.fit",
+    )
 
     def __getattr__(name: str) -> object:
         """Imports on first use, which keeps `--help` instant and set-up free of dependencies."""

@@ -6,9 +6,8 @@ from typer.testing import CliRunner
 
 from tests.support.commands import fields
 from tests.support.firmware import small_cnn
+from tinykiln.api.project import KEYS, load_project
 from tinykiln.cli import app
-from tinykiln.cli.convert import ModelSource
-from tinykiln.cli.project_file import _Project, read_project
 
 PROJECT = 'model = "m.tflite"\nboard = "atmega328p"\nmax_ram = "75%"\n'
 
@@ -59,22 +58,22 @@ def test_keys_that_go_with_another_option_wait_for_it():
 
 
 def test_a_file_from_windows_in_other_spellings_reads_the_same():
-    clean = read_project(Path("tinykiln.toml"))
+    clean = load_project()
     text = PROJECT.replace("max_ram", "Max-RAM").replace('"m.', '" m.')
     Path("tinykiln.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
-    assert read_project(Path("tinykiln.toml")) == clean
+    assert load_project() == clean
 
 
 def test_conversion_options_take_numbers_lists_tables_or_the_flags_words():
     text = 'input_shape = "8x8x1"\ninput_range = [-1, 1]\ninput_scale = {a = 0.5, b = "1/4"}'
     Path("tinykiln.toml").write_text(text)
-    options = ModelSource(Path(), **read_project(Path("tinykiln.toml"))).options()
+    options = load_project().conversion
     assert (options.input_shape, options.input_range) == ([8, 8, 1], [-1, 1])
     assert options.input_scale == {"a": [0.5], "b": [0.25]}
 
 
 def test_every_key_is_an_option_of_check_and_is_documented():
-    keys = set(_Project.__struct_fields__)
+    keys = set(KEYS)
     assert keys <= {each.name for each in get_command(app).commands["check"].params}
     page = (Path(__file__).parents[2] / "docs/gate.md").read_text()
     assert [key for key in keys if f"`{key}`" not in page] == []

@@ -1,64 +1,143 @@
-"""The options of every call that compiles a model."""
+"""The options of every call that compiles a model, and those that say what to check.
+
+`--help` imports this module, so whatever loads NumPy is imported where it is used.
+"""
 
 from dataclasses import dataclass
 from os import PathLike
-from typing import Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
-from tinykiln.engines.names import check_name
 from tinykiln.errors import InputError
-from tinykiln.linking import Limits
-from tinykiln.targets import Board, parse_size
+from tinykiln.options import (
+    BoardList,
+    Cycles,
+    FilePath,
+    Heading,
+    OneOf,
+    Option,
+    SizeText,
+    Switch,
+    Text,
+)
+
+if TYPE_CHECKING:
+    from tinykiln.linking import Limits
+    from tinykiln.targets import Board
+
+Goal = Literal["speed", "ram"]
+Engine = Literal["aot", "tflm"]
+
+# The API takes these as arguments of their own. The commands and `Project` share the declarations.
+MODEL = Option(Heading.ARGUMENTS, FilePath("MODEL"), "A .keras, .h5, SavedModel or int8 .tflite.")
+DataPath = Annotated[
+    Path | None,
+    Option(Heading.DATA, FilePath("PATH"), "Samples: .npy, .npz, .csv or a folder of images."),
+]
+Boards = Annotated[
+    tuple[str, ...],
+    Option(
+        Heading.TARGET,
+        BoardList("BOARD,...", "stm32f7"),
+        "Built-in boards or .toml files. It may be repeated, and every board must pass.",
+    ),
+]
+Stack = Annotated[
+    str | None, Option(Heading.TARGET, SizeText(), "How much stack the firmware of --elf needs.")
+]
+BaselinePath = Annotated[
+    Path | None,
+    Option(Heading.BASELINE, FilePath("FILE"), "Compare with the JSON of an earlier check."),
+]
+MaxGrowth = Annotated[
+    str | None,
+    Option(Heading.BASELINE, SizeText(), "Fail if flash or RAM grew by more: bytes, KiB or %."),
+]
 
 
 @dataclass(frozen=True)
 class BuildOptions:
-    #: Starts every file and symbol name, so that several models can link together.
-    name: str = "model"
-    optimize: Literal["speed", "ram"] = "speed"
-    #: Whether invoke must leave its inputs as they were.
-    keep_input: bool = False
-    #: Bytes, or text such as `64KiB` or `80%`. Neither can raise a board's own limit.
-    max_flash: int | str | None = None
-    max_ram: int | str | None = None
-    #: Whether each input has whole 32-byte cache lines to itself.
-    dma_inputs: bool = False
-    #: By default `aot`, unless `tflm` is given.
-    engine: Literal["aot", "tflm"] | None = None
-    #: The user's build of TFLite Micro, with its headers, for that engine's firmware.
-    tflm: str | PathLike[str] | None = None
-    #: Taken off the limits above, or off the board's, for the user's own application.
-    reserve_flash: int | str = 0
-    reserve_ram: int | str = 0
-    #: Of one invoke.
-    max_cycles: int | None = None
+    """How a model is compiled, and the limits that it must keep. No limit can raise a board's."""
+
+    name: Annotated[
+        str, Option(Heading.CODE, Text("NAME"), "What every file and symbol name starts with.")
+    ] = "model"
+    optimize: Annotated[
+        Goal, Option(Heading.CODE, OneOf(Goal), "Take the fastest plan, or the one with least RAM.")
+    ] = "speed"
+    keep_input: Annotated[
+        bool, Option(Heading.CODE, Switch(), "Make invoke leave its inputs intact.")
+    ] = False
+    max_flash: Annotated[
+        int | str | None,
+        Option(Heading.LIMITS, SizeText(), "The most flash: bytes, KiB, MiB or % of the board's."),
+    ] = None
+    max_ram: Annotated[
+        int | str | None, Option(Heading.LIMITS, SizeText(), "The most RAM, in the same units.")
+    ] = None
+    dma_inputs: Annotated[
+        bool, Option(Heading.CODE, Switch(), "Give each input whole 32-byte cache lines.")
+    ] = False
+    engine: Annotated[
+        Engine | None,
+        Option(
+            Heading.CODE,
+            OneOf(Engine),
+            "Compiled C, or TFLite Micro. By default aot, unless --tflm is given.",
+        ),
+    ] = None
+    tflm: Annotated[
+        str | PathLike[str] | None,
+        Option(Heading.CODE, FilePath("DIR"), "Your build of TFLite Micro, with its headers."),
+    ] = None
+    reserve_flash: Annotated[
+        int | str,
+        Option(Heading.LIMITS, SizeText(), "Flash to leave for your application, off the limit."),
+    ] = 0
+    reserve_ram: Annotated[
+        int | str,
+        Option(Heading.LIMITS, SizeText(), "RAM to leave for your application, off the limit."),
+    ] = 0
+    max_cycles: Annotated[
+        int | None,
+        Option(Heading.LIMITS, Cycles(), "The most cycles for one invoke, such as 2.5M."),
+    ] = None
 
     def __post_init__(self) -> None:
+        from tinykiln.engines.names import check_name
+
         check_name(self.name)
         if self.max_cycles is not None and self.max_cycles < 1:
             raise InputError(f"--max-cycles must be at least 1, not {self.max_cycles}")
-        if self.optimize not in ("speed", "ram"):
+        if self.optimize not in get_args(Goal):
             raise InputError(f"cannot optimize for {self.optimize!r}", hint="Use speed or ram.")
-        if self.engine not in ("aot", "tflm", None):
+        if self.engine is not None and self.engine not in get_args(Engine):
             raise InputError(f"unknown engine {self.engine!r}", hint="Use aot or tflm.")
         if self.interpreted and (self.dma_inputs or self.optimize == "ram"):
             raise InputError("--dma-inputs and --optimize ram need the aot engine")
 
     @property
     def interpreted(self) -> bool:
+        """Whether TFLite Micro runs the model, in place of compiled code."""
         return self.engine == "tflm" or (self.engine is None and self.tflm is not None)
 
-    def limits(self, board: Board | None) -> Limits:
-        flash, ram = (board.flash.usable, board.ram.usable) if board else (None, None)
-        flash, spare_flash = _limit("flash", self.max_flash, self.reserve_flash, flash)
-        ram, spare_ram = _limit("ram", self.max_ram, self.reserve_ram, ram)
+    def limits(self, board: "Board | None") -> "Limits":
+        """The limits in bytes, with shares worked out and reserves taken off."""
+        from tinykiln.linking import Limits
+
+        whole_flash = board.flash.usable if board else None
+        whole_ram = board.ram.usable if board else None
+        flash, spare_flash = _limit("flash", self.max_flash, self.reserve_flash, whole_flash)
+        ram, spare_ram = _limit("ram", self.max_ram, self.reserve_ram, whole_ram)
         return Limits(flash, ram, spare_flash, spare_ram, self.max_cycles)
 
 
 def _limit(
     memory: str, most: int | str | None, reserve: int | str, whole: int | None
 ) -> tuple[int | None, int]:
-    """The bytes that are left for us, and those that are reserved."""
-    limit, reserved = whole, size_of(f"--reserve-{memory}", reserve, whole)
+    """The bytes of a memory that the model may use, and the bytes that are reserved."""
+    limit = whole
+    reserved = size_of(f"--reserve-{memory}", reserve, whole)
     if most is not None:
         asked = size_of(f"--max-{memory}", most, whole)
         limit = asked if whole is None else min(asked, whole)
@@ -72,6 +151,9 @@ def _limit(
 
 
 def size_of(option: str, size: int | str, whole: int | None) -> int:
+    """The bytes that an option stands for. A percentage is a share of `whole`."""
+    from tinykiln.targets import parse_size
+
     try:
         return parse_size(size, whole)
     except ValueError as error:

@@ -9,23 +9,39 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from tinykiln.cli.boards import boards, setup
-from tinykiln.cli.build import build, export
-from tinykiln.cli.check import check
+from tinykiln.cli.boards import BOARDS, SETUP
+from tinykiln.cli.build import BUILD, EXPORT
+from tinykiln.cli.check import CHECK
 from tinykiln.cli.console import console
-from tinykiln.cli.convert import convert
-from tinykiln.cli.fit import fit
-from tinykiln.cli.hook import hook
-from tinykiln.cli.monitor import monitor
-from tinykiln.cli.project import ProjectCommand
-from tinykiln.cli.run import flash, profile, validate
-from tinykiln.cli.train import train
+from tinykiln.cli.convert import CONVERT
+from tinykiln.cli.fit import FIT
+from tinykiln.cli.hook import HOOK
+from tinykiln.cli.monitor import MONITOR
+from tinykiln.cli.run import FLASH, PROFILE, VALIDATE
+from tinykiln.cli.train import TRAIN
 from tinykiln.errors import InputError
+
+#: In the order that `--help` lists them.
+COMMANDS = (
+    CONVERT,
+    EXPORT,
+    CHECK,
+    BUILD,
+    FLASH,
+    VALIDATE,
+    PROFILE,
+    BOARDS,
+    SETUP,
+    HOOK,
+    FIT,
+    TRAIN,
+    MONITOR,
+)
 
 
 class _Commands(TyperGroup):
@@ -63,11 +79,25 @@ app = typer.Typer(
 )
 
 
-for command in (
-    *(convert, export, check, build, flash, validate, profile),
-    *(boards, setup, hook, fit, train, monitor),
-):
-    app.command(cls=ProjectCommand)(command)
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib import metadata
+
+        print(f"tinykiln {metadata.version('tinykiln')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Typer calls this with the options that come ahead of a command's name."""
+
+
+for command in COMMANDS:
+    command.add_to(app)
 
 
 def main() -> None:

@@ -1,87 +1,80 @@
 """`export` and `build`."""
 
-from collections.abc import Callable
-from enum import StrEnum
-from typing import Annotated
-
-import typer
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Literal
 
 import tinykiln
+from tinykiln.api.options import BuildOptions
 from tinykiln.cli import reports
-from tinykiln.cli.console import Console, Json, console
-from tinykiln.cli.convert import ModelSource, accuracy, takes_model
-from tinykiln.cli.options import BoardName, BuildFlags, OptionalBoard, Output, takes_build_flags
-from tinykiln.cpus import CPUS
+from tinykiln.cli.command import Command
+from tinykiln.cli.console import Console
+from tinykiln.cli.options import BOARD, CpuName, ModelSource, OutputFolder
+from tinykiln.options import Heading, OneOf, Option, Switch
+
+FormatName = Literal["c", "cmake", "platformio", "zephyr", "arduino"]
 
 
-class Format(StrEnum):
-    C = "c"
-    CMAKE = "cmake"
-    PLATFORMIO = "platformio"
-    ZEPHYR = "zephyr"
-    ARDUINO = "arduino"
-
-
-@takes_model
-@takes_build_flags
 def export(
+    out: Console,
     source: ModelSource,
-    flags: BuildFlags,
-    output: Output,
-    board: OptionalBoard = None,
-    cpu: Annotated[
-        str | None,
-        typer.Option(metavar="CORE", help=f"In place of a board: {', '.join(map(str, CPUS))}."),
-    ] = None,
-    layout: Annotated[
-        Format, typer.Option("--format", case_sensitive=False, help="The build to lay it out for.")
-    ] = Format.C,
+    options: BuildOptions,
+    output: OutputFolder,
+    board: Annotated[str | None, BOARD] = None,
+    cpu: CpuName = None,
+    format: Annotated[
+        FormatName, Option(Heading.OUTPUT, OneOf(FormatName), "The build system to lay it out for.")
+    ] = "c",
     with_runner: Annotated[
-        bool, typer.Option("--with-runner", help="Add the serial runner, for `validate --port`.")
+        bool, Option(Heading.OUTPUT, Switch(), "Add the serial runner, for `validate --port`.")
     ] = False,
-    as_json: Json = False,
 ) -> None:
     """Write the model as a C library."""
-    with console(as_json) as out:
-        target = None if board is None else tinykiln.load_board(board)
-        options, model = flags.options(), load(source, out)
-        _write(
-            out,
-            lambda: tinykiln.export(
-                model,
-                output,
-                board=target,
-                cpu=cpu,
-                options=options,
-                format=layout.value,
-                with_runner=with_runner,
-            ),
+    target = None if board is None else tinykiln.load_board(board)
+    model = source.load(out)
+    with _reporting_excess(out):
+        written = tinykiln.export(
+            model,
+            output,
+            board=target,
+            cpu=cpu,
+            options=options,
+            format=format,
+            with_runner=with_runner,
         )
+    _report(out, written)
 
 
-@takes_model
-@takes_build_flags
 def build(
-    source: ModelSource, flags: BuildFlags, board: BoardName, output: Output, as_json: Json = False
+    out: Console,
+    source: ModelSource,
+    options: BuildOptions,
+    board: Annotated[str, BOARD],
+    output: OutputFolder,
 ) -> None:
     """Write the firmware as ELF, HEX, BIN and map, if it fits."""
-    with console(as_json) as out:
-        target, options, model = tinykiln.load_board(board), flags.options(), load(source, out)
-        _write(out, lambda: tinykiln.build(model, target, output, options=options))
+    target = tinykiln.load_board(board)
+    model = source.load(out)
+    with _reporting_excess(out):
+        written = tinykiln.build(model, target, output, options=options)
+    _report(out, written)
 
 
-def load(source: ModelSource, out: Console) -> "tinykiln.Model":
-    model = source.load()
-    out.report(*accuracy(model))
-    return model
-
-
-def _write(out: Console, write: Callable[[], "tinykiln.Written"]) -> None:
+@contextmanager
+def _reporting_excess(out: Console) -> Iterator[None]:
+    """Shows the figures of a model that is over budget, ahead of the error."""
     try:
-        written = write()
+        yield
     except tinykiln.OverBudgetError as error:
         out.report(*reports.budget(error.budget))
         raise
+
+
+def _report(out: Console, written: "tinykiln.Written") -> None:
     if written.budget:
         out.report(*reports.budget(written.budget))
-    out.report(*reports.written(written))
+    out.report(*reports.files(written.files))
+
+
+EXPORT = Command(export)
+BUILD = Command(build)

@@ -4,17 +4,25 @@ import os
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Annotated
 
 import tinykiln
+from tinykiln.api.options import (
+    MODEL,
+    BaselinePath,
+    Boards,
+    BuildOptions,
+    DataPath,
+    MaxGrowth,
+    Stack,
+)
 from tinykiln.cli import reports
-from tinykiln.cli.build import load
-from tinykiln.cli.console import Console, Json, console
-from tinykiln.cli.convert import ModelSource, takes_model
-from tinykiln.cli.options import BuildFlags, takes, takes_build_flags
+from tinykiln.cli.command import Command
+from tinykiln.cli.console import Console
+from tinykiln.cli.options import CpuName, Html, ModelSource
+from tinykiln.conversion.options import ConvertOptions
 from tinykiln.errors import InputError
+from tinykiln.options import FilePath, Heading, Option
 
 if TYPE_CHECKING:
     from tinykiln.reports import Change, Form
@@ -23,20 +31,17 @@ _STANDARD_OUTPUT = Path("-")
 _LAYERS_SHOWN = 10
 
 
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False)
-
-
-Html = Annotated[Path | None, _option("FILE", "Write a page of charts.")]
+def _document(text: str) -> Option:
+    return Option(Heading.OUTPUT, FilePath("FILE"), text)
 
 
 @dataclass(frozen=True)
 class Documents:
     """The files to write, whatever the verdict. One of them may be `-`, for standard output."""
 
-    save: Annotated[Path | None, _option("FILE", "Write the JSON, as a later baseline.")] = None
-    junit: Annotated[Path | None, _option("FILE", "Write JUnit XML.")] = None
-    markdown: Annotated[Path | None, _option("FILE", "Write Markdown, for a pull request.")] = None
+    save: Annotated[Path | None, _document("Write the JSON, as a later baseline.")] = None
+    junit: Annotated[Path | None, _document("Write JUnit XML.")] = None
+    markdown: Annotated[Path | None, _document("Write Markdown, for a pull request.")] = None
     html: Html = None
 
     @property
@@ -66,72 +71,65 @@ class Documents:
                 out.report([f"wrote {path}"], {})
 
 
-def _takes_optional_model(command: Any) -> Any:
-    return takes_model(command, required=False)
-
-
-@_takes_optional_model
-@takes_build_flags
-@takes("documents", Documents)
 def check(
-    source: ModelSource,
-    flags: BuildFlags,
+    out: Console,
+    options: BuildOptions,
+    conversion: ConvertOptions,
     documents: Documents,
-    board: Annotated[
-        list[str] | None, _option("BOARD,...", "Built-in boards or .toml files. May be repeated.")
+    model: Annotated[Path | None, MODEL] = None,
+    data: DataPath = None,
+    board: Boards = (),
+    cpu: CpuName = None,
+    elf: Annotated[
+        Path | None, Option(Heading.TARGET, FilePath("FILE"), "Gate your own firmware instead.")
     ] = None,
-    cpu: Annotated[
-        str | None, _option("CORE", "Any chip, whose memories are --max-flash and --max-ram.")
-    ] = None,
-    elf: Annotated[Path | None, _option("FILE", "Gate your own firmware instead.")] = None,
-    stack: Annotated[str | None, _option("SIZE", "What the stack of --elf needs.")] = None,
-    baseline: Annotated[Path | None, _option("FILE", "Compare with an earlier JSON.")] = None,
-    max_growth: Annotated[
-        str | None, _option("SIZE", "Fail if flash or RAM grew by more: bytes, KiB or %.")
-    ] = None,
-    as_json: Json = False,
+    stack: Stack = None,
+    baseline: BaselinePath = None,
+    max_growth: MaxGrowth = None,
 ) -> None:
     """Gate on the flash, RAM and cycles of the linked firmware."""
+    documents.claim(out)
+    boards = _boards(board, cpu, options)
+    rolling = baseline if baseline and documents.saves_to(baseline) else None
+    if rolling and not rolling.exists():
+        baseline = max_growth = None
+    loaded = None
+    if model is not None and boards and (elf is None or options.max_cycles is not None):
+        loaded = ModelSource(model, data, conversion).load(out)
+    report = tinykiln.report(
+        loaded,
+        boards,
+        options=options,
+        elf=elf,
+        stack=stack,
+        baseline=baseline,
+        max_growth=max_growth,
+    )
+    out.report(_lines(report), report.as_dict())
+    if rolling and not all(gate.passed for each in report.results for gate in each.growth):
+        # Otherwise the same check would pass when it is run again.
+        documents = replace(documents, save=None)
+        out.report([f"kept {rolling}: remove it to accept the growth"], {})
+    documents.write(report, out)
+    report.require()
+
+
+def _no_verdict() -> dict[str, object]:
     from tinykiln.reports import STAMP
 
-    with console(as_json) as out:
-        out.report([], {**STAMP, "passed": False})
-        documents.claim(out)
-        options, boards = flags.options(), _boards(board or [], cpu, flags)
-        rolling = baseline if baseline and documents.saves_to(baseline) else None
-        if rolling and not rolling.exists():
-            baseline = max_growth = None
-        needs_model = source.model is not None and (elf is None or flags.max_cycles is not None)
-        report = tinykiln.report(
-            load(source, out) if needs_model and boards else None,
-            boards,
-            options=options,
-            elf=elf,
-            stack=stack,
-            baseline=baseline,
-            max_growth=max_growth,
-        )
-        out.report(_lines(report), report.as_dict())
-        if rolling and not all(gate.passed for each in report.results for gate in each.growth):
-            # Otherwise the same check would pass when it is run again.
-            documents = replace(documents, save=None)
-            out.report([f"kept {rolling}: remove it to accept the growth"], {})
-        documents.write(report, out)
-        report.require()
+    return {**STAMP, "passed": False}
 
 
-def _boards(words: list[str], cpu: str | None, flags: BuildFlags) -> list["tinykiln.Board"]:
+def _boards(
+    names: tuple[str, ...], cpu: str | None, options: BuildOptions
+) -> list["tinykiln.Board"]:
     from tinykiln.targets import bare_chip
 
     if cpu is None:
-        # A comma in the path of a board file separates nothing.
-        lists = ([word] if Path(word).is_file() else word.split(",") for word in words)
-        return [
-            tinykiln.load_board(name.strip()) for each in lists for name in each if name.strip()
-        ]
-    if words or flags.max_flash is None or flags.max_ram is None:
+        return [tinykiln.load_board(name) for name in names]
+    if names or options.max_flash is None or options.max_ram is None:
         raise InputError("--cpu goes with both --max-flash and --max-ram, in place of --board")
-    return [bare_chip(cpu, flags.max_flash, flags.max_ram)]
+    return [bare_chip(cpu, options.max_flash, options.max_ram)]
 
 
 def _lines(report: "tinykiln.Report") -> list[str]:
@@ -163,3 +161,6 @@ def _growth(change: "Change") -> list[str]:
     if rest := change.layers[_LAYERS_SHOWN:]:
         lines.append(f"  and {len(rest)} more, which --json and --html list")
     return ["Growth since the baseline", *lines, *(f"  {each}" for each in change.causes.values())]
+
+
+CHECK = Command(check, first_fields=_no_verdict)

@@ -7,7 +7,6 @@ import sys
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated
 
 import typer
 
@@ -15,10 +14,6 @@ from tinykiln import progress
 from tinykiln.errors import TinykilnError, ToolError
 
 _FRAMES_SHOWN = 3
-
-Json = Annotated[
-    bool, typer.Option("--json", help="Print one JSON object on standard output, and no more.")
-]
 
 
 class Console:

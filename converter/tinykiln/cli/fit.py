@@ -4,66 +4,75 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import tinykiln
+from tinykiln.api.options import BuildOptions
+from tinykiln.apps.options import TrainOptions
 from tinykiln.cli import reports
-from tinykiln.cli.console import Json, console
-from tinykiln.cli.options import BuildFlags, OptionalBoard, numbers, takes, takes_build_flags
-from tinykiln.cli.train import KERAS_OUTPUT, TrainFlags, trained
+from tinykiln.cli.command import Command
+from tinykiln.cli.console import Console
+from tinykiln.cli.options import BOARD, KERAS_OUTPUT
+from tinykiln.cli.train import trained
+from tinykiln.conversion.options import ConvertOptions, MinAccuracy, Resize
+from tinykiln.options import FilePath, Heading, Integer, Number, NumberList, Option, Words
 
 _FAMILIES = "xception, mobilenet, densenet, posture, posture-pooled or yolov4-tiny."
 
 
-@takes_build_flags
-@takes("training", TrainFlags)
 def fit(
-    families: Annotated[list[str], typer.Argument(metavar="FAMILY...", help=_FAMILIES)],
-    shape: Annotated[str, typer.Option("--input", metavar="HxWxC", help="One image's shape.")],
-    classes: Annotated[int, typer.Option(metavar="N", help="How many there are.")],
-    flags: BuildFlags,
-    training: TrainFlags,
-    board: OptionalBoard = None,
+    out: Console,
+    families: Annotated[tuple[str, ...], Option(Heading.ARGUMENTS, Words("FAMILY..."), _FAMILIES)],
+    input: Annotated[
+        tuple[int, ...],
+        Option(Heading.NETWORK, NumberList("HxWxC", "96x96x3", int), "The shape of one image."),
+    ],
+    classes: Annotated[int, Option(Heading.NETWORK, Integer(), "The number of classes.")],
+    options: BuildOptions,
+    training: TrainOptions,
+    board: Annotated[str | None, BOARD] = None,
     output: Annotated[Path | None, KERAS_OUTPUT] = None,
     size: Annotated[
-        float | None, typer.Option(metavar="S", help="Try only this width, alpha or growth.")
+        float | None,
+        Option(Heading.NETWORK, Number("S", "0.25"), "Try only this width, alpha or growth."),
     ] = None,
     data: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="Train the finalists, and pick the best.")
+        Path | None,
+        Option(Heading.DATA, FilePath("PATH"), "Train the finalists on this, and pick the best."),
     ] = None,
     finalists: Annotated[
-        int, typer.Option(metavar="N", help="Sizes of each family to train, each half the last.")
+        int,
+        Option(
+            Heading.TRAINING,
+            Integer(),
+            "How many sizes of each family to train, each half the last.",
+        ),
     ] = 1,
-    resize: Annotated[bool, typer.Option("--resize", help="Stretch images to --input.")] = False,
-    as_json: Json = False,
+    resize: Resize = False,
+    min_accuracy: MinAccuracy = None,
 ) -> None:
     """Find the largest variant of a network family that fits."""
-    with console(as_json) as out:
-        out.report([], {"fits": False})
-        names = [name for each in families for name in each.split(",") if name.strip()]
-        try:
-            choice = tinykiln.fit(
-                names,
-                numbers(shape, "--input", "96x96x3", int),
-                classes,
-                board,
-                output or f"{'+'.join(names)}.keras",
-                size=size,
-                data=data,
-                finalists=finalists,
-                options=flags.options(),
-                training=training.options(),
-                conversion=tinykiln.ConvertOptions(resize=resize),
-            )
-        except tinykiln.NothingFitsError as error:
-            out.report(*_table(error.candidates))
-            raise
-        out.report(*_table(choice.candidates))
-        out.report([f"Chose {choice.chosen.variant}"], {"chosen": choice.chosen.as_dict()})
-        out.report(*reports.budget(choice.chosen.budget))
-        if choice.chosen.trained:
-            out.report(*trained(choice.chosen.trained))
-        out.report(*reports.files(choice.files))
+    try:
+        choice = tinykiln.fit(
+            families,
+            input,
+            classes,
+            board,
+            output or f"{'+'.join(families)}.keras",
+            size=size,
+            data=data,
+            finalists=finalists,
+            options=options,
+            training=training,
+            conversion=ConvertOptions(resize=resize, min_accuracy=min_accuracy),
+        )
+    except tinykiln.NothingFitsError as error:
+        out.report(*_table(error.candidates))
+        raise
+    out.report(*_table(choice.candidates))
+    out.report([f"Chose {choice.chosen.variant}"], {"chosen": choice.chosen.as_dict()})
+    out.report(*reports.budget(choice.chosen.budget))
+    if choice.chosen.trained:
+        out.report(*trained(choice.chosen.trained))
+    out.report(*reports.files(choice.files))
 
 
 def _table(candidates: Sequence["tinykiln.Candidate"]) -> reports.Report:
@@ -90,3 +99,6 @@ def _table(candidates: Sequence["tinykiln.Candidate"]) -> reports.Report:
     return [line.rstrip() for line in table(rows)], {
         "candidates": [each.as_dict() for each in candidates]
     }
+
+
+FIT = Command(fit, first_fields=lambda: {"fits": False})

@@ -1,27 +1,25 @@
 """`hook`."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
-
-import typer
+from typing import Annotated, Literal
 
 import tinykiln
 from tinykiln.cli import reports
-from tinykiln.cli.console import Json, console
-from tinykiln.cli.options import Output
+from tinykiln.cli.command import Command
+from tinykiln.cli.console import Console
+from tinykiln.cli.options import OutputFolder
+from tinykiln.options import Heading, OneOf, Option
 
-
-class System(StrEnum):
-    CMAKE = "cmake"
-    PLATFORMIO = "platformio"
+System = Literal["cmake", "platformio"]
 
 
 def hook(
-    system: Annotated[System, typer.Argument(case_sensitive=False)],
-    output: Output = Path(),
-    as_json: Json = False,
+    out: Console,
+    system: Annotated[System, Option(Heading.ARGUMENTS, OneOf(System), "Your build system.")],
+    output: OutputFolder = Path(),
 ) -> None:
     """Write a script that exports the model from within your build."""
-    with console(as_json) as out:
-        out.report(*reports.written(tinykiln.hook(system.value, output)))
+    out.report(*reports.files(tinykiln.hook(system, output).files))
+
+
+HOOK = Command(hook)

@@ -2,57 +2,74 @@
 
 import logging
 import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from typer.core import TyperCommand
-
-from tinykiln.cli.console import console
+from tinykiln.cli.unused import Unused, Values
 from tinykiln.errors import InputError
+from tinykiln.options import Declared, FilePath, Heading, Option, Switch, call_with
 
-_DEFAULT = Path("tinykiln.toml")
+_log = logging.getLogger(__name__)
+
+_USUAL_FILE = Path("tinykiln.toml")
 
 
-class ProjectCommand(TyperCommand):
-    """A command that has `--project` takes each key of that file as its option of the same name."""
+@dataclass(frozen=True)
+class ProjectChoice:
+    """Which project file to read. Every command that takes a model has these options."""
 
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        options = {str(each.name): each for each in self.params}
-        # A first look at the words, since the file must be read before any is found missing.
-        given = self.make_parser(ctx).parse_args(list(args))[0] if "project" in options else {}
-        path = Path(given.get("project") or _DEFAULT)
-        wanted = "project" in given or ("project" in options and os.path.lexists(path))
-        asks_for_help = bool(set(ctx.help_option_names) & set(args))
-        if wanted and "no_project" not in given and not asks_for_help:
-            try:
-                ctx.default_map = self._defaults(path, given, options)
-            except InputError:
-                with console("as_json" in given):
-                    raise
-        return super().parse_args(ctx, args)
+    project: Annotated[
+        Path | None,
+        Option(Heading.GENERAL, FilePath("FILE"), "Take defaults from this, not ./tinykiln.toml."),
+    ] = None
+    no_project: Annotated[bool, Option(Heading.GENERAL, Switch(), "Read no project file.")] = False
 
-    def _defaults(
-        self, path: Path, given: dict[str, Any], options: dict[str, Any]
-    ) -> dict[str, Any]:
-        from tinykiln.cli.project_file import read_project
+    @property
+    def path(self) -> Path | None:
+        if self.no_project:
+            return None
+        if self.project is None and os.path.lexists(_USUAL_FILE):
+            return _USUAL_FILE
+        return self.project
 
-        keys = {key: value for key, value in read_project(path).items() if key in options}
-        # A key steps aside where it would contradict a flag, or lacks the one that it goes with.
-        unused = {
-            "board": "cpu" in given or (self.name == "monitor" and "output" in given),
-            "stack": "elf" not in given,
-            "baseline": "elf" in given,
-            "max_growth": "baseline" not in given and ("baseline" not in keys or "elf" in given),
-        }
-        keys = {key: value for key, value in keys.items() if not unused.get(key)}
-        if "board" in keys and not options["board"].multiple:
-            if len(keys["board"]) > 1 and "board" not in given:
-                raise InputError(
-                    f"{self.name} takes one board, and {path} names {', '.join(keys['board'])}",
-                    hint="Choose one with --board.",
-                )
-            keys["board"] = keys["board"][0]
-        if taken := [key for key in keys if not isinstance(given.get(key), str | list | bool)]:
-            with console(as_json=False):
-                logging.getLogger(__name__).info("From %s: %s", path, ", ".join(taken))
-        return keys
+
+def project_defaults(
+    command: str,
+    options: Mapping[str, Declared],
+    typed: Values,
+    unused: Callable[[Values], Unused],
+) -> dict[str, Any]:
+    """The keys of the project file that this command uses, and that no flag overrides."""
+    path = call_with(ProjectChoice, typed).path
+    if path is None:
+        return {}
+    from tinykiln.api.project import read_keys
+
+    keys: dict[str, Any] = read_keys(path)
+    keys = {key: value for key, value in keys.items() if key in options and key not in typed}
+    left_out = set(unused({**keys, **typed}))
+    if "cpu" in typed or (command == "monitor" and "output" in typed):
+        left_out |= {"board"}
+    if "elf" in typed:
+        left_out |= {"baseline"}
+    else:
+        left_out |= {"stack"}
+    if "baseline" not in typed and ("baseline" not in keys or "elf" in typed):
+        left_out |= {"max_growth"}
+    keys = {key: value for key, value in keys.items() if key not in left_out}
+    if "board" in keys and not options["board"].option.kind.repeats:
+        keys["board"] = _only_board(command, path, keys["board"])
+    if keys:
+        _log.info("From %s: %s", path, ", ".join(keys))
+    return keys
+
+
+def _only_board(command: str, path: Path, boards: tuple[str, ...]) -> str:
+    if len(boards) > 1:
+        raise InputError(
+            f"{command} takes one board, and {path} names {', '.join(boards)}",
+            hint="Choose one with --board.",
+        )
+    return boards[0]

@@ -4,9 +4,16 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tinykiln import Board, Budget, Validation, Written
+    from tinykiln import Board, Budget, Model, Validation
 
 Report = tuple[list[str], Mapping[str, object]]
+
+
+def accuracy(model: "Model") -> Report:
+    """What quantizing cost, in short."""
+    if model.report is None:
+        return [], {}
+    return model.report.summary(), {"accuracy": model.report.as_dict()}
 
 
 def budget(result: "Budget") -> Report:
@@ -24,10 +31,6 @@ def budget(result: "Budget") -> Report:
 
 def _share(used: int, limit: int | None) -> str:
     return f"{used:>11,}" + (f" of {limit:>11,} {used / limit:6.1%}" if limit else "")
-
-
-def written(result: "Written") -> Report:
-    return files(result.files)
 
 
 def files(written: Iterable[object]) -> Report:

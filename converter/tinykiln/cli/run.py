@@ -1,59 +1,51 @@
 """`flash`, `validate` and `profile`: the commands that talk to a board."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 import tinykiln
+from tinykiln.api.options import BuildOptions
 from tinykiln.cli import reports
-from tinykiln.cli.build import load
-from tinykiln.cli.check import Documents, Html
-from tinykiln.cli.console import Console, Json, console
-from tinykiln.cli.convert import ModelSource, takes_model
-from tinykiln.cli.options import (
-    BoardName,
-    BuildFlags,
-    Emulate,
-    Port,
-    Samples,
-    takes,
-    takes_build_flags,
-)
+from tinykiln.cli.check import Documents
+from tinykiln.cli.command import Command
+from tinykiln.cli.console import Console
+from tinykiln.cli.options import BOARD, Emulate, Html, ModelSource, Port
+from tinykiln.options import FilePath, Heading, Integer, Option, Text
 
 if TYPE_CHECKING:
     from tinykiln.api.run import Settings
 
-Replay = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Run the input that a failure saved.")
-]
-Failures = Annotated[
-    Path | None,
-    typer.Option(metavar="DIR", help="Save the input of a failure here, not in the cache."),
-]
-
 
 @dataclass(frozen=True)
-class Place:
-    """The command line's words for which board, and where it is."""
+class Connection:
+    """Which board to use, and how to reach it."""
 
-    board: BoardName
+    board: Annotated[str, BOARD]
     port: Port = None
     probe: Annotated[
-        str | None, typer.Option(metavar="SERIAL", help="The serial number of the board's probe.")
+        str | None,
+        Option(Heading.DEVICE, Text("SERIAL"), "The serial number of the board's probe."),
     ] = None
     bench: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", envvar="TINYKILN_BENCH", help="Take a free board of these."),
+        Option(
+            Heading.DEVICE,
+            FilePath("FILE"),
+            "Take a free board of those that this lists. By default $TINYKILN_BENCH.",
+        ),
     ] = None
     emulate: Emulate = False
 
-    def resolve(self, flags: BuildFlags, out: Console) -> tuple["tinykiln.Board", "Settings"]:
-        bench = tinykiln.Bench.read(self.bench) if self.bench else None
-        return bench.board(self.board) if bench else tinykiln.load_board(self.board), {
-            "options": flags.options(),
+    def resolve(self, options: BuildOptions, out: Console) -> tuple["tinykiln.Board", "Settings"]:
+        """The board, and the keywords with which the API reaches it."""
+        path = self.bench or os.environ.get("TINYKILN_BENCH")
+        bench = tinykiln.Bench.read(path) if path else None
+        board = bench.board(self.board) if bench else tinykiln.load_board(self.board)
+        return board, {
+            "options": options,
             "port": self.port,
             "probe": self.probe,
             "bench": bench,
@@ -62,55 +54,69 @@ class Place:
         }
 
 
-def _command(name: str, summary: str) -> Callable[..., None]:
-    def command(
-        source: ModelSource,
-        flags: BuildFlags,
-        place: Place,
-        samples: Samples = None,
-        replay: Replay = None,
-        failures: Failures = None,
-        html: Html = None,
-        as_json: Json = False,
-    ) -> None:
-        with console(as_json) as out:
-            out.report([], {"passed": False, "samples": 0, "wrong_bytes": None, "cycles": None})
-            board, settings = place.resolve(flags, out)
-            Documents(html=html).claim(out)
-            model = load(source, out)
-            run = (tinykiln.flash if name == "flash" else tinykiln.validate)(
-                model,
-                board,
-                samples=samples,
-                replay=replay,
-                failures=failures,
-                **settings,
-            )
-            out.report(*reports.validation(run.validation, board))
-            out.report([], run.budget.as_dict() | {"passed": run.passed})
-            if html:
-                untimed = replace(flags.options(), max_cycles=None)
-                page = tinykiln.report(model, board, options=untimed)
-                Documents(html=html).write(page.with_run(run.budget, run.validation), out)
-            run.require()
+@dataclass(frozen=True)
+class ValidationRequest:
+    """All that `flash` and `validate` take."""
 
-    command.__name__, command.__doc__ = name, summary
-    return takes_model(takes_build_flags(takes("place", Place)(command)))
+    source: ModelSource
+    options: BuildOptions
+    connection: Connection
+    samples: Annotated[
+        int | None,
+        Option(Heading.DEVICE, Integer(), "How many to run. By default about ten seconds' worth."),
+    ] = None
+    replay: Annotated[
+        Path | None, Option(Heading.DEVICE, FilePath("FILE"), "Run the input that a failure saved.")
+    ] = None
+    failures: Annotated[
+        Path | None,
+        Option(Heading.OUTPUT, FilePath("DIR"), "Save a failing input here, not in the cache."),
+    ] = None
+    html: Html = None
+
+    def run(self, call: Callable[..., "tinykiln.Run"], out: Console) -> None:
+        board, settings = self.connection.resolve(self.options, out)
+        documents = Documents(html=self.html)
+        documents.claim(out)
+        model = self.source.load(out)
+        run = call(
+            model,
+            board,
+            samples=self.samples,
+            replay=self.replay,
+            failures=self.failures,
+            **settings,
+        )
+        out.report(*reports.validation(run.validation, board))
+        out.report([], run.budget.as_dict() | {"passed": run.passed})
+        if self.html:
+            untimed = replace(self.options, max_cycles=None)
+            page = tinykiln.report(model, board, options=untimed)
+            documents.write(page.with_run(run.budget, run.validation), out)
+        run.require()
 
 
-flash = _command("flash", "Build, gate, program a board, and validate it.")
-validate = _command("validate", "Compare a running board with the host reference.")
+def flash(out: Console, request: ValidationRequest) -> None:
+    """Build, gate, program a board, and validate it."""
+    request.run(tinykiln.flash, out)
 
 
-@takes_model
-@takes_build_flags
-@takes("place", Place)
-def profile(source: ModelSource, flags: BuildFlags, place: Place, as_json: Json = False) -> None:
+def validate(out: Console, request: ValidationRequest) -> None:
+    """Compare a running board with the host reference."""
+    request.run(tinykiln.validate, out)
+
+
+def profile(
+    out: Console, source: ModelSource, options: BuildOptions, connection: Connection
+) -> None:
     """Show time, RAM and flash by layer, on a running board."""
-    with console(as_json) as out:
-        board, settings = place.resolve(flags, out)
-        result = tinykiln.profile(load(source, out), board, **settings)
-        out.report(_by_layer(result, board.name), result.as_dict())
+    board, settings = connection.resolve(options, out)
+    result = tinykiln.profile(source.load(out), board, **settings)
+    out.report(_by_layer(result, board.name), result.as_dict())
+
+
+def _no_verdict() -> dict[str, object]:
+    return {"passed": False, "samples": 0, "wrong_bytes": None, "cycles": None}
 
 
 def _by_layer(result: "tinykiln.Profile", board: str) -> list[str]:
@@ -136,3 +142,8 @@ def _by_layer(result: "tinykiln.Profile", board: str) -> list[str]:
     else:
         origin = "the compiler's estimate, since its firmware counts no cycles by layer"
     return [f"Time on {board} at {result.clock_hz / 1e6:g} MHz: {origin}", *table(rows)]
+
+
+FLASH = Command(flash, first_fields=_no_verdict)
+VALIDATE = Command(validate, first_fields=_no_verdict)
+PROFILE = Command(profile)

@@ -1,76 +1,34 @@
-"""`train`, and the training options that `fit` shares with it."""
+"""`train`."""
 
-from dataclasses import asdict, dataclass
-from enum import StrEnum
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import tinykiln
+from tinykiln.apps.options import TrainOptions
 from tinykiln.cli import reports
-from tinykiln.cli.console import Json, console
-from tinykiln.cli.convert import ModelSource, accuracy, takes_model
-from tinykiln.cli.options import takes
+from tinykiln.cli.command import Command
+from tinykiln.cli.console import Console
+from tinykiln.cli.options import KERAS_OUTPUT, ModelSource
 from tinykiln.errors import InputError
 
-KERAS_OUTPUT = typer.Option(
-    "-o", "--output", metavar="M.keras", help="The model to write. M.tflite goes beside it."
-)
 
-
-class Optimizer(StrEnum):
-    ADAM = "adam"
-    SGD = "sgd"
-
-
-@dataclass(frozen=True)
-class TrainFlags:
-    """The command line's words for `TrainOptions`."""
-
-    epochs: Annotated[int, typer.Option(metavar="N", help="The best of them is kept.")] = 30
-    optimizer: Annotated[
-        Optimizer, typer.Option(case_sensitive=False, help="With weight decay, or rate decay.")
-    ] = Optimizer.ADAM
-    learning_rate: Annotated[float, typer.Option(metavar="RATE", help="At the start.")] = 1e-3
-    batch_size: Annotated[
-        int | None, typer.Option(metavar="N", help="By default 32 for adam and 64 for sgd.")
-    ] = None
-    night_vision: Annotated[
-        bool, typer.Option("--night-vision", help="Add a night-vision copy of every image.")
-    ] = False
-    seed: Annotated[int, typer.Option(metavar="N", help="Of the split, order and weights.")] = 0
-
-    def options(self) -> "tinykiln.TrainOptions":
-        return tinykiln.TrainOptions(**asdict(self))
-
-
-@takes_model
-@takes("training", TrainFlags)
 def train(
-    source: ModelSource,
-    training: TrainFlags,
-    output: Annotated[Path, KERAS_OUTPUT],
-    as_json: Json = False,
+    out: Console, source: ModelSource, training: TrainOptions, output: Annotated[Path, KERAS_OUTPUT]
 ) -> None:
     """Train a Keras model on labelled data, and quantize it."""
-    with console(as_json) as out:
-        if source.data is None:
-            raise InputError("train needs labelled samples", hint="Give them with --data.")
-        result = tinykiln.train(
-            source.model,
-            source.data,
-            output,
-            options=training.options(),
-            conversion=source.options(),
-        )
-        out.report(*trained(result))
-        out.report(*reports.files(result.files))
+    if source.data is None:
+        raise InputError("train needs labelled samples", hint="Give them with --data.")
+    result = tinykiln.train(
+        source.model, source.data, output, options=training, conversion=source.conversion
+    )
+    out.report(*trained(result))
+    out.report(*reports.files(result.files))
 
 
 def trained(result: "tinykiln.Trained") -> reports.Report:
     split = {part: len(indices) for part, indices in result.split._asdict().items()}
-    summary, fields = accuracy(result.model)
+    summary, fields = reports.accuracy(result.model)
     lines = [
         f"Kept epoch {result.best_epoch} of {len(result.epochs)}",
         f"  samples        {', '.join(f'{count:,} {part}' for part, count in split.items())}",
@@ -87,3 +45,6 @@ def trained(result: "tinykiln.Trained") -> reports.Report:
         "test_accuracy": result.test_accuracy,
         **fields,
     }
+
+
+TRAIN = Command(train)

@@ -2,9 +2,10 @@
 
 from tinykiln.apps.decisions.boxes import PIXEL, Box, Detector, anchors_by_head
 from tinykiln.apps.decisions.labels import Classifier
-from tinykiln.apps.decisions.monitor import Monitor, MonitorOptions, Report
+from tinykiln.apps.decisions.monitor import Monitor, Report
 from tinykiln.apps.decisions.queues import Queues
 from tinykiln.apps.decisions.status import Status, Tracker
+from tinykiln.apps.options import MonitorOptions
 
 __all__ = [
     "PIXEL",

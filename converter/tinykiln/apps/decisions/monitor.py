@@ -7,10 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from tinykiln.apps.decisions.boxes import LONGEST_SIDE, PIXEL, Anchors, Box, Detector
+from tinykiln.apps.decisions.boxes import LONGEST_SIDE, PIXEL, Box, Detector
 from tinykiln.apps.decisions.labels import Classifier
 from tinykiln.apps.decisions.queues import Queues
 from tinykiln.apps.decisions.status import Status, Tracker
+from tinykiln.apps.options import MonitorOptions
 from tinykiln.engines import Library
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array, Graph, Tensor
@@ -19,21 +20,6 @@ from tinykiln.rendering import render
 #: What a detector's statuses mean, from +1 down to -2.
 _MOVEMENTS = ("off bed", "on bed", "return", "nobody")
 _DECISION, _COUNT, _BOX = struct.Struct("<2h"), struct.Struct("<H"), struct.Struct("<6H")
-
-
-@dataclass(frozen=True, kw_only=True)
-class MonitorOptions:
-    #: L: how many of a status make its behaviour. One number, or one for each status.
-    lengths: int | Sequence[int] = 15
-    #: M: how many statuses are held. By default half as many again as the longest queue.
-    window: int | None = None
-    #: The rest is for detectors. In pixels: P0, and the least change of distance that is a move.
-    origin: tuple[float, float] = (0, 0)
-    epsilon: float = 1
-    anchors: Anchors | None = None
-    min_score: float = 0.25
-    max_overlap: float = 0.45
-    max_boxes: int = 8
 
 
 @dataclass(frozen=True)

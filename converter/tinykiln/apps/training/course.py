@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from tinykiln import progress
+from tinykiln.apps.options import TrainOptions
 from tinykiln.apps.training.night import night_vision
-from tinykiln.apps.training.options import TrainOptions
 from tinykiln.apps.training.split import Split, split
 from tinykiln.apps.training.tasks import Boxes, Labels, Shape
 from tinykiln.conversion.samples import Dataset, DataSource, Record, Shapes, describe, quantized

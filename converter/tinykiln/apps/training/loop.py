@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from tinykiln import progress
+from tinykiln.apps.options import TrainOptions
 from tinykiln.apps.training import losses
 from tinykiln.apps.training.course import Course, Part
-from tinykiln.apps.training.options import Epoch, TrainOptions
+from tinykiln.apps.training.options import Epoch
 from tinykiln.apps.training.tasks import Labels
 from tinykiln.apps.zoo.quiet import keras, tf
 from tinykiln.cache import cache_directory
