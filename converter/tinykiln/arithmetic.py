@@ -11,6 +11,15 @@ Ints = NDArray[np.int64]
 Int8Array = NDArray[np.int8]
 
 
+def divide_up(total: int, size: int) -> int:
+    """How many parts of this size it takes to cover the total."""
+    return (total + size - 1) // size
+
+
+def round_up(value: int, multiple: int) -> int:
+    return divide_up(value, multiple) * multiple
+
+
 def wrap(x: ArrayLike) -> Ints:
     """What is left of `x` in an int32."""
     return np.asarray(x, np.int64).astype(np.int32).astype(np.int64)

@@ -4,6 +4,7 @@ import re
 import sys
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -76,9 +77,9 @@ def _compiled_templates() -> _CompiledTemplates | None:
 
 
 @cache
-def _environment() -> jinja2.Environment:
+def _environment(folders: tuple[Path, ...]) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(str(files("tinykiln.templates"))),
+        loader=jinja2.FileSystemLoader([*folders, str(files("tinykiln.templates"))]),
         undefined=jinja2.StrictUndefined,
         autoescape=jinja2.select_autoescape(["html.j2", "xml.j2"]),
         trim_blocks=True,
@@ -96,4 +97,9 @@ def _environment() -> jinja2.Environment:
 
 def render(template: str, /, **values: object) -> str:
     """Renders a file of `templates/`, named by its path there."""
-    return _environment().get_template(template).render(values)
+    return render_from((), template, **values)
+
+
+def render_from(folders: tuple[Path, ...], template: str, /, **values: object) -> str:
+    """As `render`, but it looks in these folders first, also for what the template includes."""
+    return _environment(folders).get_template(template).render(values)

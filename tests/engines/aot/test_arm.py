@@ -8,14 +8,15 @@ import pytest
 from tests.support.builder import Builder, random_inputs
 from tests.support.runners import assert_exact_on_arm
 from tinykiln.cpus import CORTEX_M4, CORTEX_M7
-from tinykiln.engines.aot.kernels import lower
+from tinykiln.engines.aot.backends import backend_for
+from tinykiln.engines.aot.lowering import lower
 from tinykiln.model.graph import parse
 
 CORES = [CORTEX_M4, CORTEX_M7]
 
 
 def code_of(graph):
-    (kernel,) = lower(graph, CORTEX_M4).kernels
+    (kernel,) = lower(graph, backend_for(CORTEX_M4)).kernels
     return kernel.variants[0].code()
 
 
@@ -43,8 +44,8 @@ def test_weights_are_mixed_only_while_each_pair_fits_16_bits(partner, mixed):
     assert dense(np.array([[partner] * 8, [-128] * 8])).mixed == mixed
 
 
-@pytest.mark.parametrize(("scale", "form"), [(0.137, "plane"), (0.125, "exact_sum")])
-def test_an_add_is_one_plane_unless_its_ties_go_both_ways(scale, form):
+@pytest.mark.parametrize(("scale", "form"), [(0.137, "linear_add"), (0.125, "general_add")])
+def test_an_add_is_linear_unless_its_ties_go_both_ways(scale, form):
     b = Builder()
     inputs = [b.input((1, 256, 256), quantization=(each, 0)) for each in (1.0, scale)]
     graph = parse(b.build(b.add(*inputs, quantization=(2.0, 0))))
@@ -53,7 +54,7 @@ def test_an_add_is_one_plane_unless_its_ties_go_both_ways(scale, form):
     assert_exact_on_arm(graph, samples=[every_pair])
 
 
-@pytest.mark.parametrize(("size", "form"), [(2.0**-3, "product"), (4.0, "exact_product")])
+@pytest.mark.parametrize(("size", "form"), [(2.0**-3, "product"), (4.0, "general_product")])
 def test_a_mul_takes_the_short_form_only_if_it_shrinks(size, form):
     b = Builder()
     inputs = [b.input((1, 256, 256), quantization=(1.0, 3)) for _ in range(2)]

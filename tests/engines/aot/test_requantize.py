@@ -1,11 +1,11 @@
-"""Each shortcut is exact where it is taken, and is not taken just past its bound."""
+"""Each cheapest_requantizer is exact where it is taken, and is not taken just past its bound."""
 
 import numpy as np
 import pytest
 
 from tinykiln.arithmetic import Rescale
-from tinykiln.engines.aot.kernels.pooling import MOST_RECIPROCAL_COUNT
-from tinykiln.engines.aot.kernels.requantize import shortcut
+from tinykiln.engines.aot.backends.portable.pooling import MOST_RECIPROCAL_COUNT
+from tinykiln.engines.aot.kernels.requantize import cheapest_requantizer
 
 
 def int32(values):
@@ -14,10 +14,10 @@ def int32(values):
     return values
 
 
-def apply(cut, sums):
+def apply(requantizer, sums):
     """What the instructions of a form compute. None of them may overflow."""
-    form, (multiplier, addend, *shift) = cut.form, cut.words.T
-    scaled = int32((sums - cut.centre) << form.fraction)
+    form, (multiplier, addend, *shift) = requantizer.form, requantizer.words.T
+    scaled = int32((sums - requantizer.centre) << form.fraction)
     value = int32(((scaled * multiplier + (2**31 if form.fraction == 1 else 0)) >> 32) + addend)
     value = int32(value - (form.signed & (scaled < 0))) >> (shift[0] if shift else form.shift)
     return np.clip(value - form.offset, form.low, form.high)
@@ -25,15 +25,15 @@ def apply(cut, sums):
 
 def assert_exact(rescale, low, high):
     """Both sides are monotonic, so it is enough that they agree around each of TFLite's steps."""
-    cut, levels = shortcut(rescale, low, high), np.arange(-128, 129)[:, None]
+    requantizer, levels = cheapest_requantizer(rescale, low, high), np.arange(-128, 129)[:, None]
     below, above = np.broadcast_arrays(low + 0 * levels, high)
     while (above - below > 1).any():
         middle = (below + above) // 2
         reached = rescale(middle) >= levels
         below, above = np.where(reached, below, middle), np.where(reached, middle, above)
     sums = np.concatenate([below, above])
-    np.testing.assert_array_equal(apply(cut, sums), rescale(sums))
-    return cut.form
+    np.testing.assert_array_equal(apply(requantizer, sums), rescale(sums))
+    return requantizer.form
 
 
 def scales(shifts, zero_point=-128, low=-128, high=127):
@@ -53,7 +53,7 @@ def test_every_form_is_exact_for_random_scales_clamps_and_ranges():
         rescale = Rescale.by(factors, int(zero_point), int(low), int(high))
         centre = rng.integers(-(2**29), 2**29, 6) >> rng.choice([0, 12, 12])
         span = rng.integers(1, 2 ** rng.integers(8, 28), 6)
-        if shortcut(rescale, centre - span, centre + span):
+        if cheapest_requantizer(rescale, centre - span, centre + span):
             form = assert_exact(rescale, centre - span, centre + span)
             seen.add((form.fraction, form.shift is None, form.signed, form.uniform))
     assert len(seen) >= 6
@@ -90,7 +90,7 @@ def test_ties_are_moved_only_if_negative_results_survive_the_clamp():
 )
 def test_sums_and_shifts_beyond_every_form_get_no_shortcut(inside, outside):
     assert_exact(*inside)
-    assert shortcut(*outside) is None
+    assert cheapest_requantizer(*outside) is None
 
 
 def test_a_nearly_dead_channel_does_not_cost_a_layer_its_shortcut():

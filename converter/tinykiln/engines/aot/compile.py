@@ -5,10 +5,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tinykiln.cpus import AVR, CORTEX_M0PLUS, CORTEX_M4, CORTEX_M7, GENERIC, RV32IMAC, Cpu
+from tinykiln.arithmetic import round_up
+from tinykiln.cpus import Cpu
 from tinykiln.engines.aot import plan as planning
 from tinykiln.engines.aot.arena import arena_blocks
-from tinykiln.engines.aot.kernels import SAVED, Program, lower
+from tinykiln.engines.aot.backends import Backend, backend_for
+from tinykiln.engines.aot.lowering import Lowered, lower
 from tinykiln.engines.aot.problem import buffers_of, problem_of
 from tinykiln.engines.aot.schedule import Call, call_of, offset_type
 from tinykiln.engines.aot.symbols import Symbols
@@ -16,20 +18,9 @@ from tinykiln.engines.library import Library, Step
 from tinykiln.engines.names import check_name, edges_by_kind
 from tinykiln.engines.preprocess import preprocess_header
 from tinykiln.model.graph import Graph
-from tinykiln.rendering import render
 
-#: For each core, the bytes of a stack slot, and of the frames and helpers around a kernel.
-_STACK = {
-    CORTEX_M4: (4, 384),
-    CORTEX_M7: (4, 384),
-    CORTEX_M0PLUS: (4, 384),
-    AVR: (4, 192),
-    RV32IMAC: (8, 1024),
-    GENERIC: (8, 1024),
-}
 #: Of a Cortex-M7's data cache.
 _CACHE_LINE = 32
-_ASSEMBLY = {AVR: ["_avr.S"], CORTEX_M0PLUS: ["_m0.S"]}
 
 
 class _State(NamedTuple):
@@ -39,7 +30,7 @@ class _State(NamedTuple):
     initial: int | str
 
 
-def _states(program: Program, plan: planning.Plan, symbols: Symbols) -> Iterator[_State]:
+def _states(program: Lowered, plan: planning.Plan, symbols: Symbols) -> Iterator[_State]:
     for tensor, buffer in buffers_of(program).items():
         if tensor.initial is not None:
             data = np.ravel(tensor.initial).view(np.int8)
@@ -48,22 +39,18 @@ def _states(program: Program, plan: planning.Plan, symbols: Symbols) -> Iterator
             yield _State(plan.offsets[buffer], tensor.nbytes, initial)
 
 
-def _stack_bytes(core: Cpu, calls: Sequence[Call]) -> int:
+def _stack_bytes(backend: Backend, calls: Sequence[Call]) -> int:
     """Allows a slot for every value that a step and its kernel name, as if none had a register."""
-    slot, frames = _STACK[core]
 
     def slots(call: Call) -> int:
         pointers = sum(place.pointers for place in call.inputs.values())
-        # Unoptimized, Clang gives each conditional expression two slots of its own.
-        body = call.definition.body
-        doubled = pointers + len(call.definition.parameters) + body.count("?")
-        return 2 * doubled + body.count(" = ")
+        return 2 * pointers + call.definition.stack_slots
 
-    most = frames + slot * max(map(slots, calls), default=0)
-    return most + -most % 16
+    deepest = max(map(slots, calls), default=0)
+    return round_up(backend.stack_frame_bytes + backend.stack_slot_bytes * deepest, 16)
 
 
-def _step(program: Program, call: Call, ram_bytes: int) -> Step:
+def _step(program: Lowered, call: Call, ram_bytes: int) -> Step:
     output = call.kernel.output
     return Step(
         name=call.kernel.name,
@@ -88,14 +75,15 @@ def compile_graph(
 ) -> Library:
     """If no plan fits `max_arena`, this has the smallest, so that a gate can give figures."""
     check_name(name)
-    program = lower(graph, core)
+    backend = backend_for(core)
+    program = lower(graph, backend)
     problem = problem_of(program, core, keep_input, _CACHE_LINE if dma_inputs else 1)
     planner = planning.Planner(problem)
     wanted = planner.smallest if optimize == "ram" else planner.default
     plan = wanted if max_arena is None or wanted.arena <= max_arena else planner.fitting(max_arena)
     planning.check(problem, plan)
 
-    symbols = Symbols(name, core)
+    symbols = Symbols(name, backend)
     segments = [
         [call_of(program, slot, problem, plan, symbols) for slot in segment]
         for segment in plan.segments
@@ -104,9 +92,8 @@ def compile_graph(
     net, buffers = program.net, buffers_of(program)
     values = {
         "name": name,
-        "core": core,
         "arena_bytes": plan.arena,
-        "stack_bytes": (stack_bytes := _stack_bytes(core, calls)),
+        "stack_bytes": (stack_bytes := _stack_bytes(backend, calls)),
         "keep_input": keep_input,
         "input_line": problem.input_line,
         "arena_alignment": (alignment := max(problem.input_line, Library.arena_alignment)),
@@ -119,15 +106,15 @@ def compile_graph(
         "segments": segments,
         "offset_type": offset_type(plan),
         "symbols": symbols,
-        "saved": SAVED,
     }
-    templates = [".h", ".c", "_support.h", "_kernels.h", "_weights.h"]
-    templates += _ASSEMBLY.get(core, ["_arm.S"] if symbols.assembly else [])
+    endings = (".h", ".c", "_support.h", "_kernels.h", "_weights.h")
+    files = {name + end: backend.render(f"library/model{end}.j2", **values) for end in endings}
+    if ending := backend.assembly_file(symbols.assembly):
+        files[name + ending] = backend.render("library/assembly.S.j2", **values)
     return Library(
         name=name,
         graph=graph,
-        files={name + ending: render(f"library/model{ending}.j2", **values) for ending in templates}
-        | dict(preprocess_header(graph, name)),
+        files=files | dict(preprocess_header(graph, name)),
         arena_bytes=plan.arena,
         stack_bytes=stack_bytes,
         steps=tuple(

@@ -3,13 +3,33 @@
 from collections.abc import Mapping
 
 from tinykiln.cpus import Cpu
-from tinykiln.engines.aot.kernels import Program, Variant
+from tinykiln.engines.aot.kernels import (
+    Kernel,
+    KernelVariant,
+)
+from tinykiln.engines.aot.lowering import Lowered
 from tinykiln.engines.aot.plan import Option, Problem, Read, Task
 from tinykiln.model.graph import Tensor
 from tinykiln.model.layers import WHOLE, Axis, Rows
 
+#: No saving of RAM is worth more than this share of a layer's time, and of the whole model's.
+_SLOWEST_SHARE = 0.25
+_SLOWEST_SHARE_OF_ALL = 0.01
 
-def option_of(variant: Variant) -> Option:
+
+def _worthwhile(kernel: Kernel, total: int) -> tuple[Option, ...]:
+    """Leaves out variants that are too slow, or that another beats in both time and scratch."""
+    quickest = min(variant.cycles for variant in kernel.variants)
+    limit = quickest * (1 + _SLOWEST_SHARE) + total * _SLOWEST_SHARE_OF_ALL
+    kept: list[Option] = []
+    for variant in kernel.variants:
+        beaten = any(k.band == variant.band and k.scratch <= variant.scratch for k in kept)
+        if variant.cycles <= limit and not beaten:
+            kept.append(option_of(variant))
+    return tuple(kept)
+
+
+def option_of(variant: KernelVariant) -> Option:
     return Option(variant.band, variant.cycles, variant.scratch)
 
 
@@ -20,7 +40,7 @@ def _read(buffer: int, rows: Rows) -> Read:
     )
 
 
-def buffers_of(program: Program) -> Mapping[Tensor, int]:
+def buffers_of(program: Lowered) -> Mapping[Tensor, int]:
     """A buffer number for each tensor that is not a view."""
     net = program.net
     used = (tensor for kernel in program.kernels for tensor in (*kernel.inputs, kernel.output))
@@ -28,8 +48,9 @@ def buffers_of(program: Program) -> Mapping[Tensor, int]:
     return {tensor: number for number, tensor in enumerate(roots)}
 
 
-def problem_of(program: Program, core: Cpu, keep_inputs: bool, input_line: int = 1) -> Problem:
+def problem_of(program: Lowered, core: Cpu, keep_inputs: bool, input_line: int = 1) -> Problem:
     net, buffers = program.net, buffers_of(program)
+    total = sum(min(each.cycles for each in kernel.variants) for kernel in program.kernels)
     tasks = tuple(
         Task(
             reads=tuple(
@@ -38,7 +59,7 @@ def problem_of(program: Program, core: Cpu, keep_inputs: bool, input_line: int =
             ),
             output=buffers[net.root(kernel.output)],
             height=kernel.height,
-            options=tuple(map(option_of, kernel.variants)),
+            options=_worthwhile(kernel, total),
             sums=kernel.sums,
         )
         for kernel in program.kernels

@@ -6,7 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinykiln.engines.aot.kernels import STREAM, Kernel, Program, Run, pointer_runs, pointers
+from tinykiln.engines.aot.kernels import (
+    Kernel,
+    PointerRun,
+    pointer_count,
+    pointer_runs,
+)
+from tinykiln.engines.aot.lowering import Lowered
 from tinykiln.engines.aot.plan import Plan, Problem, Slot
 from tinykiln.engines.aot.problem import option_of
 from tinykiln.engines.aot.symbols import Constant, Definition, Symbols
@@ -28,7 +34,7 @@ class Place(NamedTuple):
     #: If it is read through an array of row pointers: its length, what fills it, and how far the
     #: window moves for each output row.
     pointers: int = 0
-    runs: tuple[Run, ...] = ()
+    runs: tuple[PointerRun, ...] = ()
     stride: int = 1
 
 
@@ -79,17 +85,18 @@ def offset_type(plan: Plan) -> str:
     return "int16" if plan.arena < 2**15 else "int32"
 
 
-def call_of(program: Program, slot: Slot, problem: Problem, plan: Plan, symbols: Symbols) -> Call:
+def call_of(program: Lowered, slot: Slot, problem: Problem, plan: Plan, symbols: Symbols) -> Call:
     kernel, net = program.kernels[slot.task], program.net
     task, name = problem.tasks[slot.task], f"step{slot.task}_{words(kernel.name).lower()}"
     code = next(v for v in kernel.variants if option_of(v) == slot.option).code()
     definition = symbols.function(kernel, code)
-    used = {parameter.name for parameter in definition.parameters}
 
     constants: list[Constant] = []
 
     def constant(key: str, values: Array) -> str:
-        stored = symbols.constant(f"{name}_{key}", values, far=key == STREAM)
+        stored = symbols.constant(
+            f"{name}_{key}", values, key in code.far_args, code.layouts.get(key, "")
+        )
         constants.extend([stored] * (stored.name == f"{symbols.prefix}{name}_{key}"))
         return stored.name
 
@@ -103,17 +110,15 @@ def call_of(program: Program, slot: Slot, problem: Problem, plan: Plan, symbols:
     sources = zip(kernel.inputs, task.reads, kernel.reads, strict=True)
     inputs = {
         f"in{index}": place(tensor, read.buffer, rows.height, not rows.from_start)._replace(
-            pointers=pointers(rows, slot.option.band),
+            pointers=pointer_count(rows, slot.option.band),
             runs=pointer_runs(rows, slot.option.band),
             stride=rows.window.stride if rows.window else 1,
         )
         for index, (tensor, read, rows) in enumerate(sources)
-        if f"in{index}" in used
     }
     args = {
         key: value if isinstance(value, int) else constant(key, value)
         for key, value in code.args.items()
-        if key in used
     }
     output = place(kernel.output, task.output, task.height, not task.sums)
     return Call(

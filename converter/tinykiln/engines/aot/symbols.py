@@ -1,26 +1,33 @@
 """The functions and constants of a library. Each is stored once, however many layers use it."""
 
-import re
-from collections.abc import Mapping
 from typing import NamedTuple
 
-from tinykiln.cpus import AVR, Cpu
-from tinykiln.engines.aot.kernels import STREAM, AvrCode, Dot, Function, Kernel, TunedCode, pointers
+from tinykiln.engines.aot.backends import Backend
+from tinykiln.engines.aot.kernels import AssemblyCode, AssemblyFunction, Kernel, pointer_count
 from tinykiln.model.graph import Array
 from tinykiln.model.layers import Code
-from tinykiln.rendering import render
+
+#: The C types of the parameters that a kernel may ask for by name, in the order that they come.
+_OPTIONAL_PARAMETERS = {"count": "int ", "row": "int ", "scratch": "void *", "sums": "void *"}
 
 
 class Parameter(NamedTuple):
     name: str
-    #: One of the kinds that the template knows, or for an array, the type of its elements.
+    #: What the caller passes: `input`, `rows`, `out`, `count`, `row`, `scratch`, `sums`, `number`,
+    #: `array`, or `stream` for an array that is passed as a `flash_address`.
     kind: str
+    #: What comes before its name in C.
+    c_type: str
 
 
 class Definition(NamedTuple):
+    """A kernel's C function."""
+
     name: str
     parameters: tuple[Parameter, ...]
     body: str
+    #: The most stack slots that its parameters and its body take.
+    stack_slots: int
     #: The layers that call it.
     users: list[Kernel]
 
@@ -30,49 +37,61 @@ class Constant(NamedTuple):
     values: Array
     #: Whether it is read through an address that reaches all of an AVR's flash.
     far: bool = False
-
-
-def _kind(name: str, value: int | Array) -> str:
-    return "number" if isinstance(value, int) else STREAM if name == STREAM else value.dtype.name
-
-
-def _parameters(
-    kernel: Kernel, args: Mapping[str, int | Array], body: str
-) -> tuple[Parameter, ...]:
-    """Those that a kernel may use, less those that its body does not."""
-    offered = [
-        *(
-            (f"in{i}", "rows" if pointers(read, 1) else "input")
-            for i, read in enumerate(kernel.reads)
-        ),
-        *((name, name) for name in ("out", "count", "row", "scratch", "sums")),
-        *((name, _kind(name, value)) for name, value in args.items()),
-    ]
-    used = set(re.findall(r"\w+", re.sub(r"/\*.*?\*/", "", body, flags=re.DOTALL)))
-    return tuple(Parameter(name, kind) for name, kind in offered if name in used)
+    #: What it holds, and in what order, for people who read the generated code.
+    layout: str = ""
 
 
 class Symbols:
-    def __init__(self, name: str, core: Cpu) -> None:
-        self._name, self._core = name, core
+    def __init__(self, name: str, backend: Backend) -> None:
+        self._name = name
+        self._backend = backend
         self.definitions: dict[tuple[str, tuple[Parameter, ...]], Definition] = {}
         self.constants: dict[tuple[str, bytes, bool], Constant] = {}
-        self.assembly: dict[Function | Dot, None] = {}
-        #: On AVR, constants are defined in assembly, so the linker sees their names.
-        self.prefix = f"{name}_" if core is AVR else ""
+        #: Each assembly function, with the names of the layers that call it.
+        self.assembly: dict[AssemblyFunction, list[str]] = {}
+        #: What the names of constants start with, so that those of two libraries differ.
+        self.prefix = f"{name}_" if backend.constants_in_assembly else ""
 
     def function(self, kernel: Kernel, code: Code) -> Definition:
-        values = {"name": self._name, "core": self._core, **code.params}
-        body = render(f"kernels/{code.template}.c.j2", **values)
-        parameters = _parameters(kernel, code.args, body)
-        fresh = Definition(f"{code.template}_{len(self.definitions)}", parameters, body, [])
-        definition = self.definitions.setdefault((body, parameters), fresh)
+        """Gives an earlier function, if it has the same parameters and body."""
+        body = self._backend.render(f"kernels/{code.template}.c.j2", name=self._name, **code.params)
+        parameters = _parameters(kernel, code)
+        if (body, parameters) not in self.definitions:
+            name = f"{code.template}_{len(self.definitions)}"
+            # A parameter has a slot in the caller's frame, and another in the kernel's.
+            slots = 2 * len(parameters) + code.stack_slots
+            self.definitions[body, parameters] = Definition(name, parameters, body, slots, [])
+        definition = self.definitions[body, parameters]
         definition.users.append(kernel)
-        if isinstance(code, TunedCode | AvrCode):
-            self.assembly |= dict.fromkeys(code.functions)
+        if isinstance(code, AssemblyCode):
+            for function in code.functions:
+                self.assembly.setdefault(function, []).append(kernel.name)
         return definition
 
-    def constant(self, name: str, values: Array, far: bool = False) -> Constant:
+    def constant(self, name: str, values: Array, far: bool = False, layout: str = "") -> Constant:
         """Gives an earlier constant, under that one's name, if it has the same values."""
         key = (values.dtype.name, values.tobytes(), far)
-        return self.constants.setdefault(key, Constant(self.prefix + name, values.ravel(), far))
+        fresh = Constant(self.prefix + name, values.ravel(), far, layout)
+        return self.constants.setdefault(key, fresh)
+
+
+def _parameters(kernel: Kernel, code: Code) -> tuple[Parameter, ...]:
+    """The inputs, the output, what the code says that it takes, and then its own arguments."""
+    parameters = []
+    for index, read in enumerate(kernel.reads):
+        if pointer_count(read, 1):
+            parameters.append(Parameter(f"in{index}", "rows", "const int8_t *const *"))
+        else:
+            parameters.append(Parameter(f"in{index}", "input", "const int8_t *"))
+    parameters.append(Parameter("out", "out", "int8_t *restrict "))
+    for name, c_type in _OPTIONAL_PARAMETERS.items():
+        if name in code.takes:
+            parameters.append(Parameter(name, name, c_type))
+    for name, value in code.args.items():
+        if isinstance(value, int):
+            parameters.append(Parameter(name, "number", "int32_t "))
+        elif name in code.far_args:
+            parameters.append(Parameter(name, "stream", "flash_address "))
+        else:
+            parameters.append(Parameter(name, "array", f"const {value.dtype.name}_t *"))
+    return tuple(parameters)

@@ -4,8 +4,8 @@
 that passes rewrite, or that have tuned kernels. Every layer has one output.
 """
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -75,18 +75,33 @@ WHOLE = Rows(1, Axis(stride=0), from_start=True)
 
 @dataclass(frozen=True, eq=False)
 class Code:
-    """The body of a C function, from `templates/kernels/<template>.c.j2`.
+    """The body of a C function, from the template `kernels/<template>.c.j2`, and its signature.
 
-    The body may use `in0`, `in1`, ... and `out` (`int8_t` pointers; `out` is at the first row to
-    make), `row` and `count` (which rows to make), `scratch` (4-byte aligned) and each name in
-    `args`. An array in `args` is in flash, so it is read through `read_i8` and the like.
+    The function's parameters are `in0`, `in1` and so on for the layer's inputs, `out` for the first
+    row to make, those that `takes` names, and one for each of `args`. The body must use them all.
     """
 
     template: str
     #: Rendered into the code. Layers whose code comes out equal share one function.
-    params: Mapping[str, Hashable] = field(default_factory=dict)
-    #: Passed on each call. An int arrives as `int32_t`.
+    params: Mapping[str, object] = field(default_factory=dict)
+    #: Passed on each call. A number arrives as `int32_t`. An array is in flash, so it is read
+    #: through `read_i8` and the like.
     args: Mapping[str, int | Array] = field(default_factory=dict)
+    _: KW_ONLY
+    #: A bound on the body's stack, even unoptimized: one slot for each variable that it declares,
+    #: and two for each conditional expression.
+    stack_slots: int
+    #: Any of `count` (how many rows to make), `row` (the first of them), `scratch` (working memory,
+    #: aligned to 4 bytes) and `sums` (memory that is kept from one call to the next).
+    takes: tuple[str, ...] = ("count",)
+    #: The arrays among `args` that only assembly reads, which may be too large for a C pointer.
+    far_args: tuple[str, ...] = ()
+    #: For arrays among `args` whose order is not plain: what they hold, in words.
+    layouts: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def constant_bytes(self) -> int:
+        return sum(value.nbytes for value in self.args.values() if not isinstance(value, int))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -17,7 +17,7 @@ from tinykiln.model.operators.routine import by_rows, factor
 
 def _each_value(op: Operator, template: str, cycles: int, args: Any, **params: Any) -> Layer:
     height = height_of(op.input.shape)
-    code = Code(template, {"values": op.input.size // height, **params}, args)
+    code = Code(template, {"values": op.input.size // height, **params}, args, stack_slots=12)
     cycles *= op.input.size
     return by_rows(op.name, op.sources, op.output, code, height=height, cycles=cycles)
 

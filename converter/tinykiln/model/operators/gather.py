@@ -85,7 +85,8 @@ class Gather(Operator):
             "length": shape[0],
             "run": self.table.nbytes // shape[0],
         }
-        code = Code("embed", params, {"table": self.table.data.reshape(-1).view(np.int8)})
+        table = self.table.data.reshape(-1).view(np.int8)
+        code = Code("embed", params, {"table": table}, stack_slots=2)
         cycles = self.output.nbytes + 30 * self.indices.size
         yield by_rows(self.name, [self.indices], self.output, code, height=height, cycles=cycles)
 

@@ -193,11 +193,12 @@ class Lstm(Operator):
             "bounds": self.cell_bounds,
             "cell_shift": self.cell_shift,
         }
+        takes = ("count", "row", "scratch") if depth else ("count", "row")
         yield Routine(
             name=self.name,
             inputs=tuple(inputs),
             output=self.output,
-            code=Code("lstm", params, args),
+            code=Code("lstm", params, args, takes=takes, stack_slots=100),
             height=rows,
             reads=tuple(reads),
             cycles=self.output.size * (220 + 7 * depth),

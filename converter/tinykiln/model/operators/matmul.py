@@ -99,7 +99,7 @@ class MatMul(Operator):
             name=self.name,
             inputs=(a, b),
             output=self.output,
-            code=Code("matmul", params),
+            code=Code("matmul", params, takes=("count", "scratch"), stack_slots=56),
             height=height,
             reads=(rows, WHOLE if shared else rows),
             cycles=self.output.size * (7 * depth // 4 + 20) + 4 * a.size,

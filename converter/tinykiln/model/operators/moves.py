@@ -58,7 +58,7 @@ def copy_view(name: str, source: Tensor, output: Tensor, whole: Array, view: Arr
         name=name,
         inputs=(source,),
         output=output,
-        code=Code("strided_copy", params, {"start": start}),
+        code=Code("strided_copy", params, {"start": start}, stack_slots=2 + 2 * len(loops)),
         height=height,
         reads=(rows,),
         cycles=_copy_cycles(output, output.nbytes // run),
@@ -106,7 +106,7 @@ def join(name: str, parts: Sequence[Tensor], output: Tensor, outer: Dimensions) 
         return
     height = height_of((*outer, 1))
     widths = tuple(part.nbytes // pieces for part in parts)
-    code = Code("concatenate", {"widths": widths, "pieces": pieces // height})
+    code = Code("concatenate", {"widths": widths, "pieces": pieces // height}, stack_slots=2)
     cycles = _copy_cycles(output, pieces * len(parts))
     yield by_rows(name, parts, output, code, height=height, cycles=cycles)
 
@@ -129,7 +129,8 @@ def take(
         pieces, run = math.prod(outer), math.prod(inner) * source.dtype.itemsize
         height = height_of(source.shape) if pieces > 1 else 1
         params = {"pieces": pieces // height, "length": length, "picks": len(positions), "run": run}
-        code = Code("take", params, {"offsets": (positions * run).astype(np.int32)})
+        offsets = (positions * run).astype(np.int32)
+        code = Code("take", params, {"offsets": offsets}, stack_slots=4)
         cycles = _copy_cycles(target, pieces * len(positions))
         yield by_rows(name, [source], target, code, height=height, cycles=cycles)
         source = target

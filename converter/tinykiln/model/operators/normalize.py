@@ -37,6 +37,6 @@ class L2Normalization(Operator):
     def lower(self) -> Iterator[Layer]:
         height, vectors = height_of(self.input.shape), self.input.size // self.depth
         params = {"depth": self.depth, "vectors": vectors // height}
-        code = Code("l2_normalize", params, {"zero_point": self.input.zero_point})
+        code = Code("l2_normalize", params, {"zero_point": self.input.zero_point}, stack_slots=16)
         cycles = 30 * self.input.size + 250 * vectors
         yield by_rows(self.name, self.sources, self.output, code, height=height, cycles=cycles)

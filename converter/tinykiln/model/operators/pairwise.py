@@ -52,11 +52,13 @@ class Pairwise(Binary):
         names = [next(pointers) if t.data is None else "constant" for t in self.sources]
         params = {**self.params(), "rows": rows, "loops": tuple(merged(loops)), "names": (*names,)}
         args = {"constant": constants[0].ravel()} if constants else {}
+        args |= self.tables()
+        takes = ("count", "row") if constants else ("count",)
         yield Routine(
             name=self.name,
             inputs=computed,
             output=self.output,
-            code=Code(self.template, params, {**args, **self.tables()}),
+            code=Code(self.template, params, args, takes=takes, stack_slots=len(loops) + 16),
             height=height,
             reads=tuple(
                 Rows(height) if stride else WHOLE

@@ -86,7 +86,7 @@ class Reduction(Operator):
         }
         args = {"bias": self.bias, **rescale_args(self.rescale)} if self.kind == "sum" else {}
         cycles = 6 * source.size + 20 * self.output.size
-        code = Code("reduce_axis", params, args)
+        code = Code("reduce_axis", params, args, stack_slots=8)
         yield by_rows(self.name, [source], self.output, code, height=height, cycles=cycles)
 
 

@@ -130,7 +130,7 @@ class Bilinear(Resize):
             name=self.name,
             inputs=self.sources,
             output=self.output,
-            code=Code("resize_bilinear", params, tables),
+            code=Code("resize_bilinear", params, tables, takes=("count", "row"), stack_slots=20),
             height=len(rows),
             reads=(WHOLE,),
             cycles=self.output.size * 22 + self.output.size // channels * 20,

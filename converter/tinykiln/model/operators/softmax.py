@@ -7,6 +7,7 @@ No probability is then above 1/512, so carrying its arithmetic on gives zero for
 import math
 from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -31,6 +32,9 @@ _MOST_TERMS = 2**13
 
 class Exponential(Operator):
     """Both start from the exponential of each logit's distance below the largest."""
+
+    #: Those of its kernel.
+    stack_slots: ClassVar[int]
 
     @property
     def beta(self) -> float:
@@ -70,6 +74,7 @@ class Exponential(Operator):
             template,
             {"depth": self.depth, "vectors": vectors // height, **params},
             {"exponentials": table, "reach": len(table), **args},
+            stack_slots=self.stack_slots,
         )
         cycles = 45 * self.input.size + 100 * vectors
         return by_rows(self.name, self.sources, self.output, code, height=height, cycles=cycles)
@@ -92,6 +97,7 @@ class Softmax(Exponential):
     )
     gives = Operand("output", ("int8", "int16"))
     rules = (spans(0, 1), _steep_enough, _sum_fits)
+    stack_slots = 24
 
     @property
     def beta(self) -> float:
@@ -122,6 +128,7 @@ def _logarithm_fits(op: Exponential) -> bool:
 class LogSoftmax(Exponential):
     traits = Traits(output_scaling=Scaling(1 / 16, 127), least_input_scale=LEAST_CURVE_SCALE)
     rules = (spans(-16, 0), _logarithm_fits)
+    stack_slots = 40
 
     @property
     def radius(self) -> int:

@@ -118,5 +118,6 @@ class Svdf(Operator):
             "state_zero_point": self.state.zero_point,
             **rescale_args(self.rescale),
         }
-        code, cycles = Code("svdf", params, args), 5 * self.state.size + 40 * self.output.size
+        code = Code("svdf", params, args, takes=(), stack_slots=16)
+        cycles = 5 * self.state.size + 40 * self.output.size
         yield by_rows(self.name, [features, self.state], self.output, code, height=1, cycles=cycles)

@@ -1,23 +1,31 @@
-"""A graph and a core to kernels, with packed constants and a cost."""
+"""What every back end builds on: kernels and their variants, and cheaper exact arithmetic."""
 
-from tinykiln.engines.aot.backends.armv7em.machine import SAVED, SAVED_BYTES, Function, TunedCode
-from tinykiln.engines.aot.backends.avr.filters import STREAM, AvrCode, Dot
-from tinykiln.engines.aot.kernels.kernel import Kernel, Run, Variant, pointer_runs, pointers
-from tinykiln.engines.aot.kernels.program import Program, lower
+from tinykiln.engines.aot.kernels.variants import (
+    AssemblyCode,
+    AssemblyFunction,
+    Kernel,
+    KernelVariant,
+    PointerRun,
+    bands,
+    c_cycles,
+    c_variants,
+    call_cycles,
+    pointer_count,
+    pointer_runs,
+    timed_variants,
+)
 
 __all__ = [
-    "SAVED",
-    "SAVED_BYTES",
-    "STREAM",
-    "AvrCode",
-    "Dot",
-    "Function",
+    "AssemblyCode",
+    "AssemblyFunction",
     "Kernel",
-    "Program",
-    "Run",
-    "TunedCode",
-    "Variant",
-    "lower",
+    "KernelVariant",
+    "PointerRun",
+    "bands",
+    "c_cycles",
+    "c_variants",
+    "call_cycles",
+    "pointer_count",
     "pointer_runs",
-    "pointers",
+    "timed_variants",
 ]

@@ -1,7 +1,7 @@
 """Cheap ways to take sums to int8, each proved equal to TFLite's over every sum that can occur.
 
 TFLite rounds twice: the product with a Q31 multiplier half up, then a shift half away from zero.
-Every `Form` computes `clamp((high_word((sum << fraction) * multiplier) + addend) >> shift)`.
+Every form computes `clamp((high_word((sum << fraction) * multiplier) + addend) >> shift)`.
 """
 
 from dataclasses import dataclass, replace
@@ -11,13 +11,14 @@ import numpy as np
 
 from tinykiln.arithmetic import Ints, Rescale, doubling_high_multiply
 from tinykiln.model.graph import Array
+from tinykiln.model.layers import Filter
 
 #: The largest shift that leaves room in 32 bits for an int8 result above it.
 _MAX_SHIFT = 23
 
 
 @dataclass(frozen=True)
-class Form:
+class RequantizeForm:
     #: With 1, the high word is rounded, as in TFLite. With 8, it is truncated.
     fraction: int
     #: The shift, if all channels have the same.
@@ -46,8 +47,8 @@ class Form:
 
 
 @dataclass(frozen=True, eq=False)
-class Shortcut:
-    form: Form
+class Requantizer:
+    form: RequantizeForm
     #: To be subtracted from each channel's bias.
     centre: Ints
     #: For each channel: its multiplier, its addend, and its shift unless that is shared.
@@ -95,7 +96,7 @@ def _fits_int32(*values: Ints) -> bool:
     return all(value.min() >= -(2**31) + 1 and value.max() < 2**31 for value in values)
 
 
-def _rounded(channels: _Channels, uniform: bool) -> Shortcut | None:
+def _rounded(channels: _Channels, uniform: bool) -> Requantizer | None:
     """TFLite's own two roundings, with the second one's half and the zero point in the addend."""
     rescale, flat = channels.rescale, channels.flat
     multiplier = np.where(flat, 2**31 - 1, channels.multiplier)
@@ -103,7 +104,7 @@ def _rounded(channels: _Channels, uniform: bool) -> Shortcut | None:
     if not channels.within(30) or shift.min() < channels.signed or shift.max() > _MAX_SHIFT:
         return None
     shared = int(shift[0]) if (shift == shift[0]).all() else None
-    form = Form(1, shared, channels.signed, rescale.low, rescale.high, uniform)
+    form = RequantizeForm(1, shared, channels.signed, rescale.low, rescale.high, uniform)
     level = np.where(flat, channels.top, rescale.zero_point) + form.offset
     addend = (level << shift) + np.where(flat, 0, (1 << shift) >> 1)
     ends = (
@@ -112,10 +113,10 @@ def _rounded(channels: _Channels, uniform: bool) -> Shortcut | None:
     if not _fits_int32(addend, *ends):
         return None
     words = [multiplier, addend, shift] if shared is None else [multiplier, addend]
-    return Shortcut(form, channels.centre, np.stack(words, axis=1))
+    return Requantizer(form, channels.centre, np.stack(words, axis=1))
 
 
-def _truncated(channels: _Channels) -> Shortcut | None:
+def _truncated(channels: _Channels) -> Requantizer | None:
     """One shift for all channels, paid for with low bits of their multipliers.
 
     A result is a staircase in the sum. A shorter multiplier will do if some addend puts every
@@ -130,7 +131,7 @@ def _truncated(channels: _Channels) -> Shortcut | None:
     if not channels.multiplier[~flat].all():
         return None  # A scale so small that it became zero has no steps to place.
     shared = min(int(shifts.min()) + 7, _MAX_SHIFT - 1)
-    form = Form(8, shared, False, rescale.low, rescale.high)
+    form = RequantizeForm(8, shared, False, rescale.low, rescale.high)
     low, high = channels.low[:, None], channels.high[:, None]
     exact = np.where(flat, 1, channels.multiplier)[:, None]
     shift = np.where(flat, shared, channels.shift)[:, None]
@@ -150,10 +151,10 @@ def _truncated(channels: _Channels) -> Shortcut | None:
         solved = (least < beyond) & (abs(least) < 2**30) & (multiplier[:, 0] < 2**31)
         words[unsolved[solved]] = np.stack([multiplier[:, 0], least], axis=1)[solved]
         unsolved = unsolved[~solved]
-    return None if unsolved.size else Shortcut(form, channels.centre, words)
+    return None if unsolved.size else Requantizer(form, channels.centre, words)
 
 
-def shortcut(rescale: Rescale, low: Ints, high: Ints) -> Shortcut | None:
+def cheapest_requantizer(rescale: Rescale, low: Ints, high: Ints) -> Requantizer | None:
     """The cheapest form that is exact for each channel's sums from `low` to `high`, if any is."""
     if rescale.low < -128 or rescale.high > 127 or not rescale.is_monotonic(low, high).all():
         return None
@@ -165,8 +166,17 @@ def shortcut(rescale: Rescale, low: Ints, high: Ints) -> Shortcut | None:
     return _truncated(channels) or _rounded(channels, uniform=False)
 
 
+def general_scales(layer: Filter) -> dict[str, Array]:
+    """The constants of TFLite's own requantization, which suits any layer."""
+    return {
+        "biases": layer.folded_bias.astype(np.int32),
+        "multipliers": layer.rescale.multiplier.astype(np.int32),
+        "shifts": layer.rescale.shift.astype(np.int8),
+    }
+
+
 def bytewise(rescale: Rescale, low: Ints, high: Ints) -> Array | None:
-    """Six bytes a channel, with which an 8-bit core scales the magnitude of a 24-bit sum exactly.
+    """Six bytes a channel, with which an 8-bit cpu scales the magnitude of a 24-bit sum exactly.
 
     They are twice the multiplier, the whole bytes of the shift, and 256 over its last 1 to 8 bits.
     """

@@ -1,1 +1,44 @@
-"""SMLAD kernels for the Cortex-M4 and Cortex-M7."""
+"""The Cortex-M4 and M7, whose SMLAD instruction multiplies two pairs of int16 in one cycle."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from tinykiln.engines.aot.backends.armv7em import conv, depthwise
+from tinykiln.engines.aot.backends.portable import Backend, FilterTuning, PoolTuning
+from tinykiln.engines.aot.kernels import AssemblyFunction, KernelVariant
+from tinykiln.engines.aot.kernels.traversal import Traversal
+from tinykiln.model.layers import Conv, Depthwise
+
+
+class Armv7emBackend(Backend):
+    channel_multiple = 4
+    stack_slot_bytes = 4
+    stack_frame_bytes = 384
+    filter_tuning = FilterTuning(proves_requantization=False)
+    pool_tuning = PoolTuning(lanes=4)
+
+    def conv_traversal(self, layer: Conv) -> Traversal:
+        """Rows of a few bytes can be read a word at a time only if they are known to adjoin."""
+        traversal = super().conv_traversal(layer)
+        if traversal.kind == "down" and layer.source.channels < 4 and layer.y.dilation == 1:
+            whole = replace(traversal.reads[0], from_start=True)
+            return replace(traversal, kind="along", reads=(whole,))
+        return traversal
+
+    def conv(
+        self, layer: Conv, traversal: Traversal, shares_weights: bool
+    ) -> Iterable[KernelVariant]:
+        return conv.variants(self.cpu, layer, traversal, shares_weights)
+
+    def dense_by_rows(self, layer: Conv, traversal: Traversal) -> Iterable[KernelVariant]:
+        return conv.dense_by_rows(self.cpu, layer, traversal)
+
+    def depthwise(self, layer: Depthwise, traversal: Traversal) -> Iterable[KernelVariant]:
+        tuned = list(depthwise.variants(self.cpu, layer, traversal))
+        return tuned or super().depthwise(layer, traversal)
+
+    def assembly_file(self, functions: Collection[AssemblyFunction]) -> str | None:
+        return "_arm.S" if functions else None
+
+
+BACKEND = Armv7emBackend

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +12,15 @@ from tinykiln.cpus import Cpu
 from tinykiln.engines.aot.backends.armv7em import conv_tile
 from tinykiln.engines.aot.backends.armv7em.conv_tile import Tile
 from tinykiln.engines.aot.backends.armv7em.gather import Gather, gathers, stretches
-from tinykiln.engines.aot.backends.armv7em.machine import TunedCode
 from tinykiln.engines.aot.backends.armv7em.schedule import OutOfRegistersError
-from tinykiln.engines.aot.kernels.kernel import Variant, bands, c_cycles, call_cycles
-from tinykiln.engines.aot.kernels.requantize import Form, Shortcut, shortcut
-from tinykiln.engines.aot.kernels.sweep import Sweep, general_scales
+from tinykiln.engines.aot.kernels import AssemblyCode, KernelVariant, bands, c_cycles, call_cycles
+from tinykiln.engines.aot.kernels.requantize import (
+    RequantizeForm,
+    Requantizer,
+    cheapest_requantizer,
+    general_scales,
+)
+from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.model.layers import Axis, Code, Conv
 
 #: Pixels by channels. More than eight sums leave too few registers for the operands.
@@ -28,17 +33,17 @@ _GENERAL_FINISH_CYCLES = 28
 
 @dataclass(frozen=True)
 class _Method:
-    """One way to run a layer. Without a shortcut, tiles give int32 sums for C to finish."""
+    """One way to run a layer. Without a requantizer, C requantizes the tiles' int32 sums."""
 
     layer: Conv
-    sweep: Sweep
+    traversal: Traversal
     gather: Gather
     tile: Tile
-    cut: Shortcut | None
+    requantizer: Requantizer | None
 
     @property
-    def form(self) -> Form | None:
-        return self.cut.form if self.cut else None
+    def form(self) -> RequantizeForm | None:
+        return self.requantizer.form if self.requantizer else None
 
     @property
     def reach(self) -> int:
@@ -53,8 +58,8 @@ class _Method:
         """
         layer, gather, tile = self.layer, self.gather, self.tile
         columns = 0 if tile.direct else 4 * gather.steps * len(tile.columns)
-        sums = 0 if self.cut else 4 * tile.pixels * layer.target.channels
-        if self.sweep.kind == "along":
+        sums = 0 if self.requantizer else 4 * tile.pixels * layer.target.channels
+        if self.traversal.kind == "along":
             edges = self.reach * layer.padded
         else:
             overhangs = layer.x.overhangs(layer.source.width, layer.target.width)
@@ -66,78 +71,125 @@ class _Method:
     def price(self, pixels: int) -> int:
         tile, outputs = replace(self.tile, pixels=pixels), self.layer.target.channels
         in_c = 10 + (0 if tile.direct else self.gather.cycles(len(tile.columns)))
-        in_c += 0 if self.cut else _GENERAL_FINISH_CYCLES * pixels * outputs
+        in_c += 0 if self.requantizer else _GENERAL_FINISH_CYCLES * pixels * outputs
         in_assembly = conv_tile.cycles(tile, self.form, self.gather.steps, outputs)
-        return c_cycles(tile.core, in_c) + in_assembly
+        return c_cycles(tile.cpu, in_c) + in_assembly
 
     def code(self, band: int) -> Code:
-        layer, sweep, gather, cut = self.layer, self.sweep, self.gather, self.cut
-        tiles = [replace(self.tile, pixels=n) for n in sweep.tile_sizes(self.tile.pixels, band)]
+        layer, traversal, gather, requantizer = (
+            self.layer,
+            self.traversal,
+            self.gather,
+            self.requantizer,
+        )
+        tiles = [replace(self.tile, pixels=n) for n in traversal.tile_sizes(self.tile.pixels, band)]
         functions = tuple(
             conv_tile.function(tile, self.form, gather.steps, layer.target.channels)
             for tile in tiles
         )
-        bias, across = layer.folded_bias - (cut.centre if cut else 0), sweep.kind == "across"
+        bias, across = (
+            layer.folded_bias - (requantizer.centre if requantizer else 0),
+            traversal.kind == "across",
+        )
         padding = max(self.reach, gather.run * len(self.tile.columns)) if across else gather.run
         args = {
-            "weights": conv_tile.pack(self.tile, gather.arrange(layer.weights, sweep), bias, cut),
-            "padding": np.full(padding, layer.zero_point, np.int8),
+            "weights": conv_tile.pack(
+                self.tile, gather.arrange(layer.weights, traversal), bias, requantizer
+            ),
         }
-        params = {
+        if layer.padded and traversal.kind != "along":
+            args["padding"] = np.full(padding, layer.zero_point, np.int8)
+        params: dict[str, Any] = {
             "layer": layer,
-            "sweep": sweep,
+            "traversal": traversal,
             "gather": gather,
-            "finishes": cut is not None,
+            "finishes": requantizer is not None,
             "functions": tuple(zip(tiles, functions, strict=True)),
             "stretches": tuple(stretches(layer, gather, self.tile)) if across else (),
             "scratch_at": self.scratch,
         }
-        args |= {} if cut else general_scales(layer)
-        return TunedCode("conv_dsp", params, args, functions=functions)
+        args |= {} if requantizer else general_scales(layer)
+        takes = ["count"]
+        if traversal.kind == "along":
+            takes.append("row")
+        if self.scratch["end"]:
+            takes.append("scratch")
+        slots = 64 * max(len(params["stretches"]), len(tiles))
+        return AssemblyCode(
+            "conv_dsp", params, args, functions=functions, takes=tuple(takes), stack_slots=slots
+        )
 
 
-def _methods(core: Cpu, layer: Conv, sweep: Sweep, cut: Shortcut | None) -> Iterator[_Method]:
-    preloaded, outputs = cut.centre if cut else layer.folded_bias, layer.target.channels
+def _methods(
+    cpu: Cpu, layer: Conv, traversal: Traversal, requantizer: Requantizer | None
+) -> Iterator[_Method]:
+    preloaded, outputs = (
+        requantizer.centre if requantizer else layer.folded_bias,
+        layer.target.channels,
+    )
     low, high = (end - preloaded for end in layer.sum_range())
-    mixed, most = conv_tile.can_mix(layer.weights, low, high), sweep.pixels(sweep.height)
+    mixed, most = (
+        conv_tile.can_mix(layer.weights, low, high),
+        traversal.line_pixels(traversal.height),
+    )
     shapes = dict.fromkeys(
         (min(p, most), c) for p, c in (_SHAPES if outputs > 1 else _NARROW_SHAPES)
     )
-    for gather, (pixels, channels) in itertools.product(gathers(layer, sweep), shapes):
-        if ((pixels - 1) * outputs + channels) * (1 if cut else 4) < _REACH:
-            tile = Tile(core, pixels, channels, gather.taps, mixed)
-            yield _Method(layer, sweep, gather, tile, cut)
-            if pixels == 1 and sweep.kind == "flat" and gather.run % 4 == 0:
-                yield _Method(layer, sweep, gather, replace(tile, direct=True), cut)
+    for gather, (pixels, channels) in itertools.product(gathers(layer, traversal), shapes):
+        if ((pixels - 1) * outputs + channels) * (1 if requantizer else 4) < _REACH:
+            tile = Tile(cpu, pixels, channels, gather.taps, mixed)
+            yield _Method(layer, traversal, gather, tile, requantizer)
+            if pixels == 1 and traversal.kind == "flat" and gather.run % 4 == 0:
+                yield _Method(layer, traversal, gather, replace(tile, direct=True), requantizer)
 
 
-def variants(core: Cpu, layer: Conv, sweep: Sweep, shares_weights: bool) -> Iterator[Variant]:
+def variants(
+    cpu: Cpu, layer: Conv, traversal: Traversal, shares_weights: bool
+) -> Iterator[KernelVariant]:
     """Layers that share weights keep their scales apart from them, so that one copy serves all."""
-    cut = None if shares_weights else shortcut(layer.rescale, *layer.sum_range())
-    for method in _methods(core, layer, sweep, cut):
+    requantizer = (
+        None if shares_weights else cheapest_requantizer(layer.rescale, *layer.sum_range())
+    )
+    for method in _methods(cpu, layer, traversal, requantizer):
         try:
             prices = {pixels: method.price(pixels) for pixels in range(method.tile.pixels, 0, -1)}
         except OutOfRegistersError:
             continue
-        for band in bands(sweep.height, sweep.reads):
-            tiling = sweep.tiling(method.tile.pixels, band)
+        for band in bands(traversal.height, traversal.reads):
+            tiling = traversal.tiling(method.tile.pixels, band)
             cycles = sum(prices[pixels] * count for pixels, count in tiling.items())
-            cycles += call_cycles(core, sweep.height, band, sweep.reads)
-            yield Variant(band, cycles, method.scratch["end"], partial(method.code, band))
+            cycles += call_cycles(cpu, traversal.height, band, traversal.reads)
+            yield KernelVariant(
+                method=f"SMLAD tile of {method.tile.pixels}x{method.tile.channels}",
+                band=band,
+                cycles=cycles,
+                scratch=method.scratch["end"],
+                flash=layer.weights.size + 12 * layer.target.channels + 1000 * len(tiling),
+                code=partial(method.code, band),
+            )
 
 
-def row_variants(core: Cpu, layer: Conv, sweep: Sweep, band: int) -> Iterator[Variant]:
+def dense_by_rows(cpu: Cpu, layer: Conv, traversal: Traversal) -> Iterator[KernelVariant]:
+    height = traversal.height
+    even = {next(n for n in range(b, height + 1) if height % n == 0) for b in bands(height, ())}
+    for band in sorted(even):
+        yield from row_variants(cpu, layer, traversal, band)
+
+
+def row_variants(cpu: Cpu, layer: Conv, traversal: Traversal, band: int) -> Iterator[KernelVariant]:
     """A Dense layer that takes `band` rows of its input on each call."""
-    outputs, calls = layer.target.channels, sweep.height // band
+    outputs, calls = layer.target.channels, traversal.height // band
     low, high = (end - layer.folded_bias for end in layer.sum_range())
     gather = Gather(Axis(), Axis(), layer.weights[0].size // calls)
     mixed = conv_tile.can_mix(layer.weights, low, high)
-    tile = Tile(core, 1, 6, Axis(), mixed, direct=gather.run % 4 == 0)
+    tile = Tile(cpu, 1, 6, Axis(), mixed, direct=gather.run % 4 == 0)
 
     def code() -> Code:
         function = conv_tile.function(tile, None, gather.steps, outputs)
         parts = np.split(layer.weights, calls, axis=1)
-        words = [conv_tile.pack(tile, gather.arrange(p, sweep), layer.bias, None) for p in parts]
+        words = [
+            conv_tile.pack(tile, gather.arrange(p, traversal), layer.bias, None) for p in parts
+        ]
         params = {
             "layer": layer,
             "gather": gather,
@@ -147,9 +199,23 @@ def row_variants(core: Cpu, layer: Conv, sweep: Sweep, band: int) -> Iterator[Va
             "words": len(words[0]),
         }
         args = {"weights": np.concatenate(words)} | general_scales(layer)
-        return TunedCode("dense_rows_dsp", params, args, functions=(function,))
+        return AssemblyCode(
+            "dense_rows_dsp",
+            params,
+            args,
+            functions=(function,),
+            takes=("count", "row", "sums") if tile.direct else ("count", "row", "scratch", "sums"),
+            stack_slots=40,
+        )
 
     in_c = _GENERAL_FINISH_CYCLES * outputs + (0 if tile.direct else calls * gather.cycles(1))
-    cycles = c_cycles(core, in_c) + calls * conv_tile.cycles(tile, None, gather.steps, outputs)
-    cycles += call_cycles(core, sweep.height, band, sweep.reads)
-    yield Variant(band, cycles, 0 if tile.direct else 4 * gather.steps, code)
+    cycles = c_cycles(cpu, in_c) + calls * conv_tile.cycles(tile, None, gather.steps, outputs)
+    cycles += call_cycles(cpu, traversal.height, band, traversal.reads)
+    yield KernelVariant(
+        method="SMLAD tile of 1x6",
+        band=band,
+        cycles=cycles,
+        scratch=0 if tile.direct else 4 * gather.steps,
+        flash=layer.weights.size + 9 * outputs + 1000,
+        code=code,
+    )

@@ -31,7 +31,7 @@ from tinykiln.engines.aot.backends.armv7em.machine import (
     argument,
 )
 from tinykiln.engines.aot.backends.armv7em.schedule import BRANCH_CYCLES, schedule
-from tinykiln.engines.aot.kernels.requantize import Form, Shortcut
+from tinykiln.engines.aot.kernels.requantize import RequantizeForm, Requantizer
 from tinykiln.model.graph import Array
 from tinykiln.model.layers import Axis
 
@@ -44,7 +44,7 @@ _WEIGHTS_END, _COLUMNS, _OUT, _COLUMNS_END = (argument(index) for index in range
 
 @dataclass(frozen=True)
 class Tile:
-    core: Cpu
+    cpu: Cpu
     pixels: int
     channels: int
     #: Neighbouring pixels share columns through these taps, so each column is loaded once.
@@ -142,7 +142,7 @@ def _multiply(
     return ops
 
 
-def _store(tile: Tile, sums: _Sums, form: Form | None, outputs: int) -> list[Op]:
+def _store(tile: Tile, sums: _Sums, form: RequantizeForm | None, outputs: int) -> list[Op]:
     ops = [Op("ldr", out := Register(), _OUT)]
     weights = _Stream(_WEIGHTS, ops)
     high_channels = range(1, len(sums), 2) if tile.mixed else ()
@@ -182,22 +182,24 @@ def _registers(tile: Tile, channels: int) -> tuple[_Sums, Sequence[Register]]:
 def _head(tile: Tile, channels: int, steps: int, biased: bool) -> Block:
     sums, free = _registers(tile, channels)
     ops = _multiply(tile, sums, steps, "biases" if biased else "zero")
-    return schedule(tile.core, f"Start {channels} channels", ops, free)
+    return schedule(tile.cpu, f"Start {channels} channels", ops, free)
 
 
 @cache
 def _loop(tile: Tile, channels: int, steps: int) -> Block:
     sums, free = _registers(tile, channels)
     ops = _multiply(tile, sums, steps, "sums") + _until(_INPUTS, _COLUMNS_END)
-    return schedule(tile.core, f"{steps} pairs a turn", ops, free)
+    return schedule(tile.cpu, f"{steps} pairs a turn", ops, free)
 
 
 @cache
-def _tail(tile: Tile, channels: int, form: Form | None, outputs: int, looped: bool) -> Block:
+def _tail(
+    tile: Tile, channels: int, form: RequantizeForm | None, outputs: int, looped: bool
+) -> Block:
     sums, free = _registers(tile, channels)
     ops = _store(tile, sums, form, outputs) + _until(_WEIGHTS, _WEIGHTS_END) * looped
     note = "Requantize and store" if form else "Add to the sums"
-    return schedule(tile.core, note, ops, (_INPUTS, *free))
+    return schedule(tile.cpu, note, ops, (_INPUTS, *free))
 
 
 def _unrolling(tile: Tile, steps: int, channels: int, room: int) -> tuple[int, int]:
@@ -218,10 +220,10 @@ def _groups(tile: Tile, steps: int, outputs: int) -> list[tuple[int, int, int, i
     return [(c, n, *_unrolling(tile, steps, c, room)) for c, n, room in groups if c and n]
 
 
-def cycles(tile: Tile, form: Form | None, steps: int, outputs: int) -> int:
+def cycles(tile: Tile, form: RequantizeForm | None, steps: int, outputs: int) -> int:
     """An estimate from short samples of the code, which are quicker to make than all of it."""
     form = form and form.typical
-    total, branch = _FRAME_CYCLES, BRANCH_CYCLES[tile.core]
+    total, branch = _FRAME_CYCLES, BRANCH_CYCLES[tile.cpu]
     for channels, count, _, body in _groups(tile, steps, outputs):
         unit = 1 + tile.direct
         short, long = (_head(tile, channels, n * unit, form is not None).cycles for n in (1, 4))
@@ -231,7 +233,7 @@ def cycles(tile: Tile, form: Form | None, steps: int, outputs: int) -> int:
     return total
 
 
-def function(tile: Tile, form: Form | None, steps: int, outputs: int) -> Function:
+def function(tile: Tile, form: RequantizeForm | None, steps: int, outputs: int) -> Function:
     """Without a form, it adds its sums, which start with no bias, to int32 outputs."""
     words = steps * tile.taps.size * -(-tile.channels // 2)
     if form:
@@ -247,7 +249,7 @@ def function(tile: Tile, form: Form | None, steps: int, outputs: int) -> Functio
     if any(body for *_, body in groups):
         size = 2 * steps if tile.direct else 4 * steps * len(tile.columns)
         ops += [*add_constant(end := Register(), _INPUTS, size), Op("str", end, _COLUMNS_END)]
-    blocks = [schedule(tile.core, "Find where the loops end", ops, REGISTERS[2:])]
+    blocks = [schedule(tile.cpu, "Find where the loops end", ops, REGISTERS[2:])]
     for channels, count, ahead, body in groups:
         head = _head(tile, channels, ahead, form is not None)._replace(label=1)
         tail = _tail(tile, channels, form, outputs, count > 1)
@@ -279,7 +281,7 @@ def can_mix(weights: Int8Array, low: Ints, high: Ints) -> bool:
     return bool(fits and not ((odd == -128) & (even < 0)).any())
 
 
-def pack(tile: Tile, weights: Int8Array, bias: Ints, shortcut: Shortcut | None) -> Array:
+def pack(tile: Tile, weights: Int8Array, bias: Ints, requantizer: Requantizer | None) -> Array:
     """The words that `function` reads, from weights by channel, tap and input."""
     outputs, taps, _ = weights.shape
     pairs = weights[:, tile.tap_order].reshape(outputs, taps, -1, 2).transpose(0, 2, 1, 3)
@@ -293,8 +295,8 @@ def pack(tile: Tile, weights: Int8Array, bias: Ints, shortcut: Shortcut | None) 
     for first in range(0, outputs, tile.channels):
         group = slice(first, first + tile.channels)
         body = words[first // 2 : (group.stop + 1) // 2].T.ravel()
-        if shortcut:
-            scales = shortcut.words[:1] if shortcut.form.uniform else shortcut.words[group]
+        if requantizer:
+            scales = requantizer.words[:1] if requantizer.form.uniform else requantizer.words[group]
             parts += [bias[group], body, scales.ravel()]
         else:
             parts.append(body)

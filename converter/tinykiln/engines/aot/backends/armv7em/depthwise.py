@@ -24,7 +24,6 @@ from tinykiln.engines.aot.backends.armv7em.machine import (
     Function,
     Op,
     Register,
-    TunedCode,
     add_constant,
     argument,
 )
@@ -33,9 +32,13 @@ from tinykiln.engines.aot.backends.armv7em.schedule import (
     OutOfRegistersError,
     schedule,
 )
-from tinykiln.engines.aot.kernels.kernel import Variant, bands, c_cycles, call_cycles
-from tinykiln.engines.aot.kernels.requantize import Form, Shortcut, shortcut
-from tinykiln.engines.aot.kernels.sweep import Sweep
+from tinykiln.engines.aot.kernels import AssemblyCode, KernelVariant, bands, c_cycles, call_cycles
+from tinykiln.engines.aot.kernels.requantize import (
+    RequantizeForm,
+    Requantizer,
+    cheapest_requantizer,
+)
+from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.model.graph import Array
 from tinykiln.model.layers import Axis, Code, Depthwise
 
@@ -55,8 +58,8 @@ def _columns(windows: tuple[_Window, ...]) -> list[int]:
 class _Layout:
     """What a layer's tiles have in common. A channel's words are biases, weights and scales."""
 
-    core: Cpu
-    form: Form
+    cpu: Cpu
+    form: RequantizeForm
     rows: int
     taps: int
     #: For each bias, which taps its pixels have.
@@ -169,7 +172,7 @@ def _loop(layout: _Layout, windows: tuple[_Window, ...], channels: int, copies: 
             layout.form, body.so_far(pixel), words, Address(out, pixel * channels * copies)
         )
     ops += [*add_constant(out, out, copies), Op("str", out, _OUT)]
-    block = schedule(layout.core, "One channel", ops, REGISTERS[1:])
+    block = schedule(layout.cpu, "One channel", ops, REGISTERS[1:])
     return block._replace(label=1, branch=("bne", "1b"))
 
 
@@ -195,35 +198,39 @@ def _tile(axis: Axis, pixels: range, source: float) -> _Tile:
     return _Tile(tuple(windows), first)
 
 
-def _tiles(layer: Depthwise, sweep: Sweep, size: int, band: int) -> list[_Tile]:
-    if sweep.kind == "down":
-        axis, tiling = replace(layer.y, pad=0), sorted(sweep.tiling(size, band).items())[::-1]
+def _tiles(layer: Depthwise, traversal: Traversal, size: int, band: int) -> list[_Tile]:
+    if traversal.kind == "down":
+        axis, tiling = replace(layer.y, pad=0), sorted(traversal.tiling(size, band).items())[::-1]
         return [replace(_tile(axis, range(pixels), np.inf), count=n) for pixels, n in tiling]
     row = [
-        _tile(layer.x, range(start, min(start + size, sweep.width)), layer.source.width)
-        for start in range(0, sweep.width, size)
+        _tile(layer.x, range(start, min(start + size, traversal.width)), layer.source.width)
+        for start in range(0, traversal.width, size)
     ]
     runs = (list(run) for _, run in itertools.groupby(row, key=lambda tile: tile.windows))
     return [replace(run[0], count=len(run)) for run in runs]
 
 
-def _pack(layer: Depthwise, layout: _Layout, cut: Shortcut) -> Array:
+def _pack(layer: Depthwise, layout: _Layout, requantizer: Requantizer) -> Array:
     """Weights and biases are scaled for the requantization. Each copy of a channel has a block."""
     weights = layer.weights.reshape(-1, layout.rows, layout.taps).astype(np.int64)
     by_tap = layer.zero_point * weights.sum(axis=1)
-    biases = (layer.bias - cut.centre)[:, None] - by_tap @ np.array(layout.biases).T
+    biases = (layer.bias - requantizer.centre)[:, None] - by_tap @ np.array(layout.biases).T
     rows, taps = np.array(layout.pairs).transpose(2, 0, 1)
-    halves = np.ascontiguousarray((weights[:, rows, taps] << cut.form.fraction).astype("<i2"))
-    words = np.hstack([biases << cut.form.fraction, halves.view("<i4")[..., 0], cut.words])
+    halves = np.ascontiguousarray(
+        (weights[:, rows, taps] << requantizer.form.fraction).astype("<i2")
+    )
+    words = np.hstack(
+        [biases << requantizer.form.fraction, halves.view("<i4")[..., 0], requantizer.words]
+    )
     by_copy = words.reshape(layer.source.channels, -1, layout.words).transpose(1, 0, 2)
     return by_copy.ravel().astype(np.int32)
 
 
-def _code(layer: Depthwise, layout: _Layout, cut: Shortcut, tiles: list[_Tile]) -> Code:
+def _code(layer: Depthwise, layout: _Layout, requantizer: Requantizer, tiles: list[_Tile]) -> Code:
     channels = layer.source.channels
     copies, end = layer.target.channels // channels, Register()
     ops = [*add_constant(end, _WEIGHTS, 4 * layout.words * channels), Op("str", end, _WEIGHTS_END)]
-    start = schedule(layout.core, "Find where the loop ends", ops, REGISTERS[1:])
+    start = schedule(layout.cpu, "Find where the loop ends", ops, REGISTERS[1:])
     functions = tuple(
         Function(
             f"depthwise_{len(tile.windows)}",
@@ -237,18 +244,24 @@ def _code(layer: Depthwise, layout: _Layout, cut: Shortcut, tiles: list[_Tile]) 
         )
         for tile in tiles
     )
-    args = {"weights": _pack(layer, layout, cut)}
+    args = {"weights": _pack(layer, layout, requantizer)}
     if layer.y.overhangs(layer.source.height, layer.target.height):
         columns = 1 if layout.down else 1 + max(tile.columns[-1] for tile in tiles)
         args["padding"] = np.full(columns * channels, layer.zero_point, np.int8)
     params = {"layer": layer, "layout": layout, "tiles": tuple(zip(tiles, functions, strict=True))}
-    return TunedCode("depthwise_dsp", params, args, functions=functions)
+    return AssemblyCode(
+        "depthwise_dsp",
+        params,
+        args,
+        functions=functions,
+        stack_slots=sum(2 + 3 * len(each.parameters) for each in functions),
+    )
 
 
 @cache
 def _channel_cycles(layout: _Layout, windows: tuple[_Window, ...]) -> float:
     try:
-        return _loop(layout, windows, 1, 1).cycles + BRANCH_CYCLES[layout.core]
+        return _loop(layout, windows, 1, 1).cycles + BRANCH_CYCLES[layout.cpu]
     except OutOfRegistersError:
         return math.inf
 
@@ -262,29 +275,36 @@ def _price(layer: Depthwise, layout: _Layout, tile: _Tile) -> float:
         return math.inf
     channel = _channel_cycles(replace(layout, form=layout.form.typical), tile.windows)
     copies = layer.target.channels // layer.source.channels
-    return layer.target.channels * channel + copies * c_cycles(layout.core, 45 + 6 * lines)
+    return layer.target.channels * channel + copies * c_cycles(layout.cpu, 45 + 6 * lines)
 
 
-def variants(core: Cpu, layer: Depthwise, sweep: Sweep) -> Iterator[Variant]:
+def variants(cpu: Cpu, layer: Depthwise, traversal: Traversal) -> Iterator[KernelVariant]:
     """Yields nothing for a layer that is beyond the tile, which is then left to portable C."""
-    cut = shortcut(layer.rescale, *layer.sum_range())
-    down = sweep.kind == "down"
-    windows = _tiles(layer, sweep, 1, 1)
-    if not cut or layer.weights[0].size > _MOST_TAPS or not all(t.columns for t in windows):
+    requantizer = cheapest_requantizer(layer.rescale, *layer.sum_range())
+    down = traversal.kind == "down"
+    windows = _tiles(layer, traversal, 1, 1)
+    if not requantizer or layer.weights[0].size > _MOST_TAPS or not all(t.columns for t in windows):
         return
     biases = dict.fromkeys(tuple(c is not None for c in tile.windows[0]) for tile in windows)
     rows, taps = (1, layer.y.size) if down else (layer.y.size, layer.x.size)
-    layout = _Layout(core, cut.form, rows, taps, tuple(biases), down)
-    for band in bands(sweep.height, sweep.reads):
+    layout = _Layout(cpu, requantizer.form, rows, taps, tuple(biases), down)
+    for band in bands(traversal.height, traversal.reads):
         priced = []
-        for size in range(min(_WIDEST, sweep.pixels(band)), 0, -1):
-            tiles = _tiles(layer, sweep, size, band)
+        for size in range(min(_WIDEST, traversal.line_pixels(band)), 0, -1):
+            tiles = _tiles(layer, traversal, size, band)
             cycles = sum(tile.count * _price(layer, layout, tile) for tile in tiles)
             if cycles < math.inf:
-                priced.append((cycles * (1 if down else sweep.height), -size, tiles))
+                priced.append((cycles * (1 if down else traversal.height), -size, tiles))
             if len(priced) == 2:
                 break
         if priced:
             cycles, _, tiles = min(priced)
-            cycles += call_cycles(core, sweep.height, band, sweep.reads)
-            yield Variant(band, int(cycles), 0, partial(_code, layer, layout, cut, tiles))
+            cycles += call_cycles(cpu, traversal.height, band, traversal.reads)
+            yield KernelVariant(
+                method="SMLAD tile",
+                band=band,
+                cycles=int(cycles),
+                scratch=0,
+                flash=4 * layout.words * layer.target.channels + 400 * len(tiles),
+                code=partial(_code, layer, layout, requantizer, tiles),
+            )

@@ -1,16 +1,18 @@
-"""The instructions for each `Form` of requantization."""
+"""The instructions for each `RequantizeForm` of requantization."""
 
 from collections.abc import Sequence
 
 from tinykiln.engines.aot.backends.armv7em.machine import Address, Op, Register
-from tinykiln.engines.aot.kernels.requantize import Form
+from tinykiln.engines.aot.kernels.requantize import RequantizeForm
 
 
-def word_count(form: Form) -> int:
+def word_count(form: RequantizeForm) -> int:
     return 3 if form.shift is None else 2
 
 
-def finish(form: Form, scaled: Register, words: Sequence[Register], to: Address) -> list[Op]:
+def finish(
+    form: RequantizeForm, scaled: Register, words: Sequence[Register], to: Address
+) -> list[Op]:
     """Stores the byte for a sum that has been shifted left by `form.fraction`, and destroys it."""
     multiplier, addend = words[:2]
     value = Register() if form.signed else scaled

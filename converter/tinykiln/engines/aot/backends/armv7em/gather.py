@@ -9,7 +9,7 @@ import numpy as np
 
 from tinykiln.arithmetic import Int8Array
 from tinykiln.engines.aot.backends.armv7em.conv_tile import Tile
-from tinykiln.engines.aot.kernels.sweep import Sweep
+from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.model.layers import Axis, Conv
 
 #: A tile's loop holds at least one step of every tap.
@@ -41,9 +41,9 @@ class Gather:
         loops = ((0, even, turn), (even, whole, whole - even))
         return [range(first, end, step) for first, end, step in loops if first < end]
 
-    def arrange(self, weights: Int8Array, sweep: Sweep) -> Int8Array:
+    def arrange(self, weights: Int8Array, traversal: Traversal) -> Int8Array:
         """Weights by channel, tap and input, with inputs in the order that widening gives."""
-        if self.taps.size > 1 and sweep.kind == "across":
+        if self.taps.size > 1 and traversal.kind == "across":
             weights = weights.transpose(0, 2, 1, 3)
         lines = weights.reshape(len(weights), self.taps.size, self.lines.size, self.run)
         whole = self.run - self.run % 4
@@ -53,14 +53,14 @@ class Gather:
         return np.concatenate([p.reshape(*lines.shape[:2], -1) for p in parts], axis=2)
 
 
-def gathers(layer: Conv, sweep: Sweep) -> Iterator[Gather]:
+def gathers(layer: Conv, traversal: Traversal) -> Iterator[Gather]:
     """Taps let pixels share columns. Without them runs are longer, which suits few channels."""
     y, x, channels = layer.y, layer.x, layer.source.channels
-    if sweep.kind == "flat":
+    if traversal.kind == "flat":
         yield Gather(Axis(), Axis(), layer.weights[0].size)
-    elif sweep.kind == "along":
+    elif traversal.kind == "along":
         yield Gather(Axis(stride=y.stride), Axis(), y.size * channels)
-    elif sweep.kind == "down":
+    elif traversal.kind == "down":
         yield Gather(Axis(stride=y.stride), y, channels)
         if 1 < y.size <= _MOST_TAPS:
             yield Gather(replace(y, pad=0), Axis(), channels)

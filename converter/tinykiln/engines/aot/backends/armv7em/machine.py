@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from tinykiln.model.layers import Code
-
 
 class Register:
     """A named register, or a value that is yet to be given one."""
@@ -19,8 +17,7 @@ class Register:
 SP = Register("sp")
 #: Low registers come first, because loads between them have short encodings.
 REGISTERS = tuple(Register(name) for name in (*(f"r{number}" for number in range(13)), "lr"))
-#: Every function starts by pushing this, which puts its first four arguments at sp + 0 to 12.
-SAVED = "r0-r11"
+#: Every function starts by pushing r0 to r11 and lr, which puts its first four arguments at sp.
 SAVED_BYTES = 52
 
 
@@ -98,10 +95,3 @@ class Function:
     @cached_property
     def name(self) -> str:
         return f"{self.kind}_{hashlib.sha256(repr(self).encode()).hexdigest()[:6]}"
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class TunedCode(Code):
-    """C that calls assembly functions."""
-
-    functions: tuple[Function, ...]

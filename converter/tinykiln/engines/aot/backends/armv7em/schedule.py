@@ -1,4 +1,4 @@
-"""Puts straight-line code in the order that suits a core, and gives its values registers.
+"""Puts straight-line code in the order that suits a cpu, and gives its values registers.
 
 Kernels describe their work once, with each load just before its first use. Here instructions only
 ever move up, and only as far as the free registers allow.
@@ -142,7 +142,7 @@ def _issue_in_pairs(queue: _Queue) -> int:
     return cycle
 
 
-def schedule(core: Cpu, note: str, ops: Sequence[Op], free: Sequence[Register]) -> Block:
+def schedule(cpu: Cpu, note: str, ops: Sequence[Op], free: Sequence[Register]) -> Block:
     queue = _Queue(ops, free)
-    cycles = _issue_in_pairs(queue) if core.dual_issue else _group_loads(queue)
+    cycles = _issue_in_pairs(queue) if cpu.dual_issue else _group_loads(queue)
     return Block(note, tuple(queue.lines), cycles)

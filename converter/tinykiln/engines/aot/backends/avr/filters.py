@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinykiln.cpus import AVR
-from tinykiln.engines.aot.kernels.kernel import Variant, timed_variants
-from tinykiln.engines.aot.kernels.requantize import bytewise
-from tinykiln.engines.aot.kernels.sweep import Sweep, general_scales
+from tinykiln.cpus import Cpu
+from tinykiln.engines.aot.kernels import AssemblyCode, KernelVariant, timed_variants
+from tinykiln.engines.aot.kernels.requantize import bytewise, general_scales
+from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.model.graph import Array
-from tinykiln.model.layers import Code, Conv, Depthwise, Filter
+from tinykiln.model.layers import Conv, Depthwise, Filter
 
 #: The argument that holds a filter's weights. It alone may be larger than a C array.
 STREAM = "stream"
@@ -88,11 +88,6 @@ class Dot:
         return np.concatenate(parts)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class AvrCode(Code):
-    functions: tuple[Dot, ...]
-
-
 def _dot(length: int, channels: int, step: int = 1) -> Dot:
     """Groups of four take more code and save more registers, which only a large layer repays."""
     return Dot(length, channels, 4 if channels >= 8 and length >= 16 else 2, step)
@@ -106,16 +101,34 @@ def _stream(dot: Dot, weights: Array, *around: Array) -> Array:
     return np.concatenate([dot.pack(*call) for call in calls])
 
 
-def dense_rows(layer: Conv, sweep: Sweep) -> Iterable[Variant]:
+def dense_by_rows(cpu: Cpu, layer: Conv, traversal: Traversal) -> Iterable[KernelVariant]:
     dot = _dot(layer.weights[0, 0].size, layer.target.channels)
     args = {STREAM: _stream(dot, layer.weights.swapaxes(0, 1))} | general_scales(layer)
     params = {"layer": layer, "dot": dot, "scaling": None}
-    code = AvrCode("dense_rows", params, args, functions=(dot,))
-    cycles = sweep.height * dot.cycles + dot.channels * _GENERAL_FINISH_CYCLES
-    return timed_variants(AVR, lambda: code, sweep.height, sweep.reads, cycles)
+    code = AssemblyCode(
+        "dense_rows",
+        params,
+        args,
+        functions=(dot,),
+        takes=("count", "row", "sums"),
+        far_args=(STREAM,),
+        stack_slots=8,
+    )
+    cycles = traversal.height * dot.cycles + dot.channels * _GENERAL_FINISH_CYCLES
+    return timed_variants(
+        cpu,
+        lambda: code,
+        traversal.height,
+        traversal.reads,
+        method="assembly",
+        cycles=cycles,
+        flash=code.constant_bytes + 400,
+    )
 
 
-def variants(layer: Filter, sweep: Sweep, shares_weights: bool) -> Iterable[Variant]:
+def variants(
+    cpu: Cpu, layer: Filter, traversal: Traversal, shares_weights: bool
+) -> Iterable[KernelVariant]:
     """Layers that share weights keep their scales apart from them, so that one copy serves all."""
     inputs, outputs, length = layer.source.channels, layer.target.channels, layer.weights[0].size
     dot, patch, rescale = _dot(length, outputs), length, layer.rescale
@@ -144,14 +157,31 @@ def variants(layer: Filter, sweep: Sweep, shares_weights: bool) -> Iterable[Vari
 
     params = {
         "layer": layer,
-        "sweep": sweep,
+        "traversal": traversal,
         "dot": dot,
         "dots": tuple(dots.values()),
         "sources": sources,
         "channel_bytes": args[STREAM].size // outputs,
     }
-    code = AvrCode("filter_avr", params, args, functions=tuple(dots.values()))
-    scratch = 0 if sweep.kind == "flat" else patch
+    code = AssemblyCode(
+        "filter_avr",
+        params,
+        args,
+        functions=tuple(dots.values()),
+        takes=("count",) if traversal.kind == "flat" else ("count", "scratch"),
+        far_args=(STREAM,),
+        stack_slots=32,
+    )
+    scratch = 0 if traversal.kind == "flat" else patch
     cycles += scratch and scratch * _COPY_CYCLES + layer.y.size * _LINE_CYCLES
-    cycles *= sweep.height * sweep.width
-    return timed_variants(AVR, lambda: code, sweep.height, sweep.reads, cycles, scratch)
+    cycles *= traversal.height * traversal.width
+    return timed_variants(
+        cpu,
+        lambda: code,
+        traversal.height,
+        traversal.reads,
+        method="assembly",
+        cycles=cycles,
+        flash=code.constant_bytes + 400,
+        scratch=scratch,
+    )

@@ -1,1 +1,93 @@
-"""Kernels in plain C99, for any CPU."""
+"""Kernels in plain C99 for any CPU, and the interface that every other back end extends."""
+
+import inspect
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar
+
+from tinykiln.cpus import Cpu
+from tinykiln.engines.aot.backends.portable import elementwise, filters, pooling
+from tinykiln.engines.aot.backends.portable.elementwise import Elementwise
+from tinykiln.engines.aot.backends.portable.filters import FilterTuning
+from tinykiln.engines.aot.backends.portable.pooling import PoolTuning
+from tinykiln.engines.aot.kernels import AssemblyFunction, KernelVariant, c_variants
+from tinykiln.engines.aot.kernels.traversal import Traversal
+from tinykiln.model.layers import Conv, Depthwise, Lookup, Pool, Reduce, Routine, Rows
+from tinykiln.rendering import render_from
+
+__all__ = ["BACKEND", "Backend", "Elementwise", "FilterTuning", "PoolTuning"]
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Offers the variants of each kind of layer, and renders their templates.
+
+    A subclass that tunes a kind of layer overrides its method, and adds its own variants to those
+    that `super()` gives. A file in its `templates` folder takes the place of the one with the same
+    path in the folder of the class that it extends, or in the project's own.
+    """
+
+    cpu: Cpu
+
+    #: When dead channels are removed, a multiple of this many are kept, because the kernels gain
+    #: nothing from fewer.
+    channel_multiple: ClassVar[int] = 1
+    #: The stack that one variable can take, and that of the frames and helpers around a kernel.
+    stack_slot_bytes: ClassVar[int] = 8
+    stack_frame_bytes: ClassVar[int] = 1024
+    #: Whether the constants are defined in assembly, so that the linker sees their names.
+    constants_in_assembly: ClassVar[bool] = False
+
+    filter_tuning: ClassVar[FilterTuning] = FilterTuning()
+    pool_tuning: ClassVar[PoolTuning] = PoolTuning()
+
+    def conv_traversal(self, layer: Conv) -> Traversal:
+        """The order in which all the variants of a convolution visit its pixels."""
+        return Traversal.of(layer)
+
+    def conv(
+        self, layer: Conv, traversal: Traversal, shares_weights: bool
+    ) -> Iterable[KernelVariant]:
+        """If other layers have the same weights, a variant should let one copy serve them all."""
+        return filters.conv(self.cpu, self.filter_tuning, layer, traversal)
+
+    def dense_by_rows(self, layer: Conv, traversal: Traversal) -> Iterable[KernelVariant]:
+        """A Dense layer that adds each band of its input's rows to an int32 sum for each output."""
+        return filters.dense_by_rows(self.cpu, self.filter_tuning, layer, traversal)
+
+    def depthwise(self, layer: Depthwise, traversal: Traversal) -> Iterable[KernelVariant]:
+        return filters.depthwise(self.cpu, self.filter_tuning, layer, traversal)
+
+    def pool(self, layer: Pool, reads: tuple[Rows, ...]) -> Iterable[KernelVariant]:
+        return pooling.pool(self.cpu, self.pool_tuning, layer, reads)
+
+    def reduce(self, layer: Reduce, reads: tuple[Rows, ...]) -> Iterable[KernelVariant]:
+        return pooling.reduce(self.cpu, self.pool_tuning, layer, reads)
+
+    def lookup(self, layer: Lookup, reads: tuple[Rows, ...]) -> Iterable[KernelVariant]:
+        return elementwise.lookup(self.cpu, layer, reads)
+
+    def elementwise(self, chain: Elementwise) -> Iterable[KernelVariant]:
+        return c_variants(self.cpu, chain.code, chain.height, chain.reads, chain.m4_cycles)
+
+    def routine(self, layer: Routine) -> Iterable[KernelVariant]:
+        return c_variants(
+            self.cpu, layer.code, layer.height, layer.reads, layer.cycles, scratch=layer.scratch
+        )
+
+    def assembly_file(self, functions: Collection[AssemblyFunction]) -> str | None:
+        """The end of the name of the file that `library/assembly.S.j2` makes, if it is needed."""
+        return None
+
+    def render(self, template: str, /, **values: object) -> str:
+        return render_from(self._template_folders, template, core=self.cpu, **values)
+
+    @cached_property
+    def _template_folders(self) -> tuple[Path, ...]:
+        lineage = [each for each in type(self).__mro__ if issubclass(each, Backend)]
+        return tuple(Path(inspect.getfile(each)).with_name("templates") for each in lineage)
+
+
+BACKEND = Backend

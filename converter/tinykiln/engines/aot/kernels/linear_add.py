@@ -15,7 +15,7 @@ _NUDGES = np.array(sorted(itertools.product(_CHANGES, repeat=2), key=lambda n: m
 _NO_BOUND = 2**40
 
 
-class Plane(NamedTuple):
+class LinearAdd(NamedTuple):
     """`clamp((a * a_factor + b * b_factor + offset) >> shift)`."""
 
     a_factor: int
@@ -34,7 +34,7 @@ def _greatest(needs: Ints, a_values: Ints, b_values: Ints) -> Ints:
     return np.stack([(by_a - change * a_values).max(axis=1) for change in _CHANGES])
 
 
-def fit_plane(layer: Add, a_values: Ints, b_values: Ints) -> Plane | None:
+def fit_linear_add(layer: Add, a_values: Ints, b_values: Ints) -> LinearAdd | None:
     """Tries every pair of values, so a plane that is returned is exact."""
     gain, rescale = 2**20 * _real(layer.rescale), layer.rescale
     factors = np.array([gain * _real(scaling) for scaling in layer.scalings]) * layer.signs
@@ -52,5 +52,5 @@ def fit_plane(layer: Add, a_values: Ints, b_values: Ints) -> Plane | None:
         least, most = lowest[at], highest[at] + 2**shift - 1
         if least <= most and 128 * abs(nearest + nudge).sum() + abs(least) < 2**31:
             a_factor, b_factor = (nearest + nudge).tolist()
-            return Plane(a_factor, b_factor, int(least), shift)
+            return LinearAdd(a_factor, b_factor, int(least), shift)
     return None

@@ -1,0 +1,205 @@
+"""From a graph to layers, and from layers to the kernels that a back end offers for them."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+from tinykiln.engines.aot.backends import Backend
+from tinykiln.engines.aot.backends.portable import Elementwise
+from tinykiln.engines.aot.kernels import Kernel, KernelVariant
+from tinykiln.engines.aot.kernels.traversal import Traversal
+from tinykiln.model import operators
+from tinykiln.model.graph import Array, Graph, Tensor
+from tinykiln.model.layers import (
+    WHOLE,
+    Add,
+    Axis,
+    Chain,
+    Code,
+    Conv,
+    Depthwise,
+    Filter,
+    Layer,
+    Lookup,
+    Mul,
+    Net,
+    Pad,
+    Pool,
+    Reduce,
+    Routine,
+    Rows,
+    height_of,
+    simplify,
+)
+
+_Filter = TypeVar("_Filter", bound=Filter)
+
+#: A Dense layer takes its input by rows if that is this many times as large as its output. Its
+#: int32 sums are then at most half of the input that need not be kept.
+_DENSE_BY_ROWS_RATIO = 8
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A model as kernels, in the order that they may run, with the layers that they compute."""
+
+    net: Net
+    kernels: tuple[Kernel, ...]
+
+
+def lower(graph: Graph, backend: Backend) -> Lowered:
+    net = simplify(net_of(graph), backend.channel_multiple)
+    return Lowered(net, kernels_of(net, backend))
+
+
+def net_of(graph: Graph) -> Net:
+    """The layers that a graph's operators lower to, with the copies that kernels need."""
+    layers = [part for layer in operators.lower(graph) for part in _with_inputs_in_arena(layer)]
+    net = Net.of(layers, graph.inputs.values(), graph.outputs.values())
+    # An output must outlast the writing of inputs and state, so it cannot be one of them.
+    copies = {
+        tensor: replace(tensor, initial=None, index=None)
+        for tensor in net.outputs
+        if net.root(tensor) in net.inputs or net.root(tensor).initial is not None
+    }
+    layers = [*net.layers, *(_copy(source, copy) for source, copy in copies.items())]
+    outputs = tuple(copies.get(tensor, tensor) for tensor in net.outputs)
+    return replace(net.with_layers(layers), outputs=outputs)
+
+
+def kernels_of(net: Net, backend: Backend) -> tuple[Kernel, ...]:
+    """A kernel for each layer, with every variant that could be the best choice."""
+    users = Counter(layer.weights.tobytes() for layer in net.layers if isinstance(layer, Conv))
+    return tuple(_kernel(backend, layer, users) for layer in net.layers)
+
+
+def _with_inputs_in_arena(layer: Layer) -> Iterator[Layer]:
+    """The layer, after copies of any constant inputs that it cannot read from flash."""
+    if isinstance(layer, Add | Mul):
+        yield layer
+        return
+    constants = [tensor for tensor in layer.inputs if tensor.data is not None]
+    copies = {tensor: replace(tensor, data=None, index=None) for tensor in constants}
+    for source, copy in copies.items():
+        yield _copy(source, copy)
+    yield replace(layer, inputs=tuple(copies.get(tensor, tensor) for tensor in layer.inputs))
+
+
+def _copy(source: Tensor, copy: Tensor) -> Routine:
+    """Brings a constant or another tensor into a buffer of its own."""
+    inputs = (source,) if source.data is None else ()
+    values = {} if source.data is None else {"values": np.ravel(source.data).view(np.int8)}
+    args: dict[str, int | Array] = {"size": copy.nbytes, **values}
+    return Routine(
+        name=source.name,
+        inputs=inputs,
+        output=copy,
+        code=Code("duplicate", {"in_flash": bool(values)}, args, takes=(), stack_slots=0),
+        height=1,
+        reads=(WHOLE,) * len(inputs),
+        cycles=copy.nbytes,
+    )
+
+
+def _pad(layer: Pad) -> Routine:
+    """Padding that no window has taken over is a routine like any other."""
+    source, target, before = layer.source, layer.target, layer.before
+    params = {
+        "fill": layer.fill,
+        "source": source,
+        "target": target,
+        "row_bytes": target.width * target.channels,
+        "start": before.width * target.channels + before.channels,
+    }
+    return Routine(
+        name=layer.name,
+        inputs=layer.inputs,
+        output=layer.output,
+        code=Code("pad", params, stack_slots=3),
+        height=target.height,
+        reads=(Rows(source.height, Axis(pad=before.height)),),
+        cycles=layer.output.size + 60 * target.height,
+    )
+
+
+def _kernel(backend: Backend, layer: Layer, weight_users: Counter[bytes]) -> Kernel:
+    inputs = layer.inputs
+    sums = 0
+    match layer:
+        case Conv() if _takes_rows_as_they_come(layer):
+            summary = _filter_summary("dense", layer)
+            height = layer.source.height
+            reads: tuple[Rows, ...] = (Rows(height),)
+            sums = 4 * layer.target.channels
+            variants = backend.dense_by_rows(layer, Traversal("flat", height, 1, reads))
+        case Conv():
+            summary = _filter_summary("dense" if layer.is_global else "conv", layer)
+            traversal = backend.conv_traversal(layer)
+            height, reads = traversal.height, traversal.reads
+            shares_weights = weight_users[layer.weights.tobytes()] > 1
+            variants = backend.conv(_closed_up(layer), traversal, shares_weights)
+        case Depthwise():
+            summary = _filter_summary("depthwise", layer)
+            traversal = Traversal.of(layer)
+            height, reads = traversal.height, traversal.reads
+            variants = backend.depthwise(_closed_up(layer), traversal)
+        case Pool():
+            summary = f"{layer.y.size}x{layer.x.size} {layer.kind} pooling"
+            height = layer.target.height
+            reads = (Rows(layer.source.height, layer.y),)
+            variants = backend.pool(layer, reads)
+        case Reduce():
+            summary = f"{layer.kind} of {layer.source.height}x{layer.source.width} pixels"
+            height = layer.source.height
+            reads = (Rows(height),)
+            sums = layer.source.channels * (1 if layer.kind == "max" else 4)
+            variants = backend.reduce(layer, reads)
+        case Lookup():
+            summary = "table"
+            height = height_of(layer.output.shape)
+            reads = (Rows(height),)
+            variants = backend.lookup(layer, reads)
+        case Add() | Mul() | Chain():
+            chain = Elementwise(layer)
+            summary, inputs, height, reads = chain.summary, chain.inputs, chain.height, chain.reads
+            variants = backend.elementwise(chain)
+        case _:
+            routine = _pad(layer) if isinstance(layer, Pad) else layer
+            assert isinstance(routine, Routine)
+            summary = routine.code.template.replace("_", " ")
+            height, reads = routine.height, routine.reads
+            variants = backend.routine(routine)
+    kept = _unbeaten(variants)
+    return Kernel(layer.name, summary, inputs, reads, layer.output, height, kept, sums)
+
+
+def _takes_rows_as_they_come(layer: Conv) -> bool:
+    """Whether a Dense layer uses up its input a band at a time, so that it need not be kept."""
+    narrows = _DENSE_BY_ROWS_RATIO * layer.target.channels <= layer.weights[0].size
+    return layer.is_global and layer.y.size > 1 and narrows
+
+
+def _filter_summary(kind: str, layer: Filter) -> str:
+    source, target = ("x".join(map(str, shape)) for shape in (layer.source, layer.target))
+    macs = layer.weights.size * layer.target.height * layer.target.width
+    return f"{layer.y.size}x{layer.x.size} {kind}, {source} -> {target}, {macs:,} MACs"
+
+
+def _closed_up(layer: _Filter) -> _Filter:
+    """The layer as its code sees it, as if the rows that have no pointers were not there."""
+    y = layer.y.closed_up
+    height = layer.source.height - (layer.y.span - y.span)
+    return replace(layer, y=y, source=layer.source._replace(height=height))
+
+
+def _unbeaten(variants: Iterable[KernelVariant]) -> tuple[KernelVariant, ...]:
+    """Drops each variant that another of its band equals or beats in time, scratch and flash."""
+    kept: list[KernelVariant] = []
+    for variant in sorted(variants, key=lambda each: (each.cycles, each.scratch, each.band)):
+        rivals = [each for each in kept if each.band == variant.band]
+        if not any(r.scratch <= variant.scratch and r.flash <= variant.flash for r in rivals):
+            kept.append(variant)
+    return tuple(kept)
