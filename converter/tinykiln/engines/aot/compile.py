@@ -104,6 +104,7 @@ def compile_graph(
         },
         "states": list(_states(program, plan, symbols)),
         "segments": segments,
+        "largest_count": max(call.largest_count for call in calls),
         "offset_type": offset_type(plan),
         "symbols": symbols,
     }
