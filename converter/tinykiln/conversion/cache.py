@@ -15,13 +15,12 @@ from typing import Any
 import msgspec
 from filelock import FileLock
 
-import tinykiln
 from tinykiln.cache import Cache, cache_key
 from tinykiln.conversion import dependencies, sources
 from tinykiln.conversion.job import Conversion, Job
 from tinykiln.conversion.samples import DataSource
 
-_PACKAGE = Path(tinykiln.__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 #: The environment variables that TensorFlow and Keras read begin with these.
 _SETTINGS = ("TF_", "KERAS_", "XLA_")
 
@@ -56,10 +55,7 @@ def _key(job: Job) -> str:
         "model": model.digest or sources.digest(model.path, sources.model_files(model.path)),
         "trusted": model.trusted,
         "job": {name: value for name, value in vars(job).items() if name != "model"},
-        "tinykiln": sources.digest(_PACKAGE, sorted(_PACKAGE.rglob("*.py"))),
-        "packages": _installed_packages(),
-        "python": [sys.version, sys.platform, platform.machine()],
-        "settings": {name: os.environ[name] for name in os.environ if name.startswith(_SETTINGS)},
+        "software": software(),
     }
     for name, value in facts["job"].items():
         if isinstance(value, DataSource):
@@ -72,6 +68,16 @@ def _key(job: Job) -> str:
         # These decide which files the user's code finds, and it may read any of them itself.
         facts["surroundings"] = [Path.cwd(), ascii(sys.path), ascii(sorted(os.environ.items()))]
     return cache_key(facts)
+
+
+def software() -> str:
+    """A digest of tinykiln's source, of Python and its packages, and of TensorFlow's settings."""
+    return cache_key(
+        sources.digest(_PACKAGE, sorted(_PACKAGE.rglob("*.py"))),
+        _installed_packages(),
+        [sys.version, sys.platform, platform.machine()],
+        {name: value for name, value in os.environ.items() if name.startswith(_SETTINGS)},
+    )
 
 
 def _installed_packages() -> list[str]:

@@ -7,7 +7,7 @@ import sys
 import sysconfig
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,27 +22,42 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 def save(model: Any, folder: Path, script: Path | None) -> ModelFile:
-    legacy = any(each.__module__.startswith("tf_keras") for each in type(model).__mro__)
-    keras = require("tf_keras" if legacy else "keras")
-    cloudpickle = require("cloudpickle")
     # Keras 2's own format is the one that its quantization wrappers survive.
-    path = folder / ("model.h5" if legacy and model._is_graph_network else "model.keras")
-    try:
+    path = folder / ("model.h5" if _is_legacy(model) and model._is_graph_network else "model.keras")
+    with _saving(model), warnings.catch_warnings(action="ignore"):
         if not model.built:
             raise ValueError("it has not been built; start it with a keras.Input, or call it once")
-        with warnings.catch_warnings(action="ignore"):
-            model.save(str(path))
+        model.save(str(path))
+    namespace, digest = identify(model)
+    return ModelFile(path, model.name, True, script, namespace, digest)
+
+
+def identify(model: Any) -> tuple[bytes, str]:
+    """Returns the user's code that a model needs, pickled, and a digest of that and the model."""
+    keras = require("tf_keras" if _is_legacy(model) else "keras")
+    cloudpickle = require("cloudpickle")
+    with _saving(model):
         config = model.to_json()
         namespace = _pickled(cloudpickle, _user_code(model, config, keras))
-    except Exception as error:
+    digest = hashlib.sha256(config.encode() + namespace)
+    for weights in model.get_weights():
+        digest.update(weights.tobytes())
+    return namespace, digest.hexdigest()
+
+
+def _is_legacy(model: Any) -> bool:
+    return any(each.__module__.startswith("tf_keras") for each in type(model).__mro__)
+
+
+@contextmanager
+def _saving(model: Any) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Keras and pickle raise every kind
         raise InputError(
             f"cannot save the model '{model.name}' for the converter",
             evidence=str(error).strip().splitlines()[:6],
         ) from error
-    digest = hashlib.sha256(config.encode() + namespace)
-    for weights in model.get_weights():
-        digest.update(weights.tobytes())
-    return ModelFile(path, model.name, True, script, namespace, digest.hexdigest())
 
 
 def _user_code(model: Any, config: str, keras: Any) -> dict[str, Any]:
