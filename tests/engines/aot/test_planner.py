@@ -3,10 +3,18 @@ from dataclasses import replace
 
 import pytest
 
-from tinykiln.engines.aot.plan import Option, Planner, Problem, Read, Task, UnsafePlanError, check
+from tinykiln.engines.aot.plan import (
+    Option,
+    Planner,
+    Problem,
+    RowAccess,
+    Task,
+    UnsafePlanError,
+    check,
+)
 from tinykiln.engines.aot.plan.allocate import allocate
 from tinykiln.engines.aot.plan.search import Search
-from tinykiln.engines.aot.plan.stream import Stream
+from tinykiln.engines.aot.plan.segment import SegmentBuilder
 
 
 class Network:
@@ -24,29 +32,33 @@ class Network:
         self.inputs.add(buffer := self.buffer(height, row))
         return buffer
 
-    def task(self, reads, output, height, scratch=0, sums=0, bands=(1, 2, 4)):
+    def task(self, reads, output, height, scratch=0, accumulators=0, bands=(1, 2, 4)):
         bands = {min(band, height) for band in (*bands, height)}
         work = 40 * max(self.sizes[output], self.sizes[reads[0].buffer])
         options = tuple(Option(b, work + 60 * -(-height // b), scratch) for b in sorted(bands))
-        self.tasks.append(Task(tuple(reads), output, height, options, sums))
+        self.tasks.append(Task(tuple(reads), output, height, options, accumulators))
         return output
 
     def window(self, source, row, size=3, stride=1, pad=1, **options):
         height = max((self.heights[source] + 2 * pad - size) // stride + 1, 1)
-        read = Read(source, self.heights[source], size, stride, pad, adjoining=False)
+        read = RowAccess(source, self.heights[source], size, stride, pad, contiguous=False)
         return self.task([read], self.buffer(height, row), height, **options)
 
     def join(self, sources, row, **options):
         height = self.heights[sources[0]]
         reads = [
-            Read(s, height) if self.heights[s] == height else Read(s, 1, stride=0, streams=False)
+            RowAccess(s, height)
+            if self.heights[s] == height
+            else RowAccess(s, 1, stride=0, streams=False)
             for s in sources
         ]
         return self.task(reads, self.buffer(height, row), height, **options)
 
     def pool(self, source, size):
         height = self.heights[source]
-        return self.task([Read(source, height)], self.buffer(1, size), height, sums=4 * size)
+        return self.task(
+            [RowAccess(source, height)], self.buffer(1, size), height, accumulators=4 * size
+        )
 
     def problem(self, **options):
         read = {read.buffer for task in self.tasks for read in task.reads}
@@ -97,8 +109,8 @@ def test_every_plan_of_a_branching_graph_is_safe_and_fits_its_limit(first):
 @pytest.mark.parametrize("seed", [16, 22, 23])
 def test_a_smaller_plan_is_found_where_the_least_estimate_packs_badly(seed):
     search = Search(problem := random_problem(seed))
-    routes = (search.fastest(limit) for limit in search.limits)
-    least = min(allocate(problem, route).arena for route in routes if route.segments)
+    partitions = (search.cheapest(limit) for limit in search.limits)
+    least = min(allocate(problem, each).arena for each in partitions if each)
     assert Planner(problem).fitting(least).arena == least
 
 
@@ -131,8 +143,13 @@ def test_a_limit_that_nothing_meets_gets_the_smallest_plan():
 
 
 def test_planning_work_grows_in_step_with_the_graph(monkeypatch):
-    additions, add = [], Stream.add
-    monkeypatch.setattr(Stream, "add", lambda *args: (additions.append(1), add(*args)))
+    additions, add = [], SegmentBuilder.add
+
+    def counted(*args, **keywords):
+        additions.append(1)
+        add(*args, **keywords)
+
+    monkeypatch.setattr(SegmentBuilder, "add", counted)
 
     def work(length):
         additions.clear()
@@ -150,7 +167,7 @@ def tampered_plans(plan):
     yield replace(plan, scattered={}, rings=dict.fromkeys(plan.scattered, 2) | plan.rings)
     yield replace(plan, segments=((segment[0], replace(segment[1], start=0), *segment[2:]),))
     yield replace(plan, segments=(segment[:-1],))
-    yield replace(plan, sums=(*plan.sums[:-1], rows[-1]))
+    yield replace(plan, accumulators=(*plan.accumulators[:-1], rows[-1]))
 
 
 def test_the_checker_catches_each_way_to_lose_a_byte():

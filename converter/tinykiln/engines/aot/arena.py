@@ -38,7 +38,10 @@ def arena_blocks(problem: Problem, plan: Plan) -> Iterator[ArenaBlock]:
 
     for step, slot in enumerate(slots):
         task = slot.task
-        own = (plan.scratch[task], slot.option.scratch), (plan.sums[task], problem.tasks[task].sums)
+        own = (
+            (plan.scratch[task], slot.option.scratch),
+            (plan.accumulators[task], problem.tasks[task].accumulators),
+        )
         for offset, size in own:
             if size:
                 yield ArenaBlock("scratch", step, range(offset, offset + size), together[task])

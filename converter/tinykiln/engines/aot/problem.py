@@ -8,7 +8,7 @@ from tinykiln.engines.aot.kernels import (
     KernelVariant,
 )
 from tinykiln.engines.aot.lowering import Lowered
-from tinykiln.engines.aot.plan import Option, Problem, Read, Task
+from tinykiln.engines.aot.plan import Option, Problem, RowAccess, Task
 from tinykiln.model.graph import Tensor
 from tinykiln.model.layers import WHOLE, Axis, Rows
 
@@ -33,9 +33,9 @@ def option_of(variant: KernelVariant) -> Option:
     return Option(variant.band, variant.cycles, variant.scratch)
 
 
-def _read(buffer: int, rows: Rows) -> Read:
+def _read(buffer: int, rows: Rows) -> RowAccess:
     window, adjoining = rows.window or Axis(), rows.from_start or not rows.window
-    return Read(
+    return RowAccess(
         buffer, rows.height, window.span, window.stride, window.pad, adjoining, not rows.from_start
     )
 
@@ -60,7 +60,7 @@ def problem_of(program: Lowered, core: Cpu, keep_inputs: bool, input_line: int =
             output=buffers[net.root(kernel.output)],
             height=kernel.height,
             options=_worthwhile(kernel, total),
-            sums=kernel.sums,
+            accumulators=kernel.sums,
         )
         for kernel in program.kernels
     )

@@ -120,7 +120,7 @@ def call_of(program: Lowered, slot: Slot, problem: Problem, plan: Plan, symbols:
         key: value if isinstance(value, int) else constant(key, value)
         for key, value in code.args.items()
     }
-    output = place(kernel.output, task.output, task.height, not task.sums)
+    output = place(kernel.output, task.output, task.height, not task.accumulators)
     return Call(
         index=slot.task,
         name=name,
@@ -133,5 +133,5 @@ def call_of(program: Lowered, slot: Slot, problem: Problem, plan: Plan, symbols:
         args=args,
         constants=tuple(constants),
         scratch=plan.scratch[slot.task],
-        sums=plan.sums[slot.task],
+        sums=plan.accumulators[slot.task],
     )

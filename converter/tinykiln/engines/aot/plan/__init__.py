@@ -1,7 +1,7 @@
-"""Sizes, lifetimes and row windows to a schedule and arena offsets."""
+"""The memory planner: it turns sizes, lifetimes and row windows into a timing and arena offsets."""
 
 from tinykiln.engines.aot.plan.checker import UnsafePlanError, check
-from tinykiln.engines.aot.plan.model import Option, Plan, Problem, Read, Slot, Task
+from tinykiln.engines.aot.plan.model import Option, Plan, Problem, RowAccess, Slot, Task
 from tinykiln.engines.aot.plan.planner import Planner
 
 __all__ = [
@@ -9,7 +9,7 @@ __all__ = [
     "Plan",
     "Planner",
     "Problem",
-    "Read",
+    "RowAccess",
     "Slot",
     "Task",
     "UnsafePlanError",

@@ -1,147 +1,196 @@
-"""A route to a plan: its timing, its rings, and a place for everything."""
+"""Turns a partition into a plan: its timing, its rings, and a place for everything."""
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from tinykiln.engines.aot.plan.model import Plan, Problem, Slot
-from tinykiln.engines.aot.plan.packing import Packing
-from tinykiln.engines.aot.plan.scatter import Rows, scatter
-from tinykiln.engines.aot.plan.search import Route, Segment
-from tinykiln.engines.aot.plan.stream import Ring, Stream
-from tinykiln.engines.aot.plan.usage import Block, Range, ranges
+from tinykiln.arithmetic import round_up
+from tinykiln.engines.aot.plan.liveness import Allocation, LiveBytes, live_bytes
+from tinykiln.engines.aot.plan.model import Lifetime, Plan, Problem, Slot
+from tinykiln.engines.aot.plan.packing import Packer, Packing
+from tinykiln.engines.aot.plan.scatter import ScatteredBuffer, scatter
+from tinykiln.engines.aot.plan.search import Partition, Segment
+from tinykiln.engines.aot.plan.segment import Ring, SegmentBuilder
 
 #: Plain rings need no tables, so they are kept unless they would add this share to the arena.
 _RING_ALLOWANCE = 0.02
 
 
-def _stream(problem: Problem, segment: Segment) -> Stream:
-    """Tasks start as early as they can, unless a later start holds fewer bytes."""
-
-    def starting(starts: Mapping[int, int]) -> Stream:
-        stream = Stream(problem)
-        for index in range(segment.first, segment.end):
-            stream.add(index, segment.options[index - segment.skip], starts.get(index, 0))
-        return stream
-
-    starts: dict[int, int] = {}
-    best = starting(starts)
-    while True:
-        for task, start in best.delays():
-            if (later := starting(starts | {task: start})).floor < best.floor:
-                best, starts[task] = later, start
-                break
-        else:
-            return best
-
-
-@dataclass(frozen=True)
-class _Layout:
-    """What is known of a plan before it has offsets."""
-
-    problem: Problem
-    segments: Sequence[tuple[Slot, ...]]
-    rings: Mapping[int, Ring]
-    scattered: frozenset[int]
-
-    def height(self, buffer: int) -> int:
-        return self.problem.tasks[self.problem.lifetimes[buffer][0]].height
-
-    def blocks(self) -> tuple[dict[Block, int], dict[Block, tuple[int, int]]]:
-        """The size of each block, and its first and last segment."""
-        owner = [index for index, segment in enumerate(self.segments) for _ in segment]
-        owner += [len(self.segments), -1]
-        sizes, spans = {}, {}
-        for buffer, (first, last) in enumerate(self.problem.lifetimes):
-            block, size = Block("buffer", buffer), self.problem.sizes[buffer]
-            if buffer in self.rings:
-                size = size // self.height(buffer) * self.rings[buffer].rows
-            if buffer in self.problem.inputs:
-                size += -size % self.problem.input_line
-            sizes[block], spans[block] = (
-                size * (buffer not in self.scattered),
-                (owner[first], owner[last]),
-            )
-        for slot in itertools.chain.from_iterable(self.segments):
-            own = {"scratch": slot.option.scratch, "sums": self.problem.tasks[slot.task].sums}
-            for kind, size in own.items():
-                block = Block(kind, slot.task)
-                sizes[block], spans[block] = size, (owner[slot.task], owner[slot.task])
-        return {block: size for block, size in sizes.items() if size}, spans
-
-    def needs(
-        self, index: int, sizes: Mapping[Block, int]
-    ) -> tuple[dict[Block, Range], dict[int, Rows]]:
-        """What a segment needs of the blocks that have one place, and of those that have none."""
-        fixed, loose = {}, {}
-        for block, needed in ranges(self.problem, self.segments[index]).items():
-            ring = self.rings.get(block.number) if block.kind == "buffer" else None
-            if ring and block.number in self.scattered:
-                height = self.height(block.number)
-                row_bytes = self.problem.sizes[block.number] // height
-                loose[block.number] = Rows(needed, height, row_bytes, ring.unit)
-            elif ring:
-                fixed[block] = Range(0 * needed.low, (needed.low < needed.high) * sizes[block])
-            elif block in sizes:
-                fixed[block] = needed
-        return fixed, loose
-
-
-def allocate(problem: Problem, route: Route) -> Plan:
-    streams = [_stream(problem, segment) for segment in route.segments]
-    usage = [s.overlapped_peak if s.follower in route.followers else s.peak for s in route.segments]
+def allocate(problem: Problem, partition: Partition) -> Plan:
+    builders = [_timed(problem, segment) for segment in partition.segments]
+    usage = [
+        segment.in_place_peak if segment.in_place_output in partition.in_place else segment.peak
+        for segment in partition.segments
+    ]
     goal = max(usage, default=0)
-    scattered = frozenset(
-        buffer
-        for stream, used in zip(streams, usage, strict=True)
-        if used + stream.idle > goal * (1 + _RING_ALLOWANCE)
-        for buffer, ring in stream.rings.items()
-        if ring.idle
-    )
-    rings = {buffer: ring for stream in streams for buffer, ring in stream.rings.items()}
-    layout = _Layout(problem, [stream.schedule() for stream in streams], rings, scattered)
-    sizes, spans = layout.blocks()
-    needs = {
-        index: layout.needs(index, sizes)
-        for index, (first, *others) in enumerate(layout.segments)
-        if others or first.option.band < problem.tasks[first.task].height
-    }
 
-    packing = Packing(sizes, spans)
-    if problem.input_line > 1:
-        packing.alignments = {Block("buffer", at): problem.input_line for at in problem.inputs}
-    for fixed, _ in needs.values():
-        packing.tighten(fixed)
-    if problem.separate_edges:
-        for a, b in itertools.product(problem.inputs, problem.outputs):
-            packing.keep_apart(Block("buffer", a), Block("buffer", b))
-    arena, offsets = packing.pack({Block("buffer", buffer) for buffer in route.followers}, goal)
+    rings: dict[int, Ring] = {}
+    to_scatter: set[int] = set()
+    for builder, used in zip(builders, usage, strict=True):
+        rings |= builder.rings
+        if used + builder.idle > goal * (1 + _RING_ALLOWANCE):
+            to_scatter.update(buffer for buffer, ring in builder.rings.items() if ring.idle)
 
-    rows: dict[int, tuple[int, ...]] = {}
-    for index, (fixed, loose) in needs.items():
-        if loose:
-            zero = np.zeros_like(next(iter(fixed.values())).low)
-            placed = [
-                Range(*(offset + end for end in fixed.get(block, (zero, zero + sizes[block]))))
-                for block, offset in offsets.items()
-                if spans[block][0] <= index <= spans[block][1]
-            ]
-            end, found = scatter(loose, placed)
-            arena, rows = max(arena, end), rows | found
+    segments = tuple(builder.timing() for builder in builders)
+    placer = _Placer(problem, segments, rings, to_scatter)
+    packing = placer.pack(partition.in_place, goal)
+    scattered = placer.scatter_around(packing.offsets)
+    arena = packing.size
+    for buffer, rows in scattered.items():
+        arena = max(arena, max(rows) + problem.sizes[buffer] // len(rows))
 
-    def offsets_of(kind: str, count: int) -> tuple[int, ...]:
-        return tuple(offsets.get(Block(kind, number), 0) for number in range(count))
+    def offset(allocation: Allocation) -> int:
+        return packing.offsets.get(allocation, 0)
 
+    tasks = range(len(problem.tasks))
     return Plan(
-        segments=tuple(layout.segments),
-        offsets=offsets_of("buffer", len(problem.sizes)),
-        scratch=offsets_of("scratch", len(problem.tasks)),
-        sums=offsets_of("sums", len(problem.tasks)),
+        segments=segments,
+        offsets=tuple(offset(Allocation("buffer", each)) for each in range(len(problem.sizes))),
+        scratch=tuple(offset(Allocation("scratch", task)) for task in tasks),
+        accumulators=tuple(offset(Allocation("accumulators", task)) for task in tasks),
         rings={buffer: ring.rows for buffer, ring in rings.items() if buffer not in scattered},
-        scattered=rows,
+        scattered=scattered,
         usage=tuple(min(used, arena) for used in usage),
         arena=arena,
-        cycles=int(route.cycles),
+        cycles=partition.cycles,
+        flash=partition.flash,
     )
+
+
+def _timed(problem: Problem, segment: Segment) -> SegmentBuilder:
+    """Tasks start as early as they can, unless a later start holds fewer bytes."""
+
+    def starting_at(starts: Mapping[int, int]) -> SegmentBuilder:
+        builder = SegmentBuilder(problem)
+        for index, option in enumerate(segment.options, segment.first):
+            builder.add(index, option, not_before=starts.get(index, 0))
+        return builder
+
+    starts: dict[int, int] = {}
+    best = starting_at(starts)
+    improved = True
+    while improved:
+        improved = False
+        for task, start in best.possible_delays():
+            later = starting_at(starts | {task: start})
+            if later.floor < best.floor:
+                best = later
+                starts[task] = start
+                improved = True
+                break
+    return best
+
+
+class _SegmentLiveness(NamedTuple):
+    """What is live in one segment, of the things that have one place and of those with none."""
+
+    fixed: dict[Allocation, LiveBytes]
+    scattered: dict[int, ScatteredBuffer]
+
+
+class _Placer:
+    """Finds the offsets of a plan whose timing is settled."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        segments: Sequence[tuple[Slot, ...]],
+        rings: Mapping[int, Ring],
+        to_scatter: set[int],
+    ) -> None:
+        self._problem = problem
+        self._rings = rings
+        self._to_scatter = to_scatter
+        #: The size and the lifetime, in segments, of each allocation that has one place.
+        self._sizes: dict[Allocation, int] = {}
+        self._lifetimes: dict[Allocation, Lifetime] = {}
+        self._add_allocations(segments)
+        #: During a segment of one call, all that it touches is live, so those are left out.
+        self._liveness = {
+            index: self._liveness_of(segment)
+            for index, segment in enumerate(segments)
+            if len(segment) > 1 or segment[0].option.band < problem.tasks[segment[0].task].height
+        }
+
+    def pack(self, in_place: frozenset[int], goal: int) -> Packing:
+        problem = self._problem
+        inputs = [Allocation("buffer", buffer) for buffer in problem.inputs]
+        outputs = [Allocation("buffer", buffer) for buffer in problem.outputs]
+        alignments = dict.fromkeys(inputs, problem.input_line) if problem.input_line > 1 else {}
+        packer = Packer(self._sizes, self._lifetimes, alignments)
+        for liveness in self._liveness.values():
+            packer.tighten(liveness.fixed)
+        if problem.separate_edges:
+            for given, result in itertools.product(inputs, outputs):
+                packer.keep_apart(given, result)
+        return packer.pack({Allocation("buffer", buffer) for buffer in in_place}, goal)
+
+    def scatter_around(self, offsets: Mapping[Allocation, int]) -> dict[int, tuple[int, ...]]:
+        """Gives the offset of each row of each scattered buffer."""
+        rows: dict[int, tuple[int, ...]] = {}
+        for index, liveness in self._liveness.items():
+            if not liveness.scattered:
+                continue
+            zero = np.zeros_like(next(iter(liveness.scattered.values())).live.low)
+            taken = []
+            for allocation, offset in offsets.items():
+                lifetime = self._lifetimes[allocation]
+                if lifetime.first <= index <= lifetime.last:
+                    untouched = LiveBytes(zero, zero + self._sizes[allocation])
+                    taken.append(liveness.fixed.get(allocation, untouched).moved(offset))
+            rows |= scatter(liveness.scattered, taken)
+        return rows
+
+    def _height(self, buffer: int) -> int:
+        writer = self._problem.lifetimes[buffer].first
+        return self._problem.tasks[writer].height
+
+    def _buffer_bytes(self, buffer: int) -> int:
+        size = self._problem.sizes[buffer]
+        if buffer in self._to_scatter:
+            return 0
+        if buffer in self._rings:
+            return size // self._height(buffer) * self._rings[buffer].rows
+        if buffer in self._problem.inputs:
+            return round_up(size, self._problem.input_line)
+        return size
+
+    def _add_allocations(self, segments: Sequence[tuple[Slot, ...]]) -> None:
+        problem = self._problem
+        segment_of = {-1: -1, len(problem.tasks): len(segments)}
+        for index, segment in enumerate(segments):
+            segment_of.update((slot.task, index) for slot in segment)
+
+        def add(allocation: Allocation, size: int, tasks: Lifetime) -> None:
+            if size:
+                self._sizes[allocation] = size
+                self._lifetimes[allocation] = Lifetime(
+                    segment_of[tasks.first], segment_of[tasks.last]
+                )
+
+        for buffer, lifetime in enumerate(problem.lifetimes):
+            add(Allocation("buffer", buffer), self._buffer_bytes(buffer), lifetime)
+        for slot in itertools.chain.from_iterable(segments):
+            lifetime = Lifetime(slot.task, slot.task)
+            accumulators = problem.tasks[slot.task].accumulators
+            add(Allocation("scratch", slot.task), slot.option.scratch, lifetime)
+            add(Allocation("accumulators", slot.task), accumulators, lifetime)
+
+    def _liveness_of(self, segment: tuple[Slot, ...]) -> _SegmentLiveness:
+        liveness = _SegmentLiveness({}, {})
+        for allocation, live in live_bytes(self._problem, segment).items():
+            buffer = allocation.number
+            ring = self._rings.get(buffer) if allocation.kind == "buffer" else None
+            if ring and buffer in self._to_scatter:
+                height = self._height(buffer)
+                row_bytes = self._problem.sizes[buffer] // height
+                liveness.scattered[buffer] = ScatteredBuffer(live, height, row_bytes, ring.unit)
+            elif ring:
+                # Its rows go round, so while any of them is live, the whole ring is.
+                high = np.where(live.any_live, self._sizes[allocation], 0)
+                liveness.fixed[allocation] = LiveBytes(np.zeros_like(high), high)
+            elif allocation in self._sizes:
+                liveness.fixed[allocation] = live
+        return liveness

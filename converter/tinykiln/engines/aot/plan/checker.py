@@ -1,110 +1,139 @@
 """Replays a plan byte by byte. It shares no logic with the planner, only the plan's meaning."""
 
-import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
+from tinykiln.arithmetic import round_up
 from tinykiln.engines.aot.plan.model import ALIGNMENT, Plan, Problem, Slot
-
-#: Arena bytes from and to, and the mark that says which bytes of which block they hold.
-_Piece = tuple[int, int, int]
 
 
 class UnsafePlanError(AssertionError):
     """A fault in the planner, never in the model."""
 
 
+class _Extent(NamedTuple):
+    """Contiguous bytes of the arena, and a tag that says what they should hold."""
+
+    start: int
+    end: int
+    #: It names the owner of the bytes, and how far they lie from their position in that owner.
+    tag: int
+
+
 class _Replay:
+    """An arena in which each byte holds the tag of what was last written to it."""
+
     def __init__(self, problem: Problem, plan: Plan) -> None:
-        self.problem, self.plan = problem, plan
+        self.problem = problem
+        self.plan = plan
         self.arena = np.full(plan.arena, -1, np.int64)
 
-    def piece(self, block: int, address: int, size: int, position: int = 0) -> _Piece:
+    def extent(self, owner: int, address: int, size: int, position: int = 0) -> _Extent:
         if address < 0 or address + size > self.plan.arena:
-            raise UnsafePlanError(f"block {block} leaves the arena")
-        return address, address + size, ((block + 1) << 32) + position - address
+            raise UnsafePlanError(f"allocation {owner} leaves the arena")
+        return _Extent(address, address + size, ((owner + 1) << 32) + position - address)
 
-    def rows(self, buffer: int, height: int = 1, first: int = 0, end: int = 1) -> Iterator[_Piece]:
-        ring, row = self.plan.rings.get(buffer, height), self.problem.sizes[buffer] // height
-        first, end = max(first, 0), min(end, height)
-        if buffer in self.plan.scattered:
-            addresses = self.plan.scattered[buffer][first : max(first, end)]
-        elif buffer in self.plan.rings:
-            addresses = tuple(self.plan.offsets[buffer] + y % ring * row for y in range(first, end))
+    def rows(self, buffer: int, height: int = 1, first: int = 0, end: int = 1) -> list[_Extent]:
+        """Where those of the rows from `first` to before `end` lie that the buffer has."""
+        plan = self.plan
+        row_bytes = self.problem.sizes[buffer] // height
+        rows = range(max(first, 0), min(end, height))
+        if not rows:
+            return []
+        if buffer in plan.scattered:
+            addresses = [plan.scattered[buffer][y] for y in rows]
+        elif buffer in plan.rings:
+            addresses = [plan.offsets[buffer] + y % plan.rings[buffer] * row_bytes for y in rows]
         else:
-            if first < end:
-                address = self.plan.offsets[buffer] + first * row
-                yield self.piece(buffer, address, (end - first) * row, first * row)
-            return
-        for _, adjoining in itertools.groupby(enumerate(addresses), lambda at: at[1] - at[0] * row):
-            (y, address), *others = adjoining
-            yield self.piece(buffer, address, (1 + len(others)) * row, (first + y) * row)
+            position = rows.start * row_bytes
+            size = len(rows) * row_bytes
+            return [self.extent(buffer, plan.offsets[buffer] + position, size, position)]
+        extents: list[_Extent] = []
+        for y, address in zip(rows, addresses, strict=True):
+            row = self.extent(buffer, address, row_bytes, y * row_bytes)
+            if extents and extents[-1].end == row.start:
+                row = row._replace(start=extents.pop().start)
+            extents.append(row)
+        return extents
 
-    def whole(self, buffers: frozenset[int]) -> list[_Piece]:
+    def whole(self, buffers: frozenset[int]) -> list[_Extent]:
         if not buffers.isdisjoint([*self.plan.rings, *self.plan.scattered]):
             raise UnsafePlanError("a buffer that outlasts an invoke is not held whole")
-        return [piece for buffer in buffers for piece in self.rows(buffer)]
+        return [extent for buffer in buffers for extent in self.rows(buffer)]
 
-    def write(self, pieces: list[_Piece]) -> None:
-        for start, end, mark in pieces:
-            self.arena[start:end] = mark
+    def write(self, extents: Iterable[_Extent]) -> None:
+        for extent in extents:
+            self.arena[extent.start : extent.end] = extent.tag
 
-    def expect(self, pieces: list[_Piece], when: str) -> None:
-        for start, end, mark in pieces:
-            if (self.arena[start:end] != mark).any():
+    def expect(self, extents: Iterable[_Extent], when: str) -> None:
+        for start, end, tag in extents:
+            if (self.arena[start:end] != tag).any():
                 raise UnsafePlanError(f"arena bytes {start} to {end} are wrong {when}")
 
-    def call(self, slot: Slot, first: int) -> None:
-        task, plan = self.problem.tasks[slot.task], self.plan
+    def run_segment(self, segment: tuple[Slot, ...]) -> None:
+        calls = []
+        for position, slot in enumerate(segment):
+            first_rows = range(0, self.problem.tasks[slot.task].height, slot.option.band)
+            for call, first_row in enumerate(first_rows):
+                calls.append((slot.start + call * slot.period, position, first_row))
+        for _tick, position, first_row in sorted(calls):
+            self.run_call(segment[position], first_row)
+
+    def run_call(self, slot: Slot, first: int) -> None:
+        task = self.problem.tasks[slot.task]
         end = min(first + slot.option.band, task.height)
-        needed = []
+        inputs = []
         for read in task.reads:
-            top, bottom = first * read.stride, (end - 1) * read.stride + read.size
-            pieces = list(self.rows(read.buffer, read.height, top - read.pad, bottom - read.pad))
-            if read.adjoining and len(pieces) > 1:
+            top = first * read.stride - read.pad
+            bottom = (end - 1) * read.stride - read.pad + read.size
+            extents = self.rows(read.buffer, read.height, top, bottom)
+            if read.contiguous and len(extents) > 1:
                 raise UnsafePlanError(f"the rows that task {slot.task} reads wrap")
-            needed += pieces
-        blocks = len(self.problem.sizes) + 2 * slot.task
-        sums = [self.piece(blocks, plan.sums[slot.task], task.sums)]
-        scratch = [self.piece(blocks + 1, plan.scratch[slot.task], slot.option.scratch)]
-        if task.sums:
-            output = list(self.rows(task.output)) if end == task.height else []
+            inputs += extents
+
+        if not task.accumulators:
+            output = self.rows(task.output, task.height, first, end)
+        elif end == task.height:
+            output = self.rows(task.output)
         else:
-            output = list(self.rows(task.output, task.height, first, end))
+            output = []
         if len(output) > 1:
             raise UnsafePlanError(f"the rows that task {slot.task} writes wrap")
-        self.expect(needed + (sums if first else []), f"before task {slot.task}, row {first}")
-        self.write(written := output + sums + scratch)
-        self.expect(needed + written, f"during task {slot.task}, row {first}")
+
+        # The buffers are the first owners, and each task has two more.
+        owner = len(self.problem.sizes) + 2 * slot.task
+        accumulators = self.extent(owner, self.plan.accumulators[slot.task], task.accumulators)
+        scratch = self.extent(owner + 1, self.plan.scratch[slot.task], slot.option.scratch)
+        carried = [accumulators] if first > 0 else []
+        self.expect(inputs + carried, f"before task {slot.task}, row {first}")
+        written = [*output, accumulators, scratch]
+        self.write(written)
+        self.expect(inputs + written, f"during task {slot.task}, row {first}")
 
 
 def check(problem: Problem, plan: Plan) -> None:
     """Proves that every row is made once and before it is read, and that no live byte is lost."""
-    slots = list(itertools.chain.from_iterable(plan.segments))
-    if [slot.task for slot in slots] != list(range(len(problem.tasks))):
+    order = [slot.task for segment in plan.segments for slot in segment]
+    if order != list(range(len(problem.tasks))):
         raise UnsafePlanError("the plan does not run each task once")
-    if any(offset % ALIGNMENT for offset in plan.offsets + plan.scratch + plan.sums):
-        raise UnsafePlanError("a block is not aligned")
+    if any(offset % ALIGNMENT for offset in plan.offsets + plan.scratch + plan.accumulators):
+        raise UnsafePlanError("an allocation is not aligned")
+
     replay = _Replay(problem, plan)
-    replay.write(given := replay.whole(problem.inputs | problem.state))
+    given = replay.whole(problem.inputs | problem.state)
+    replay.write(given)
     replay.expect(given, "at the start")
     for segment in plan.segments:
-        calls = sorted(
-            (slot.start + call * slot.period, position, first)
-            for position, slot in enumerate(segment)
-            for call, first in enumerate(
-                range(0, problem.tasks[slot.task].height, slot.option.band)
-            )
-        )
-        for _, position, first in calls:
-            replay.call(segment[position], first)
-    kept = problem.state | (problem.inputs if problem.keep_inputs else frozenset())
-    replay.expect(replay.whole(problem.outputs | kept), "at the end")
+        replay.run_segment(segment)
+    replay.expect(replay.whole(problem.kept), "at the end")
+
     for buffer in problem.inputs:
-        start, size = plan.offsets[buffer], problem.sizes[buffer]
+        start = plan.offsets[buffer]
         if start % problem.input_line:
             raise UnsafePlanError("an input does not start a cache line")
-        replay.write([replay.piece(buffer, start, size + -size % problem.input_line)])
-    safe = problem.state | (problem.outputs if problem.separate_edges else frozenset())
-    replay.expect(replay.whole(safe), "once the next inputs are written")
+        size = round_up(problem.sizes[buffer], problem.input_line)
+        replay.write([replay.extent(buffer, start, size)])
+    untouched = problem.state | problem.outputs if problem.separate_edges else problem.state
+    replay.expect(replay.whole(untouched), "once the next inputs are written")

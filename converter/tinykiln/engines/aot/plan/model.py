@@ -1,13 +1,21 @@
-"""What the planner is given and what it returns. It knows nothing about operators."""
+"""What the planner is given and what it returns. It knows nothing about operators.
+
+A *task* is one layer, and a *buffer* is one tensor, seen as a stack of equal rows. Each call of a
+task makes a *band* of rows. A *segment* is a run of tasks that take turns, timed in *ticks*.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
+from tinykiln.arithmetic import divide_up
+
+#: Everything in the arena starts at a multiple of this many bytes.
 ALIGNMENT = 4
 
 
 @dataclass(frozen=True)
-class Read:
+class RowAccess:
     """Output row y needs `size` of the buffer's `height` rows, from `y * stride - pad` on."""
 
     buffer: int
@@ -15,44 +23,59 @@ class Read:
     size: int = 1
     stride: int = 1
     pad: int = 0
-    #: Whether the rows of one call must adjoin, so that a ring may not wrap between them.
-    adjoining: bool = True
-    #: Whether it can begin before the buffer is complete.
+    #: Whether the rows of one call must be contiguous, so that a ring may not wrap between them.
+    contiguous: bool = True
+    #: Whether reading can begin before the buffer is complete.
     streams: bool = True
 
 
 @dataclass(frozen=True)
 class Option:
-    """One way to run a task: `band` rows a call, and `cycles` for all the calls together."""
+    """One way to run a task, and what it costs."""
 
+    #: The rows that each call makes.
     band: int
+    #: The cycles of all its calls together.
     cycles: int
+    #: The arena bytes that it needs during a call, and not between calls.
     scratch: int = 0
+    #: The bytes of its code and constants.
+    flash: int = 0
 
 
 @dataclass(frozen=True)
 class Task:
-    reads: tuple[Read, ...]
+    reads: tuple[RowAccess, ...]
     output: int
     height: int
     options: tuple[Option, ...]
-    #: A task with sums counts rows of its input. It keeps this many bytes between calls, and
-    #: writes its whole output on the last.
-    sums: int = 0
+    #: The bytes that a reduction keeps between its calls. The `height` of such a task counts the
+    #: rows of its input, and it writes its whole output on its last call.
+    accumulators: int = 0
 
     @cached_property
     def buffers(self) -> tuple[int, ...]:
         return (self.output, *(read.buffer for read in self.reads))
 
     def calls(self, band: int) -> int:
-        return -(-self.height // band)
+        return divide_up(self.height, band)
+
+
+class Lifetime(NamedTuple):
+    """The first and the last of the tasks, or of the segments, during which something is live.
+
+    -1 stands for the time before the invoke, and the number of tasks or segments for that after.
+    """
+
+    first: int
+    last: int
 
 
 @dataclass(frozen=True)
 class Problem:
     #: The bytes of each buffer.
     sizes: tuple[int, ...]
-    #: In an order in which they could run one after another.
+    #: The tasks, in an order in which they could run one after another.
     tasks: tuple[Task, ...]
     inputs: frozenset[int]
     outputs: frozenset[int]
@@ -65,18 +88,26 @@ class Problem:
     refill: int = 0
 
     @cached_property
-    def lifetimes(self) -> tuple[tuple[int, int], ...]:
-        """The first and last task of each buffer: -1 is before all, and `len(tasks)` after."""
-        first, last = [-1] * len(self.sizes), [-1] * len(self.sizes)
+    def kept(self) -> frozenset[int]:
+        """The buffers that must still be whole when the invoke returns."""
+        if self.keep_inputs:
+            return self.outputs | self.state | self.inputs
+        return self.outputs | self.state
+
+    @cached_property
+    def lifetimes(self) -> tuple[Lifetime, ...]:
+        """The lifetime of each buffer, in tasks."""
+        first = [-1] * len(self.sizes)
+        last = [-1] * len(self.sizes)
         for index, task in enumerate(self.tasks):
-            first[task.output] = last[task.output] = index
-            for read in task.reads:
-                last[read.buffer] = index
+            first[task.output] = index
+            for buffer in task.buffers:
+                last[buffer] = index
         for buffer in self.state:
             first[buffer] = -1
-        for buffer in self.outputs | self.state | (self.inputs if self.keep_inputs else set()):
+        for buffer in self.kept:
             last[buffer] = len(self.tasks)
-        return tuple(zip(first, last, strict=True))
+        return tuple(map(Lifetime, first, last))
 
     @property
     def separate_edges(self) -> bool:
@@ -86,7 +117,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Slot:
-    """A task's turn: call c runs at tick `start + c * period`, after the slots before it."""
+    """When a task runs: its call c is at tick `start + c * period`, after the slots before it."""
 
     task: int
     option: Option
@@ -94,15 +125,16 @@ class Slot:
     period: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     #: Each segment finishes before the next starts.
     segments: tuple[tuple[Slot, ...], ...]
-    #: Where each buffer is, and by task, where its scratch and its sums are.
+    #: The arena offset of each buffer.
     offsets: tuple[int, ...]
+    #: The arena offsets of each task's scratch and of its accumulators.
     scratch: tuple[int, ...]
-    sums: tuple[int, ...]
-    #: The buffers that hold only so many rows. Row y is at place y modulo that.
+    accumulators: tuple[int, ...]
+    #: The buffers that hold only so many rows. Row y is at place y modulo that number.
     rings: dict[int, int]
     #: The buffers that have no one place, and the offset of each of their rows.
     scattered: dict[int, tuple[int, ...]]
@@ -110,3 +142,5 @@ class Plan:
     usage: tuple[int, ...]
     arena: int
     cycles: int
+    #: The sum of its options' flash. What several tasks share is counted for each of them.
+    flash: int

@@ -1,18 +1,28 @@
-"""Arena offsets for blocks of memory.
+"""Gives each allocation an offset in the arena.
 
-At each call, a block needs one range of its bytes, or none. That gives each pair of blocks the
-least distance at which one can lie above the other. Sharing between short-lived rows, and outputs
-that overlap their inputs, both follow from those distances.
+At each call, one range of an allocation's bytes is live, or none. That gives each pair the least
+distance at which one can lie above the other. Sharing between short-lived rows, and outputs that
+are made in place, both follow from those distances.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from tinykiln.engines.aot.plan.model import ALIGNMENT
-from tinykiln.engines.aot.plan.usage import NEVER, Block, Range
+from tinykiln.arithmetic import round_up
+from tinykiln.engines.aot.plan.liveness import BEYOND, Allocation, LiveBytes
+from tinykiln.engines.aot.plan.model import ALIGNMENT, Lifetime
 
+#: How many orders of placing are tried.
 _ROUNDS = 12
+#: A packing within this multiple of the goal ends the search for a better one.
+_GOOD_ENOUGH = 1.005
+
+
+class Packing(NamedTuple):
+    size: int
+    offsets: dict[Allocation, int]
 
 
 def lowest_outside(barred: Iterable[tuple[int, int]], alignment: int = ALIGNMENT) -> int:
@@ -21,69 +31,90 @@ def lowest_outside(barred: Iterable[tuple[int, int]], alignment: int = ALIGNMENT
     for low, high in sorted(barred):
         if offset <= low:
             break
-        offset = max(offset, high + -high % alignment)
+        if high > offset:
+            offset = round_up(high, alignment)
     return offset
 
 
-class Packing:
-    def __init__(self, sizes: Mapping[Block, int], spans: Mapping[Block, tuple[int, int]]) -> None:
-        """`spans` has the first and last segment of each block."""
-        self._sizes, self._spans = sizes, spans
-        #: For blocks that need more than the usual alignment.
-        self.alignments: dict[Block, int] = {}
-        #: If b is above a, it starts at least `gaps[a][b]` bytes after the start of a.
-        self._gaps: dict[Block, dict[Block, int]] = {block: {} for block in sizes}
+class Packer:
+    def __init__(
+        self,
+        sizes: Mapping[Allocation, int],
+        lifetimes: Mapping[Allocation, Lifetime],
+        alignments: Mapping[Allocation, int],
+    ) -> None:
+        """Lifetimes count segments. `alignments` has those that differ from the usual one."""
+        self._sizes = sizes
+        self._lifetimes = lifetimes
+        self._alignments = alignments
+        #: If b is above a, it starts at least `gaps[a][b]` bytes after the start of a. A pair
+        #: that has no entry may overlap in any way.
+        self._gaps: dict[Allocation, dict[Allocation, int]] = {each: {} for each in sizes}
         for a, b in self._coexisting():
             self.keep_apart(a, b)
 
-    def keep_apart(self, a: Block, b: Block) -> None:
-        self._gaps[a][b], self._gaps[b][a] = self._sizes[a], self._sizes[b]
+    def keep_apart(self, a: Allocation, b: Allocation) -> None:
+        self._gaps[a][b] = self._sizes[a]
+        self._gaps[b][a] = self._sizes[b]
 
-    def _coexisting(self) -> Iterator[tuple[Block, Block]]:
-        live: list[Block] = []
-        for block in sorted(self._sizes, key=self._spans.__getitem__):
-            live = [other for other in live if self._spans[other][1] >= self._spans[block][0]]
-            yield from ((other, block) for other in live)
-            live.append(block)
+    def tighten(self, segment: Mapping[Allocation, LiveBytes]) -> None:
+        """Works out the true gaps of the pairs that meet in this segment alone."""
+        lows = np.array([np.where(live.any_live, live.low, BEYOND) for live in segment.values()])
+        for a, live in segment.items():
+            calls = np.flatnonzero(live.any_live)
+            gaps = (live.high[calls] - lows[:, calls]).max(axis=1, initial=-BEYOND)
+            for b, gap in zip(segment, gaps.tolist(), strict=True):
+                if a == b or not self._meet_in_one_segment(a, b):
+                    continue
+                never_live_together = gap <= -BEYOND // 2
+                if never_live_together:
+                    del self._gaps[a][b]
+                else:
+                    self._gaps[a][b] = gap
 
-    def tighten(self, ranges: Mapping[Block, Range]) -> None:
-        """Works out the true gaps of the pairs that meet in one segment alone."""
-        lows = np.array([np.where(low < high, low, NEVER) for low, high in ranges.values()])
-        for a, own in ranges.items():
-            gaps = (own.high[own.live] - lows[:, own.live]).max(axis=1, initial=-NEVER)
-            for b, gap in zip(ranges, gaps.tolist(), strict=True):
-                (a_first, a_last), (b_first, b_last) = self._spans[a], self._spans[b]
-                if a != b and max(a_first, b_first) == min(a_last, b_last):
-                    if gap > -NEVER // 2:
-                        self._gaps[a][b] = gap
-                    else:
-                        del self._gaps[a][b]
+    def pack(self, in_place: Collection[Allocation], goal: int) -> Packing:
+        """Places large allocations first, and tries again with the highest one placed sooner.
 
-    def _place(self, order: Iterable[Block]) -> dict[Block, int]:
-        offsets: dict[Block, int] = {}
-        for block in order:
+        Those that are made `in_place` must lie below their inputs, so they go before all others.
+        """
+        order = sorted(self._sizes, key=self._sizes.__getitem__, reverse=True)
+        packings = []
+        for _ in range(_ROUNDS):
+            order.sort(key=lambda allocation: allocation not in in_place)
+            offsets = self._first_fit(order)
+            size, highest = max((offsets[each] + self._sizes[each], each) for each in order)
+            packings.append(Packing(size, offsets))
+            if size <= goal * _GOOD_ENOUGH:
+                break
+            # It moves ahead of half of the allocations that were in its way.
+            position = order.index(highest)
+            obstacles = [at for at in range(position) if order[at] in self._gaps[highest]]
+            sooner = obstacles[len(obstacles) // 2] if obstacles else 0
+            order.insert(sooner, order.pop(position))
+        return min(packings, key=lambda packing: packing.size)
+
+    def _coexisting(self) -> Iterator[tuple[Allocation, Allocation]]:
+        live: list[Allocation] = []
+        for allocation in sorted(self._sizes, key=self._lifetimes.__getitem__):
+            birth = self._lifetimes[allocation].first
+            live = [other for other in live if self._lifetimes[other].last >= birth]
+            for other in live:
+                yield other, allocation
+            live.append(allocation)
+
+    def _meet_in_one_segment(self, a: Allocation, b: Allocation) -> bool:
+        first = max(self._lifetimes[a].first, self._lifetimes[b].first)
+        last = min(self._lifetimes[a].last, self._lifetimes[b].last)
+        return first == last
+
+    def _first_fit(self, order: Iterable[Allocation]) -> dict[Allocation, int]:
+        offsets: dict[Allocation, int] = {}
+        for allocation in order:
             barred = (
-                (offsets[other] - gap, offsets[other] + self._gaps[other][block])
-                for other, gap in self._gaps[block].items()
+                (offsets[other] - gap, offsets[other] + self._gaps[other][allocation])
+                for other, gap in self._gaps[allocation].items()
                 if other in offsets
             )
-            offsets[block] = lowest_outside(barred, self.alignments.get(block, ALIGNMENT))
+            alignment = self._alignments.get(allocation, ALIGNMENT)
+            offsets[allocation] = lowest_outside(barred, alignment)
         return offsets
-
-    def pack(self, lowest: Collection[Block], goal: int) -> tuple[int, dict[Block, int]]:
-        """Tries large blocks first, then again with the one that ended highest brought forward."""
-        order = sorted(self._sizes, key=lambda block: -self._sizes[block])
-        best: tuple[int, dict[Block, int]] = (NEVER, {})
-        for _ in range(_ROUNDS):
-            order.sort(key=lambda block: block not in lowest)
-            offsets = self._place(order)
-            end, top = max(
-                (offset + self._sizes[block], block) for block, offset in offsets.items()
-            )
-            best = min(best, (end, offsets), key=lambda packed: packed[0])
-            if end <= goal * 1.005:
-                break
-            position = order.index(top)
-            before = [at for at in range(position) if order[at] in self._gaps[top]]
-            order.insert(before[len(before) // 2] if before else 0, order.pop(position))
-        return best

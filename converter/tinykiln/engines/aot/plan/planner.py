@@ -5,58 +5,69 @@ from functools import cached_property
 
 from tinykiln.engines.aot.plan.allocate import allocate
 from tinykiln.engines.aot.plan.model import Plan, Problem
-from tinykiln.engines.aot.plan.search import Search
+from tinykiln.engines.aot.plan.search import Partition, Search
 
-#: How much slower than the fastest plan the default may be.
+#: How much more than the cheapest plan the default may cost.
 SLACK = 0.03
-#: Estimates to try above the least one, in case that packs badly.
+#: Multiples of the least estimate that are also tried, in case that one packs badly.
 _MARGINS = (1.0, 1.02, 1.05, 1.1, 1.2, 1.4)
+#: How often a limit is lowered because the plan that was estimated to fit it did not.
 _RETRIES = 8
 
 
 class Planner:
-    def __init__(self, problem: Problem) -> None:
+    """Plans one problem against any number of limits, and searches only once.
+
+    The *cost* of a plan is `cycles + flash_price * flash`, and of two plans that cost the same,
+    the one with less flash is chosen. By default, then, the cheapest plan is the fastest.
+    """
+
+    def __init__(self, problem: Problem, flash_price: float = 0.0) -> None:
         self._problem = problem
-        self._search = Search(problem)
-        #: Routes that differ only in their overlaps take the same time, but pack differently.
-        self._plans: dict[tuple[float, frozenset[int]], Plan] = {}
-
-    def _under(self, limit: int) -> Plan | None:
-        route = self._search.fastest(limit)
-        if math.isinf(route.cycles):
-            return None
-        if (key := (route.cycles, route.followers)) not in self._plans:
-            self._plans[key] = allocate(self._problem, route)
-        return self._plans[key]
-
-    def _smallest_within(self, cycles: float) -> Plan:
-        least = self._search.least_limit(cycles)
-        plans: list[Plan] = []
-        for margin in _MARGINS:
-            limit = min([int(least * margin), *(plan.arena - 1 for plan in plans)])
-            if limit >= least and (plan := self._under(limit)):
-                plans.append(plan)
-        return min(plans, key=lambda plan: (plan.arena, plan.cycles))
+        self._search = Search(problem, flash_price)
+        self._plans: dict[Partition, Plan] = {}
 
     @cached_property
     def default(self) -> Plan:
-        """The smallest plan of those within a few percent of the fastest."""
-        fastest = self._search.fastest(self._search.limits[-1])
-        return self._smallest_within(fastest.cycles * (1 + SLACK) + 1)
+        """The smallest plan of those that cost at most a few percent more than the cheapest."""
+        return self._smallest_under(self._search.least_cost * (1 + SLACK) + 1)
 
     @cached_property
     def smallest(self) -> Plan:
-        return min(self.default, self._smallest_within(math.inf), key=lambda plan: plan.arena)
+        return min(self.default, self._smallest_under(math.inf), key=lambda plan: plan.arena)
 
     def fitting(self, arena: int) -> Plan:
-        """The default if it fits, or else the fastest that does, or else the smallest."""
+        """The default if it fits, or else the cheapest plan that does, or else the smallest."""
         if self.default.arena <= arena:
             return self.default
+        if self.smallest.arena > arena:
+            return self.smallest
         limit = arena
-        for _ in range(_RETRIES if self.smallest.arena <= arena else 0):
-            plan = self._under(limit)
+        for _ in range(_RETRIES):
+            plan = self._cheapest_estimated_within(limit)
             if plan is None or plan.arena <= arena:
                 break
-            limit = min(max(plan.usage) - 1, limit - (plan.arena - arena) // 2)
-        fits = (plan for plan in self._plans.values() if plan.arena <= arena)
-        return min(fits, key=lambda plan: plan.cycles, default=self.smallest)
+            excess = plan.arena - arena
+            limit = min(max(plan.usage) - 1, limit - excess // 2)
+        return min((plan for plan in self._plans.values() if plan.arena <= arena), key=self._rank)
+
+    def _rank(self, plan: Plan) -> tuple[float, int]:
+        return self._search.cost(plan.cycles, plan.flash), plan.flash
+
+    def _cheapest_estimated_within(self, limit: int) -> Plan | None:
+        partition = self._search.cheapest(limit)
+        if partition is None:
+            return None
+        if partition not in self._plans:
+            self._plans[partition] = allocate(self._problem, partition)
+        return self._plans[partition]
+
+    def _smallest_under(self, cost: float) -> Plan:
+        least = self._search.least_limit(cost)
+        plans: list[Plan] = []
+        for margin in _MARGINS:
+            # A plan is worth placing only if its estimate is under every size found so far.
+            limit = min([int(least * margin), *(plan.arena - 1 for plan in plans)])
+            if limit >= least and (plan := self._cheapest_estimated_within(limit)):
+                plans.append(plan)
+        return min(plans, key=lambda plan: (plan.arena, self._rank(plan)))

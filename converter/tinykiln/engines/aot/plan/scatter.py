@@ -1,7 +1,7 @@
 """Gives each row of a ring a place of its own, wherever the arena is free during its short life.
 
 A ring keeps room for its next row all the time, and cannot move into the bytes that an input has
-finished with. Scattered rows do neither, at the price of a table of offsets.
+finished with. Scattered rows have neither drawback, at the price of a table of offsets.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,60 +9,61 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tinykiln.engines.aot.plan.liveness import BEYOND, LiveBytes
 from tinykiln.engines.aot.plan.packing import lowest_outside
-from tinykiln.engines.aot.plan.usage import NEVER, Range
 
 
-class Rows(NamedTuple):
-    """A buffer to scatter, `unit` adjoining rows at a time."""
-
-    needed: Range
+class ScatteredBuffer(NamedTuple):
+    live: LiveBytes
     height: int
     row_bytes: int
+    #: How many rows at a time must be contiguous.
     unit: int
 
 
-class _Piece(NamedTuple):
-    size: int
-    born: int
-    dies: int
+class _RowGroup(NamedTuple):
+    """Contiguous rows, which are live from call `birth` of the segment until before `death`."""
+
     buffer: int
-    row: int
+    first_row: int
+    size: int
+    birth: int
+    death: int
 
 
-def _pieces(buffer: int, rows: Rows) -> Iterator[_Piece]:
-    firsts = np.arange(0, rows.height, rows.unit)
-    starts, ends = (
-        firsts * rows.row_bytes,
-        (firsts + rows.unit).clip(max=rows.height) * rows.row_bytes,
-    )
-    oldest = np.minimum.accumulate(rows.needed.low[::-1])[::-1]
-    births, deaths = (
-        np.searchsorted(rows.needed.high, starts, "right"),
-        np.searchsorted(oldest, ends),
-    )
-    for size, born, dies, row in np.stack([ends - starts, births, deaths, firsts], axis=1).tolist():
-        yield _Piece(size, born, dies, buffer, row)
+def _row_groups(number: int, buffer: ScatteredBuffer) -> Iterator[_RowGroup]:
+    first_rows = np.arange(0, buffer.height, buffer.unit)
+    starts = first_rows * buffer.row_bytes
+    ends = np.minimum(first_rows + buffer.unit, buffer.height) * buffer.row_bytes
+    # At each call, the lowest byte that this call or any later one needs.
+    still_needed = np.minimum.accumulate(buffer.live.low[::-1])[::-1]
+    births = np.searchsorted(buffer.live.high, starts, "right")
+    deaths = np.searchsorted(still_needed, ends, "left")
+    for fields in np.column_stack([first_rows, ends - starts, births, deaths]).tolist():
+        yield _RowGroup(number, *fields)
 
 
 def scatter(
-    buffers: Mapping[int, Rows], placed: Sequence[Range]
-) -> tuple[int, dict[int, tuple[int, ...]]]:
-    """The end of the highest row, and each row's offset, around the arena bytes in `placed`."""
-    lows = np.array([np.where(low < high, low, NEVER) for low, high in placed])
-    highs = np.array([np.where(low < high, high, -NEVER) for low, high in placed])
-    pieces = [piece for buffer, rows in buffers.items() for piece in _pieces(buffer, rows)]
-    pieces.sort(key=lambda piece: (-piece.size, piece.born))
-    sizes, births, deaths, *_ = np.array(pieces).T
+    buffers: Mapping[int, ScatteredBuffer], taken: Sequence[LiveBytes]
+) -> dict[int, tuple[int, ...]]:
+    """Gives the offset of each row of each buffer, clear of the arena bytes that are `taken`."""
+    taken_lows = np.array([np.where(live.any_live, live.low, BEYOND) for live in taken])
+    taken_highs = np.array([np.where(live.any_live, live.high, -BEYOND) for live in taken])
+    groups = [group for number, each in buffers.items() for group in _row_groups(number, each)]
+    groups.sort(key=lambda group: (-group.size, group.birth))
+    sizes = np.array([group.size for group in groups])
+    births = np.array([group.birth for group in groups])
+    deaths = np.array([group.death for group in groups])
     starts = np.zeros_like(sizes)
-    offsets = {buffer: [0] * rows.height for buffer, rows in buffers.items()}
-    for index, (size, born, dies, buffer, row) in enumerate(pieces):
-        others = np.flatnonzero((births[:index] < dies) & (deaths[:index] > born))
-        low = np.concatenate([lows[:, born:dies].min(axis=1), starts[others]])
-        high = np.concatenate([highs[:, born:dies].max(axis=1), starts[others] + sizes[others]])
-        starts[index] = start = lowest_outside(
-            zip((low - size).tolist(), high.tolist(), strict=True)
-        )
-        addresses = range(start, start + size, buffers[buffer].row_bytes)
-        offsets[buffer][row : row + len(addresses)] = addresses
-    return int((starts + sizes).max()), {buffer: tuple(rows) for buffer, rows in offsets.items()}
+
+    offsets = {number: [0] * buffer.height for number, buffer in buffers.items()}
+    for index, group in enumerate(groups):
+        life = slice(group.birth, group.death)
+        others = np.flatnonzero((births[:index] < group.death) & (deaths[:index] > group.birth))
+        lows = np.concatenate([taken_lows[:, life].min(axis=1), starts[others]])
+        highs = np.concatenate([taken_highs[:, life].max(axis=1), starts[others] + sizes[others]])
+        start = lowest_outside(zip((lows - group.size).tolist(), highs.tolist(), strict=True))
+        starts[index] = start
+        addresses = range(start, start + group.size, buffers[group.buffer].row_bytes)
+        offsets[group.buffer][group.first_row : group.first_row + len(addresses)] = addresses
+    return {number: tuple(rows) for number, rows in offsets.items()}

@@ -1,142 +1,247 @@
-"""Where to cut the list of tasks into segments: a shortest path, under a limit on RAM."""
+"""Finds where to cut the list of tasks into segments: a shortest path, under a limit on RAM."""
 
 import bisect
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tinykiln.engines.aot.plan.model import Option, Problem, Task
-from tinykiln.engines.aot.plan.stream import Stream
+from tinykiln.engines.aot.plan.segment import SegmentBuilder
 
 #: Bounding a segment's length keeps the search linear in the number of tasks.
 LONGEST_SEGMENT = 64
-#: A streamed segment is tried with each of these shares of time given up for smaller bands.
-_THRIFTS = (0.005, 0.02, 0.06, 0.18)
+#: No saving of RAM is worth more than this share of a task's cost, plus this of the whole cost.
+_MOST_EXTRA_FOR_TASK = 0.25
+_MOST_EXTRA_FOR_ALL = 0.01
+#: A streamed segment is tried with each of these shares of its cost given up for smaller bands.
+_TOLERANCES = (0.005, 0.02, 0.06, 0.18)
+#: A cheap task gets the tolerance of one that costs this share of the mean.
+_CHEAP_TASK = 0.25
 
 
 class Segment(NamedTuple):
-    """Tasks from `first` to just before `end`, with estimates of their cycles and bytes."""
+    """The tasks from `first` to just before `end`, with estimates of what they take."""
 
     first: int
     end: int
-    #: An option for each task from `skip` on.
     options: tuple[Option, ...]
-    skip: int
     cycles: int
+    flash: int
+    cost: float
+    #: The arena bytes in use while it runs.
     peak: int
-    #: The buffer that may overlap an input, and the peak if it does.
-    follower: int
-    overlapped_peak: int
+    #: An output that could be made in place, over the rows that an input has finished with.
+    in_place_output: int | None
+    in_place_peak: int
 
 
-class Route(NamedTuple):
-    segments: tuple[Segment, ...]
-    #: The buffers that must overlap an input.
-    followers: frozenset[int]
-    cycles: float
+@dataclass(frozen=True)
+class Partition:
+    """All the tasks, cut into segments. Two are equal if they promise the same result."""
+
+    segments: tuple[Segment, ...] = field(compare=False)
+    #: The outputs that must be made in place for the segments to fit their limit.
+    in_place: frozenset[int]
+    cycles: int
+    flash: int
 
 
-def _thrifty(problem: Problem, task: Task, thrift: float, typical: float) -> Option:
-    """The option that holds the fewest bytes, among those that are nearly the quickest."""
-    row = sum(problem.sizes[read.buffer] // read.height * read.stride for read in task.reads)
-    row += 0 if task.sums else problem.sizes[task.output] // task.height
-    costs = {o: o.cycles + problem.refill * task.calls(o.band) for o in task.options}
-    best = min(costs.values())
-    return min(
-        (option for option, cost in costs.items() if cost <= best + thrift * max(best, typical)),
-        key=lambda option: (option.band * row + option.scratch, option.cycles),
-    )
+class _Path(NamedTuple):
+    """The segments up to some cut, as a list that is linked from its end."""
+
+    cost: float
+    flash: int
+    last: Segment | None
+    before: "_Path | None"
+    #: Whether the last segment makes its output in place.
+    in_place: bool
+
+
+_NO_PATH = _Path(math.inf, 0, None, None, in_place=False)
+
+
+def _cheaper(first: _Path, second: _Path) -> _Path:
+    return second if (second.cost, second.flash) < (first.cost, first.flash) else first
 
 
 class Search:
-    def __init__(self, problem: Problem) -> None:
+    """Prices every segment that could be of use, and then finds paths through them."""
+
+    def __init__(self, problem: Problem, flash_price: float = 0.0) -> None:
         self._problem = problem
-        tasks = problem.tasks
-        changes = [0] * (len(tasks) + 2)
-        for size, (first, last) in zip(problem.sizes, problem.lifetimes, strict=True):
-            changes[first + 1] += size
-            changes[last + 1] -= size
-        self._resident = list(itertools.accumulate(changes))
-        self._ending: list[list[Segment]] = [[] for _ in tasks]
-        for segment in itertools.chain(self._singles(), self._streams()):
+        self._flash_price = flash_price
+        self._least_costs = [min(map(self._option_cost, task.options)) for task in problem.tasks]
+        self._options = self._affordable_options()
+        self._resident = _resident_bytes(problem)
+        #: For each task, the segments that end with it.
+        self._ending = [list(self._single_segments(index)) for index in range(len(problem.tasks))]
+        for segment in list(self._streamed_segments()):
             self._ending[segment.end - 1].append(segment)
-        segments = itertools.chain.from_iterable(self._ending)
-        self.limits = sorted({0, *(p for s in segments for p in (s.peak, s.overlapped_peak))})
+        peaks = {0}
+        for segment in itertools.chain.from_iterable(self._ending):
+            peaks.update((segment.peak, segment.in_place_peak))
+        #: The limits at which the cheapest partition may change, in ascending order.
+        self.limits = sorted(peaks)
 
-    @staticmethod
-    def _segment(stream: Stream, options: tuple[Option, ...], skip: int) -> Segment:
-        follower, saving = stream.overlap()
-        first, end, peak = stream.slots[0].task, stream.slots[-1].task + 1, stream.peak
-        return Segment(first, end, options, skip, stream.cycles, peak, follower, peak - saving)
+    def cost(self, cycles: int, flash: int) -> float:
+        return cycles + self._flash_price * flash
 
-    def _singles(self) -> Iterator[Segment]:
-        for index, task in enumerate(self._problem.tasks):
-            for option in task.options:
-                stream = Stream(self._problem, self._resident[index])
-                stream.add(index, option)
-                yield self._segment(stream, (option,), index)
+    @property
+    def least_cost(self) -> float:
+        """The cost of the cheapest partition when RAM is no object."""
+        return self._shortest_path(self.limits[-1]).cost
 
-    def _streams(self) -> Iterator[Segment]:
-        problem, tasks = self._problem, self._problem.tasks
+    def least_limit(self, cost: float) -> int:
+        """The least estimate of RAM at which some partition costs less than `cost`."""
+        position = bisect.bisect(
+            self.limits, False, key=lambda limit: self._shortest_path(limit).cost < cost
+        )
+        return self.limits[position]
+
+    def cheapest(self, limit: int) -> Partition | None:
+        """The cheapest partition that is estimated to fit in `limit` bytes, if any is."""
+        path = self._shortest_path(limit)
+        if path is _NO_PATH:
+            return None
+        segments = []
+        in_place = set()
+        while path.last and path.before:
+            segments.append(path.last)
+            if path.in_place and path.last.in_place_output is not None:
+                in_place.add(path.last.in_place_output)
+            path = path.before
+        return Partition(
+            segments=tuple(reversed(segments)),
+            in_place=frozenset(in_place),
+            cycles=sum(segment.cycles for segment in segments),
+            flash=sum(segment.flash for segment in segments),
+        )
+
+    def _shortest_path(self, limit: int) -> _Path:
+        """An output that is made in place lies below its input, so a chain of them would creep
+        down the arena. Such a segment may therefore only follow a plain one, and each cut keeps
+        two paths: the cheapest of those that end in a plain segment, and the cheapest of all.
+        """
+        start = _Path(0.0, 0, None, None, in_place=False)
+        plain_paths = [start]
+        best_paths = [start]
+        for ending in self._ending:
+            # The cheapest paths to this cut, by whether their last output is made in place.
+            found = {False: _NO_PATH, True: _NO_PATH}
+            for segment in ending:
+                if segment.in_place_peak > limit:
+                    continue
+                in_place = segment.peak > limit
+                before = (plain_paths if in_place else best_paths)[segment.first]
+                cost = before.cost + segment.cost
+                if cost <= found[in_place].cost:
+                    path = _Path(cost, before.flash + segment.flash, segment, before, in_place)
+                    found[in_place] = _cheaper(found[in_place], path)
+            plain_paths.append(found[False])
+            best_paths.append(_cheaper(found[False], found[True]))
+        return best_paths[-1]
+
+    def _option_cost(self, option: Option) -> float:
+        return self.cost(option.cycles, option.flash)
+
+    def _affordable_options(self) -> list[list[Option]]:
+        """For each task, the options that are cheap enough to be chosen for the RAM they save."""
+        allowance = sum(self._least_costs) * _MOST_EXTRA_FOR_ALL
+        affordable = []
+        for task, least in zip(self._problem.tasks, self._least_costs, strict=True):
+            most = least * (1 + _MOST_EXTRA_FOR_TASK) + allowance
+            options = [option for option in task.options if self._option_cost(option) <= most]
+            affordable.append(options)
+        return affordable
+
+    def _priced(self, builder: SegmentBuilder) -> Segment:
+        slots = builder.slots
+        peak = builder.peak
+        cycles = builder.cycles
+        output, saving = builder.in_place_saving()
+        return Segment(
+            first=slots[0].task,
+            end=slots[-1].task + 1,
+            options=tuple(slot.option for slot in slots),
+            cycles=cycles,
+            flash=builder.flash,
+            cost=self.cost(cycles, builder.flash),
+            peak=peak,
+            in_place_output=output,
+            in_place_peak=peak - saving,
+        )
+
+    def _single_segments(self, index: int) -> Iterator[Segment]:
+        for option in self._options[index]:
+            builder = SegmentBuilder(self._problem, self._resident[index])
+            builder.add(index, option)
+            yield self._priced(builder)
+
+    def _streamed_segments(self) -> Iterator[Segment]:
         # Streaming is slower than whole layers, so it is of use only where it is smaller, and
         # only around a task that needs more than the inputs or outputs do by themselves.
         peaks = [max(segment.peak for segment in ending) for ending in self._ending]
-        ceiling, floor = max(peaks, default=0), max(self._resident[0], self._resident[-2])
-        large = [index for index, peak in enumerate(peaks) if peak > floor]
-        firsts = {
-            i for index in large for i in range(max(index - LONGEST_SEGMENT + 1, 0), index + 1)
-        }
-        work = sum(min(option.cycles for option in task.options) for task in tasks)
-        typical = work / max(len(tasks), 1) / 4
-        choices = (
-            tuple(_thrifty(problem, t, thrift, typical) for t in tasks) for thrift in _THRIFTS
-        )
-        for options in dict.fromkeys(choices):
-            for first in sorted(firsts):
-                stream = Stream(problem, self._resident[first])
-                stream.add(first, options[first])
-                for index in range(first + 1, min(first + LONGEST_SEGMENT, len(tasks))):
-                    if stream.floor >= ceiling or not stream.accepts(index):
-                        break
-                    rings = len(stream.rings)
-                    stream.add(index, options[index])
-                    if len(stream.rings) > rings:
-                        yield self._segment(stream, options, 0)
+        ceiling = max(peaks, default=0)
+        floor = max(self._resident[0], self._resident[-1])
+        starts: set[int] = set()
+        for index, peak in enumerate(peaks):
+            if peak > floor:
+                starts.update(range(max(index - LONGEST_SEGMENT + 1, 0), index + 1))
+        choices = dict.fromkeys(map(self._options_for_streaming, _TOLERANCES))
+        for options, first in itertools.product(choices, sorted(starts)):
+            yield from self._segments_from(first, options, ceiling)
 
-    def fastest(self, limit: int) -> Route:
-        """The quickest route whose estimate fits. If none does, its cycles are infinite.
+    def _segments_from(
+        self, first: int, options: Sequence[Option], ceiling: int
+    ) -> Iterator[Segment]:
+        """Grows one segment, and gives it each time that it has shrunk another buffer to a ring."""
+        builder = SegmentBuilder(self._problem, self._resident[first])
+        builder.add(first, options[first])
+        for index in range(first + 1, min(first + LONGEST_SEGMENT, len(options))):
+            if builder.floor >= ceiling or not builder.accepts(index):
+                return
+            rings_before = len(builder.rings)
+            builder.add(index, options[index])
+            if len(builder.rings) > rings_before:
+                yield self._priced(builder)
 
-        An output that overlaps its input lies below it, so a chain of them would creep down the
-        arena. Each cut therefore has two states: reached plainly, and reached by an overlap.
-        """
-        cycles = [[0.0, math.inf]]
-        came: list[list[tuple[Segment, int] | None]] = []
-        for ending in self._ending:
-            best = [math.inf, math.inf]
-            by: list[tuple[Segment, int] | None] = [None, None]
-            for segment in ending:
-                if segment.overlapped_peak <= limit:
-                    before = cycles[segment.first]
-                    overlaps = segment.peak > limit
-                    state = int(not overlaps and before[1] < before[0])
-                    if before[state] + segment.cycles < best[overlaps]:
-                        best[overlaps] = before[state] + segment.cycles
-                        by[overlaps] = (segment, state)
-            cycles.append(best)
-            came.append(by)
-        segments, followers = [], set()
-        end, state = len(came), int(cycles[-1][1] < cycles[-1][0])
-        while end and (step := came[end - 1][state]):
-            segments.append(step[0])
-            if state:
-                followers.add(step[0].follower)
-            end, state = step[0].first, step[1]
-        return Route(tuple(reversed(segments)), frozenset(followers), min(cycles[-1]))
+    def _options_for_streaming(self, tolerance: float) -> tuple[Option, ...]:
+        """For each task, the option that holds the fewest bytes among the nearly cheapest."""
+        tasks = self._problem.tasks
+        cheap = sum(self._least_costs) / max(len(tasks), 1) * _CHEAP_TASK
 
-    def least_limit(self, cycles: float) -> int:
-        """The least RAM estimate at which some route takes under `cycles`."""
-        at = bisect.bisect(
-            self.limits, False, key=lambda limit: self.fastest(limit).cycles < cycles
-        )
-        return self.limits[at]
+        def choose(task: Task, options: Sequence[Option]) -> Option:
+            costs = {
+                option: self._option_cost(option) + self._problem.refill * task.calls(option.band)
+                for option in options
+            }
+            least = min(costs.values())
+            most = least + tolerance * max(least, cheap)
+            row_bytes = _bytes_for_each_row(self._problem, task)
+
+            def rank(option: Option) -> tuple[int, float, int]:
+                held = option.band * row_bytes + option.scratch
+                return held, self._option_cost(option), option.flash
+
+            return min((option for option in options if costs[option] <= most), key=rank)
+
+        return tuple(map(choose, tasks, self._options))
+
+
+def _resident_bytes(problem: Problem) -> list[int]:
+    """The bytes that are live just before each task, and then after the last."""
+    changes = [0] * (len(problem.tasks) + 2)
+    for size, lifetime in zip(problem.sizes, problem.lifetimes, strict=True):
+        changes[lifetime.first + 1] += size
+        changes[lifetime.last + 1] -= size
+    return list(itertools.accumulate(changes[:-1]))
+
+
+def _bytes_for_each_row(problem: Problem, task: Task) -> int:
+    """The bytes of input and output that one more row in a task's band makes it hold."""
+    total = sum(problem.sizes[read.buffer] // read.height * read.stride for read in task.reads)
+    if not task.accumulators:
+        total += problem.sizes[task.output] // task.height
+    return total
