@@ -23,7 +23,9 @@ static inline void sleep_until(uint32_t irq)
     if (exception == 0) {
         __asm__ volatile("cpsid i" ::: "memory");
         NVIC_ISER(irq) = BIT(irq % 32);
-        __asm__ volatile("dsb\n\twfi" ::: "memory");
+        /* While a debugger keeps its clocks running, an STM32 can corrupt the instructions that
+         * it fetched before it slept. The ISB, which must come at once, fetches them again. */
+        __asm__ volatile("dsb\n\twfi\n\tisb" ::: "memory");
         NVIC_ICER(irq) = BIT(irq % 32);
         NVIC_ICPR(irq) = BIT(irq % 32);
         barrier();

@@ -42,18 +42,34 @@ static void give_pin_to_uart(uint32_t port, uint32_t pin, uint32_t function)
     set_field(&GPIO_MODER(port), 0x3, pin * 2, 2); /* alternate function */
 }
 
-void tinykiln_port_start(void)
+static void start_uart(uint32_t divisor)
 {
-    tinykiln_start_chip();
-
     give_pin_to_uart(BOARD_TX_PORT, BOARD_TX_PIN, BOARD_TX_FUNCTION);
     give_pin_to_uart(BOARD_RX_PORT, BOARD_RX_PIN, BOARD_RX_FUNCTION);
     enable_clock(&REGISTER(BOARD_UART_ENABLE), BIT(BOARD_UART_ENABLE_BIT));
     USART_CR1 = 0;
-    USART_BRR = BOARD_UART_DIVISOR;
+    USART_BRR = divisor;
     /* Bytes that arrive during an invoke are lost, and must not stop reception for good. */
     USART_CR3 = USART_CR3_OVRDIS;
     USART_CR1 = USART_CR1_UE | USART_CR1_RE | USART_CR1_TE | USART_CR1_RXNEIE;
+}
+
+void tinykiln_wait_or_report(volatile uint32_t *flags, uint32_t flag, uint32_t fault)
+{
+    /* A poll takes at least four cycles, so this is longer than the 100 ms that ST allows HSE. */
+    for (uint32_t polls = 0; polls < BOARD_HSI_HZ / 32; polls++) {
+        if (*flags & flag) {
+            return;
+        }
+    }
+    start_uart(BOARD_HSI_UART_DIVISOR);
+    tinykiln_report_fault(fault);
+}
+
+void tinykiln_port_start(void)
+{
+    tinykiln_start_chip();
+    start_uart(BOARD_UART_DIVISOR);
 }
 
 uint8_t tinykiln_get_byte(void)

@@ -18,6 +18,15 @@
 /* Each family's own: power, clocks and caches. */
 void tinykiln_start_chip(void);
 
+/* What is reported in place of a fault's address when a clock does not start. */
+#define FAULT_EXTERNAL_CLOCK 0xFFFFFF01u
+#define FAULT_PLL 0xFFFFFF02u
+#define FAULT_VOLTAGE 0xFFFFFF03u
+
+/* Waits for a flag while the core still runs from HSI, with no bus divided. If the flag does not
+ * come, this never returns, and answers every request with `fault`. */
+void tinykiln_wait_or_report(volatile uint32_t *flags, uint32_t flag, uint32_t fault);
+
 /* A peripheral wakes a few bus cycles after its clock; reading back takes that long. */
 static inline void enable_clock(volatile uint32_t *enables, uint32_t bits)
 {
@@ -49,8 +58,13 @@ static inline void start_hse(void)
             RCC_CR |= RCC_CR_HSEBYP;
         }
         RCC_CR |= RCC_CR_HSEON;
-        wait_for(&RCC_CR, RCC_CR_HSERDY);
+        tinykiln_wait_or_report(&RCC_CR, RCC_CR_HSERDY, FAULT_EXTERNAL_CLOCK);
     }
+}
+
+static inline void wait_for_pll(void)
+{
+    tinykiln_wait_or_report(&RCC_CR, RCC_CR_PLLRDY, FAULT_PLL);
 }
 
 /* They must be in force before the clock rises. */

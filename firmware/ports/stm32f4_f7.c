@@ -38,6 +38,7 @@ void tinykiln_start_chip(void)
     enable_caches();
 #endif
     return_to_hsi(RCC_CR_HSION, RCC_CR_HSIRDY, RCC_CFGR_SW_WIDTH);
+    RCC_CFGR = 0; /* no bus divides the clock */
 
     /* The voltage scale can be changed only while the PLL is off. */
     enable_clock(&RCC_APB1ENR, RCC_APB1ENR_PWREN);
@@ -52,14 +53,14 @@ void tinykiln_start_chip(void)
     /* Over-drive must be entered before the switch, with no other peripheral clocked. */
     if (BOARD_OVER_DRIVE) {
         PWR_CR1 |= PWR_CR1_ODEN;
-        wait_for(&PWR_CSR1, PWR_CSR1_ODRDY);
+        tinykiln_wait_or_report(&PWR_CSR1, PWR_CSR1_ODRDY, FAULT_VOLTAGE);
         PWR_CR1 |= PWR_CR1_ODSWEN;
-        wait_for(&PWR_CSR1, PWR_CSR1_ODSWRDY);
+        tinykiln_wait_or_report(&PWR_CSR1, PWR_CSR1_ODSWRDY, FAULT_VOLTAGE);
     }
 
+    wait_for_pll();
     set_wait_states();
     RCC_CFGR = RCC_CFGR_PPRE1_DIV4 | RCC_CFGR_PPRE2_DIV2;
-    wait_for(&RCC_CR, RCC_CR_PLLRDY);
     switch_clock(RCC_CFGR_SW_WIDTH, RCC_CFGR_SW_PLL);
 
     /* A probe can reach a sleeping core only if its clock is left running. */

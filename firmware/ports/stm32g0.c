@@ -16,6 +16,7 @@
 void tinykiln_start_chip(void)
 {
     return_to_hsi(RCC_CR_HSION, RCC_CR_HSIRDY, RCC_CFGR_SW_WIDTH);
+    RCC_CFGR = 0; /* no bus divides the clock */
     start_hse();
     RCC_PLLCFGR = (BOARD_PLL_P - 1u) << 29 | RCC_PLLCFGR_PLLREN | BOARD_PLL_N << 8
         | (BOARD_PLL_M - 1) << 4 | (BOARD_HSE ? RCC_PLLCFGR_HSE : RCC_PLLCFGR_HSI);
@@ -24,7 +25,6 @@ void tinykiln_start_chip(void)
     /* Another bit of this register keeps the debug port open, so it is never written whole. */
     FLASH_ACR |= FLASH_ACR_PRFTEN | FLASH_ACR_ICEN;
     set_wait_states();
-    RCC_CFGR = 0; /* no bus divides the clock */
-    wait_for(&RCC_CR, RCC_CR_PLLRDY);
+    wait_for_pll();
     switch_clock(RCC_CFGR_SW_WIDTH, RCC_CFGR_SW_PLL);
 }

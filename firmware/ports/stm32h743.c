@@ -39,9 +39,9 @@ static void raise_voltage(void)
 {
     /* The scale cannot change until the supply has been chosen, once after each power-up. */
     set_field(&PWR_CR3, PWR_CR3_SUPPLY, 0, PWR_CR3_LDOEN);
-    wait_for(&PWR_CSR1, PWR_CSR1_ACTVOSRDY);
+    tinykiln_wait_or_report(&PWR_CSR1, PWR_CSR1_ACTVOSRDY, FAULT_VOLTAGE);
     PWR_D3CR |= PWR_D3CR_VOS_SCALE1;
-    wait_for(&PWR_D3CR, PWR_D3CR_VOSRDY);
+    tinykiln_wait_or_report(&PWR_D3CR, PWR_D3CR_VOSRDY, FAULT_VOLTAGE);
 }
 
 static void start_pll(void)
@@ -51,7 +51,7 @@ static void start_pll(void)
     RCC_PLLCFGR = RCC_PLLCFGR_DIVP1EN | RCC_PLLCFGR_PLL1RGE_2_TO_4_MHZ;
     set_field(&RCC_PLL1DIVR, 0xFFFF, 0, (BOARD_PLL_P - 1) << 9 | (BOARD_PLL_N - 1));
     RCC_CR |= RCC_CR_PLLON;
-    wait_for(&RCC_CR, RCC_CR_PLLRDY);
+    wait_for_pll();
 }
 
 void tinykiln_start_chip(void)
@@ -61,6 +61,9 @@ void tinykiln_start_chip(void)
         AXI_TARG7_FN_MOD = 1;
     }
     return_to_hsi(RCC_CR_HSION, RCC_CR_HSIRDY, RCC_CFGR_SW_WIDTH);
+    /* No bus divides the clock until the PLL runs. */
+    RCC_D1CFGR = 0;
+    RCC_D2CFGR = 0;
     raise_voltage();
     start_pll();
 

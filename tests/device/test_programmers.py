@@ -2,16 +2,18 @@
 
 import logging
 import termios
+from dataclasses import replace
 
 import pytest
 
 from tests.support.bootloaders import OLD_BYTE, Mega, Uno
 from tests.support.firmware import board_from, fake_program, firmware_of, small_cnn
 from tests.support.remote import usb_port
-from tinykiln.device import Programmer, locate, ports
+from tinykiln.device import Unit, locate, ports, program
+from tinykiln.device.programmers import programmer_for
 from tinykiln.errors import InputError, ToolError
 from tinykiln.targets import list_boards, load_board
-from tinykiln.targets.programmers import OpenOcdSettings as OpenOcd
+from tinykiln.targets.programmers import OpenOcdSettings
 from tinykiln.tools.tool import run
 
 
@@ -38,15 +40,15 @@ NO_PROBE = """proc init {} {
         proc $name args [format {echo "> %s $args"} $name]
     }
 }"""
-OPENOCD_BOARDS = [board for board in list_boards() if isinstance(board.programmer, OpenOcd)]
+OPENOCD_BOARDS = [board for board in list_boards() if isinstance(board.programmer, OpenOcdSettings)]
 
 
 @pytest.mark.parametrize("board", OPENOCD_BOARDS, ids=lambda board: board.name)
 def test_the_real_openocd_would_only_write_and_verify_the_image(board):
-    program, *options, last = Programmer(board, "uart", probe="683123456").command()
+    openocd, *options, last = programmer_for(board).command(Unit("uart", probe="683123456"))
     assert options.index("adapter serial 683123456") < options.index("-f")
     banks = "foreach bank [flash list] { echo [format {bank %d} [dict get $bank base]] }"
-    output = run([program, "-c", NO_PROBE, *options, banks, "-c", last], failure="OpenOCD refused")
+    output = run([openocd, "-c", NO_PROBE, *options, banks, "-c", last], failure="OpenOCD refused")
     # Its driver for the F4 and F7 takes 0 to mean "wherever the chip has it".
     assert {f"bank {board.flash.origin}", "bank 0"} & set(output.splitlines())
     # For SPI flash, `protect` changes only a flag in OpenOCD itself.
@@ -61,7 +63,7 @@ def test_the_real_openocd_would_only_write_and_verify_the_image(board):
 
 def test_of_several_probes_the_one_that_owns_the_port_is_used(monkeypatch):
     attach(monkeypatch, "A1", "B2")
-    assert "adapter serial B2" in Programmer(load_board("stm32f7"), "/dev/portB2").command()
+    assert "adapter serial B2" in programmer_for(load_board("stm32f7")).command(Unit("/dev/portB2"))
 
 
 def test_what_will_be_written_is_said_first_and_a_missing_probe_is_named(
@@ -72,7 +74,7 @@ def test_what_will_be_written_is_said_first_and_a_missing_probe_is_named(
     fake_program(tmp_path, "openocd", "echo 'Error: open failed'; exit 1")
     monkeypatch.setenv("PATH", str(tmp_path))
     with caplog.at_level(logging.INFO), pytest.raises(ToolError, match="no probe"):
-        Programmer(firmware.board, "uart").write(firmware, "digits")
+        program(firmware, Unit("uart"), "digits")
     span = f"0x08000000 to {0x0800_0000 + firmware.flash_bytes - 1:#010x}, erasing up to 0x08007fff"
     assert caplog.messages == [f"Writing digits to stm32f7 through the ST-LINK (port uart): {span}"]
 
@@ -82,7 +84,7 @@ def test_the_real_avrdude_writes_the_image_and_erases_nothing_else(board, bootlo
     firmware = firmware_of(small_cnn(), board)
     image = (firmware.folder / "firmware.bin").read_bytes()
     with bootloader() as chip:
-        Programmer(firmware.board, chip.port).write(firmware, "digits")
+        program(firmware, Unit(chip.port), "digits")
     assert chip.flash.startswith(image)
     assert set(chip.flash[firmware.board.flash.erased(len(image)).stop :]) == {OLD_BYTE}
     assert not chip.destructive_commands
@@ -92,9 +94,9 @@ def test_an_older_bootloader_is_reached_by_the_speed_that_the_failure_suggests(t
     firmware = firmware_of(small_cnn(), "atmega328p")
     advice = r"(?s)not in sync.*programmer.baud = 57600"
     with Uno(termios.B57600) as chip, pytest.raises(ToolError, match=advice):
-        Programmer(firmware.board, chip.port).write(firmware, "digits")
+        program(firmware, Unit(chip.port), "digits")
 
     nano = board_from(tmp_path, 'extends = "atmega328p"\nprogrammer.baud = 57600')
     with Uno(termios.B57600) as chip:
-        Programmer(nano, chip.port).write(firmware, "digits")
+        program(replace(firmware, board=nano), Unit(chip.port), "digits")
     assert chip.flash.startswith((firmware.folder / "firmware.bin").read_bytes())

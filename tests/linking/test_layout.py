@@ -7,7 +7,7 @@ import pytest
 import tinykiln
 from tests.support.builder import Builder
 from tests.support.firmware import board_from, firmware_of, heavy_dense, small_cnn
-from tinykiln.device import Programmer
+from tinykiln import device
 from tinykiln.errors import GateError, InputError
 from tinykiln.linking import OverBudgetError, link
 from tinykiln.linking.elf import symbols
@@ -27,7 +27,7 @@ def saved(tmp_path):
 
 @pytest.fixture
 def never_programmed(monkeypatch):
-    monkeypatch.setattr(Programmer, "command", lambda _: pytest.fail("it went on to program"))
+    monkeypatch.setattr(device, "program", lambda *_: pytest.fail("it went on to program"))
 
 
 def large_input(size):
@@ -84,7 +84,8 @@ def test_a_write_that_shares_a_sector_with_protected_data_is_refused(tmp_path, s
     assert over.value.budget.flash.limit == 64 * KIB < over.value.budget.flash.used < 0x1F000
 
     with pytest.raises(GateError, match="would erase the calibration"):
-        Programmer(board, "loop://").write(firmware_of(model, "nucleo_f446re"), "heavy")
+        firmware = replace(firmware_of(model, "nucleo_f446re"), board=board)
+        device.program(firmware, device.Unit("loop://"), "heavy")
 
 
 @pytest.mark.parametrize(

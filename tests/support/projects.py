@@ -13,7 +13,7 @@ from elftools.elf.elffile import ELFFile
 from unicorn import arm_const as arm
 
 import tinykiln
-from tinykiln.device.emulators import _simavr_bridge as simavr_bridge
+from tinykiln.device.emulators.simavr import bridge as simavr_bridge
 from tinykiln.model.graph import parse
 
 ROOT = Path(__file__).parents[2]

@@ -18,7 +18,8 @@ def test_a_file_that_extends_a_board_changes_only_what_it_names(tmp_path):
 
 def test_a_port_of_another_family_inherits_none_of_the_parents_keys(tmp_path):
     port = 'port = { family = "stm32h743", uart = "USART1", tx = "PA9", rx = "PA10" }'
-    assert board_from(tmp_path, f'extends = "nucleo_f767zi"\n{port}').port.hse_hz == 0
+    board = board_from(tmp_path, f'extends = "nucleo_f767zi"\nram = "128 KiB"\n{port}')
+    assert board.port.hse_hz == 0
 
 
 def test_a_board_file_saved_on_windows_is_the_same_board(tmp_path):
@@ -45,7 +46,7 @@ def test_an_unknown_board_gets_a_suggestion():
         ('core = "cortex-m7"', "", "neither `extends` nor `core`"),
         ('family = "stm32f7"', 'family = "pic"', "port.family"),
         ("115_200", "50", "50 baud"),
-        ("[ram]", "[ram", "line"),
+        ("[port]", "[port", "line"),
     ],
 )
 def test_a_fault_in_a_board_file_is_named(tmp_path, old, new, cause):

@@ -22,7 +22,7 @@ from tinykiln.device import Mismatch, Profile, Scorer, Session, Validation
 from tinykiln.errors import InputError, TinykilnError
 from tinykiln.linking import Budget, link
 from tinykiln.model.graph import Array
-from tinykiln.targets import BoardLike, Emulator
+from tinykiln.targets import BoardLike
 
 _log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Device:
     def __init__(self, job: Job, model: Model, budget: Budget, session: Session) -> None:
         self.board, self.model, self.budget = job.board, model, budget
         #: What stands in for the board, or None for a real one.
-        self.emulator = job.emulator.value if job.emulator else None
+        self.emulator = job.emulator.name if job.emulator else None
         #: Whether `validate` raises a mismatch, as it does in a test.
         self.strict = False
         #: The latest of each thing that has been measured.
@@ -175,7 +175,7 @@ class Device:
         return replace(mismatch, replay=path)
 
     def _time(self, sample: Sample) -> int | None:
-        if self._job.emulator is not Emulator.SIMAVR:
+        if not (self._job.emulator and self._job.counts_cycles):
             return self._note_cycles(self._job.counts_cycles and _cycles(self._session, sample))
         # Even an idle hook costs a call, and another build costs an emulator next to nothing.
         plain = link(self._session.firmware.library, self.board, trace=False)

@@ -31,14 +31,13 @@ from tinykiln.conversion.samples import describe
 from tinykiln.errors import GateError, InputError
 from tinykiln.linking import Budget, Limits, OverBudgetError
 from tinykiln.targets import Board, BoardLike, load_board
-from tinykiln.targets.memory import Size
 
 __all__ = ["Candidate", "Choice", "NothingFitsError", "Variant", "fit"]
 
 _log = logging.getLogger(__name__)
 
 #: With no board, firmware is linked for this one's core and port, in ample memories.
-_STAND_IN, _AMPLE = "stm32f7", Size(64 << 20)
+_STAND_IN, _AMPLE = "stm32f7", 64 << 20
 _NOISE_SAMPLES = 4
 
 
@@ -194,9 +193,8 @@ def _target(board: BoardLike | None, options: BuildOptions) -> Board:
         raise InputError(
             "fit needs something to fit", hint="Give --board, --max-flash or --max-ram."
         )
-    usual = load_board(_STAND_IN)
-    flash, ram = (structs.replace(memory, size=_AMPLE) for memory in (usual.flash, usual.ram))
-    return structs.replace(usual, name=str(usual.core), flash=flash, ram=ram)
+    usual = load_board(_STAND_IN).with_memories_of(_AMPLE)
+    return structs.replace(usual, name=usual.core)
 
 
 def _refuse_large_input(shape: Sequence[int], limits: Limits, board: Board) -> None:

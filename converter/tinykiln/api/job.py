@@ -1,29 +1,21 @@
 """Reaching a board: in an emulator, or under a lock on a desk or a bench."""
 
-import logging
-import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Self
 
-from tinykiln import device, progress
+from tinykiln import device
 from tinykiln.api.build import gate
 from tinykiln.api.convert import Model
 from tinykiln.api.options import BuildOptions
-from tinykiln.device import Bench, Line, Programmer, Unit
+from tinykiln.device import Bench, Emulator, Line
 from tinykiln.errors import InputError
 from tinykiln.linking import Budget, Firmware
-from tinykiln.targets import Board, BoardLike, Emulator, load_board
-from tinykiln.targets.programmers import OpenOcdSettings as OpenOcd
-from tinykiln.tools.tool import run
-
-_log = logging.getLogger(__name__)
+from tinykiln.targets import Board, BoardLike, load_board
 
 BenchLike = Bench | str | PathLike[str]
-
-_PROGRAM_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -58,16 +50,20 @@ class Job:
 
     @property
     def emulator(self) -> Emulator | None:
-        # A host process is all that the host board ever is, unless someone else has started it.
-        emulator = self.board.port.emulator
-        listed = self.bench and any(each.name == self.board.name for each in self.bench.boards)
-        own_process = emulator is Emulator.PROCESS and not (self.port or listed)
-        return emulator if self.emulate or own_process else None
+        """What will stand in for the board, or None if a real one is to be used."""
+        if self.emulate:
+            return device.emulator_for(self.board)
+        # The host board is always a process of ours, unless someone else has started it.
+        bench_boards = [board.name for board in self.bench.boards] if self.bench else []
+        started_elsewhere = self.port is not None or self.board.name in bench_boards
+        if self.board.port.is_this_computer and not started_elsewhere:
+            return device.emulator_for(self.board)
+        return None
 
     @property
     def counts_cycles(self) -> bool:
-        """Renode's counters follow instructions, and a process has none."""
-        return self.emulator in (None, Emulator.SIMAVR)
+        """Whether the firmware's counter gives true cycles, as it does on a real board."""
+        return self.emulator is None or self.emulator.counts_cycles
 
     def build(self, model: Model, on_budget: Callable[[Budget], None]) -> tuple[Budget, Firmware]:
         fitted = gate(model, self.board, self.options)
@@ -76,9 +72,10 @@ class Job:
 
     @contextmanager
     def open(self, firmware: Firmware, model: Model, program: bool) -> Iterator[Line]:
-        """However the block ends, its emulator is stopped or its lock released."""
-        if program:
+        """Gives the line to the board. Its emulator or its lock lasts as long as the block."""
+        if program or self.emulator:
             self.board.require_port()
+            self.board.require_on_chip(firmware.arena_bank)
         if self.emulator:
             with device.emulate(firmware) as line:
                 yield line
@@ -89,25 +86,6 @@ class Job:
             units = [device.locate(self.board, self.port, self.probe)]
         with device.reserve(units) as unit:
             if program:
-                self._program(unit, firmware, model)
+                device.program(firmware, unit, model.name)
             with device.open_port(unit.port, self.board) as line:
-                yield line
-
-    def _program(self, unit: Unit, firmware: Firmware, model: Model) -> None:
-        if unit.program:
-            _log.info("Writing %s to %s with: %s", model.name, unit, shlex.join(unit.program))
-            command = list(unit.program)
-            for file in firmware.folder.iterdir():
-                command = [word.replace(f"{{{file.suffix[1:]}}}", str(file)) for word in command]
-            with progress.task(f"Programming {unit.name}"):
-                folder = self.bench.path.parent if self.bench else None
-                run(command, cwd=folder, failure=f"cannot program {unit}", timeout=_PROGRAM_SECONDS)
-            return
-        # OpenOCD would write to whatever is plugged in here, and avrdude cannot open a URL.
-        if unit.remote and not (unit.probe and isinstance(self.board.programmer, OpenOcd)):
-            raise InputError(
-                f"{unit} is a remote port, and nothing says how to program its board",
-                hint="Give it a `program` command in a bench file, or name its probe if that is "
-                "here, or program it yourself and then `validate`.",
-            )
-        Programmer(self.board, unit.port, unit.probe).write(firmware, model.name)
+                yield replace(line, just_programmed=program)

@@ -102,7 +102,7 @@ def watch(
         for sample in loaded.samples(count):
             reports.append(monitor.parse(session.run(sample.inputs, trace=False).outputs[0]))
             done(1)
-    emulator = job.emulator.value if job.emulator else None
+    emulator = job.emulator.name if job.emulator else None
     return Watched(monitor, fitted.budget, tuple(reports), expected, emulator)
 
 

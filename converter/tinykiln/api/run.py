@@ -86,7 +86,7 @@ def profile(
     job, loaded = _job(board, settings), load_model(model, data)
     if job.emulator and not job.counts_cycles:
         _, firmware = job.build(loaded, settings.get("on_budget", lambda _: None))
-        return Profile.of(firmware, (), job.emulator.value)
+        return Profile.of(firmware, (), job.emulator.name)
     with deploy(loaded, job.board, program=False, **settings) as device:
         return device.profile()
 

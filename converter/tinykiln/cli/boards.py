@@ -15,6 +15,7 @@ _ROW = "{name:14} {core:13} {flash:>10} {ram:>10}  {emulator:15} {description}"
 
 def boards(out: Console) -> None:
     """List the built-in boards."""
+    from tinykiln.device import emulator_for
     from tinykiln.linking.toolchains import toolchain_for
 
     rows: list[dict[str, object]] = [
@@ -23,7 +24,7 @@ def boards(out: Console) -> None:
             "core": board.core,
             "flash": board.flash.usable,
             "ram": board.ram.usable,
-            "emulator": board.port.emulator.value,
+            "emulator": emulator_for(board).name,
             "description": board.description,
             "flags": toolchain_for(board).machine_flags(board),
         }

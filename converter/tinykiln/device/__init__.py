@@ -2,22 +2,23 @@
 
 from tinykiln.device.accuracy import DeviceAccuracy, Scorer
 from tinykiln.device.bench import Bench
-from tinykiln.device.emulators import emulate, emulator_tools
+from tinykiln.device.emulators import Emulator, emulate, emulator_for, emulator_tools
 from tinykiln.device.link import Line
 from tinykiln.device.locks import reserve
-from tinykiln.device.ports import Unit, locate, open_port
+from tinykiln.device.ports import Unit, locate
 from tinykiln.device.profile import Profile
-from tinykiln.device.programmers import Programmer, programmer_tools
+from tinykiln.device.programmers import program, programmer_tools
+from tinykiln.device.serial_ports import open_port
 from tinykiln.device.session import Session, connect
 from tinykiln.device.validation import Mismatch, Validation, ValidationError, compare, has_state
 
 __all__ = [
     "Bench",
     "DeviceAccuracy",
+    "Emulator",
     "Line",
     "Mismatch",
     "Profile",
-    "Programmer",
     "Scorer",
     "Session",
     "Unit",
@@ -26,10 +27,12 @@ __all__ = [
     "compare",
     "connect",
     "emulate",
+    "emulator_for",
     "emulator_tools",
     "has_state",
     "locate",
     "open_port",
+    "program",
     "programmer_tools",
     "reserve",
 ]

@@ -87,7 +87,9 @@ class Bench:
                 continue
             has_probe = probe is None or probe.lower() in unit.serial_numbers
             if has_probe and same_port(port or unit.port, unit.port):
-                units.append(replace(unit, name=name, program=entry.program))
+                units.append(
+                    replace(unit, name=name, program=entry.program, folder=self.path.parent)
+                )
         if not units:
             if missing:
                 raise missing[0]

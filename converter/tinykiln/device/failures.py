@@ -8,7 +8,7 @@ class MissingBoardError(ToolError):
 
 
 class BusyError(ToolError):
-    """Another run held its lock for too long."""
+    """Another run held its lock, or another program its port, for too long."""
 
 
 class UnpluggedError(ToolError):
@@ -29,6 +29,10 @@ class RestartError(ToolError):
 
 class CrashError(ToolError):
     """Its fault handler spoke."""
+
+
+class ClockError(ToolError):
+    """Its firmware runs, but the clock that its board file describes did not start."""
 
 
 class HangError(ToolError):

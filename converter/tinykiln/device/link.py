@@ -43,6 +43,8 @@ class Line:
     #: Raises if the device is known to have failed, which an emulator can tell.
     check: Callable[[], None] = lambda: None
     clock: Callable[[], float] = time.monotonic
+    #: Whether this run has put the firmware there, so that silence cannot mean that it is absent.
+    just_programmed: bool = False
 
 
 class Link:

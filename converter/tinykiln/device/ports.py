@@ -1,24 +1,19 @@
-"""Finding and opening the serial port of a board."""
+"""Finding a board among the serial ports that are attached."""
 
 import os
 import re
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import serial
 from serial.tools.list_ports import comports
 from serial.tools.list_ports_common import ListPortInfo
 
 from tinykiln.device.failures import MissingBoardError
-from tinykiln.device.link import Line, Pace
+from tinykiln.device.serial_ports import cannot_open
 from tinykiln.errors import InputError
 from tinykiln.targets import Board
 
-_BITS_PER_BYTE = 10
-#: What a probe's serial number may be. It ends up in a programmer's script.
+#: What a probe's serial number may be.
 PROBE = r"\A[\w.:-]+\Z"
 
 
@@ -27,12 +22,15 @@ class Unit:
     """One board on a desk or a bench."""
 
     port: str
-    #: The serial number of its probe, if that was given, and that of its port, if it has one.
+    #: The serial number of its probe, if that was given.
     probe: str | None = None
+    #: The serial number of the USB device that its port belongs to, if there is one.
     usb_serial: str | None = None
     #: What a bench file calls it, and the command that it gives for programming it.
     name: str = ""
     program: tuple[str, ...] = ()
+    #: Where that command runs.
+    folder: Path | None = field(default=None, compare=False)
 
     @property
     def remote(self) -> bool:
@@ -57,6 +55,7 @@ def attached(board: Board) -> list[ListPortInfo]:
 
 
 def _ports(board: Board) -> list[ListPortInfo]:
+    """The ports whose vendor and product ids are those of this kind of board."""
     ids = {usb.lower() for usb in board.serial.usb}
     return [port for port in comports() if port.vid and f"{port.vid:04x}:{port.pid:04x}" in ids]
 
@@ -66,45 +65,59 @@ def same_port(one: str, other: str) -> bool:
 
 
 def locate(board: Board, port: str | None = None, probe: str | None = None) -> Unit:
-    """Finds by USB whichever of the two is not given."""
+    """Finds a board. Its port is looked for among the USB devices unless it is given."""
     if probe is not None and not re.search(PROBE, probe):
         raise InputError(f"{probe!r} is not the serial number of a probe")
     if port is None:
         found = _find(board, probe)
         # OpenOCD minds the case, so the probe is spelled as it spells itself.
-        return Unit(found.device, probe and found.serial_number, found.serial_number)
+        return Unit(found.device, found.serial_number if probe else None, found.serial_number)
     # Only a POSIX device is a path; anything else shows whether it is there on opening.
     if port.startswith("/dev/") and not Path(port).exists():
-        raise _cannot_open(port, "there is no such device")
+        raise cannot_open(port, "there is no such device")
     numbers = (each.serial_number for each in _ports(board) if same_port(each.device, port))
     return Unit(port, probe, next(numbers, None))
 
 
-def _find(board: Board, number: str | None) -> ListPortInfo:
-    candidates = attached(board)
-    if number:
-        pool = candidates if board.serial.usb else comports()
-        candidates = [each for each in pool if (each.serial_number or "").lower() == number.lower()]
-        if not candidates:
-            raise MissingBoardError(
-                f"no {board.name} with the probe {number} is attached",
-                evidence=map(_describe, pool),
-                hint="Plug it in, or name its port too if the probe has none.",
-            )
+def _find(board: Board, probe: str | None) -> ListPortInfo:
+    candidates = _ports_of_probe(board, probe) if probe else attached(board)
     if len(candidates) == 1:
         return candidates[0]
-    if candidates:
+    if not candidates:
+        raise _none_attached(board)
+    if probe:
         raise InputError(
-            f"the probe {number} has more than one port"
-            if number
-            else f"more than one {board.name} is attached",
+            f"the probe {probe} has more than one port",
             evidence=map(_describe, candidates),
-            hint="Choose one with --port (PORT= for make)" + ("." if number else " or --probe."),
+            hint="Choose one with --port (PORT= for make).",
         )
+    raise InputError(
+        f"more than one {board.name} is attached",
+        evidence=map(_describe, candidates),
+        hint="Choose one with --port (PORT= for make) or --probe.",
+    )
+
+
+def _ports_of_probe(board: Board, probe: str) -> list[ListPortInfo]:
+    pool = attached(board) if board.serial.usb else comports()
+    found = [port for port in pool if (port.serial_number or "").lower() == probe.lower()]
+    if not found:
+        raise MissingBoardError(
+            f"no {board.name} with the probe {probe} is attached",
+            evidence=map(_describe, pool),
+            hint="Plug it in, or name its port too if the probe has none.",
+        )
+    return found
+
+
+def _none_attached(board: Board) -> MissingBoardError:
     probe = f" ({board.programmer.probe})" if board.programmer else ""
-    raise MissingBoardError(
+    evidence = []
+    if board.serial.usb:
+        evidence.append(f"looked for the USB ids {', '.join(board.serial.usb)}")
+    return MissingBoardError(
         f"no probe{probe} or serial port of {board.name} is attached",
-        evidence=[f"looked for the USB ids {', '.join(board.serial.usb)}"] * bool(board.serial.usb),
+        evidence=evidence,
         hint="Plug in the board, name its port with --port (PORT= for make), "
         "or run without one with --emulate (EMULATE=1).",
     )
@@ -112,31 +125,3 @@ def _find(board: Board, number: str | None) -> ListPortInfo:
 
 def _describe(port: ListPortInfo) -> str:
     return f"{port.device}: serial number {port.serial_number}"
-
-
-def _cannot_open(port: str, cause: str) -> MissingBoardError:
-    return MissingBoardError(
-        f"cannot open the serial port {port}",
-        evidence=[cause],
-        hint="Check its name, that no other program has it open, and that you may use it "
-        "(on Linux, by being in the dialout group).",
-    )
-
-
-@contextmanager
-def open_port(port: str, board: Board, pace: Pace | None = None) -> Iterator[Line]:
-    """Opens a device or a pyserial URL. The pace is a real board's, unless it is given."""
-    baud = board.serial.baud
-    try:
-        stream = serial.serial_for_url(port, baud, timeout=0.05, exclusive=True, do_not_open=True)
-        if isinstance(stream, serial.Serial):
-            stream.write_timeout = 60
-        with warnings.catch_warnings():
-            # pyserial's RFC 2217 calls deprecated methods, which would fail `pytest -W error`.
-            warnings.simplefilter("ignore", DeprecationWarning)
-            stream.open()
-    # pyserial lets a URL without a port number escape as a TypeError or a KeyError.
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        raise _cannot_open(port, str(error)) from error
-    with stream:
-        yield Line(port, stream, pace or Pace(baud / _BITS_PER_BYTE, board.clock_hz))

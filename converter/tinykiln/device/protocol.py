@@ -33,6 +33,14 @@ class Status(IntEnum):
     WATCHED_BYTES = 5
 
 
+class ClockFault(IntEnum):
+    """What `FAULT` carries in place of an address when a clock did not start."""
+
+    EXTERNAL_CLOCK = 0xFFFF_FF01
+    PLL = 0xFFFF_FF02
+    VOLTAGE = 0xFFFF_FF03
+
+
 @dataclass(frozen=True)
 class Request:
     command: Command

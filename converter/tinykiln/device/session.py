@@ -4,7 +4,9 @@ import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tinykiln.device import chunks
 from tinykiln.device.failures import (
+    ClockError,
     CrashError,
     HangError,
     NoFirmwareError,
@@ -13,19 +15,34 @@ from tinykiln.device.failures import (
     WrongFirmwareError,
 )
 from tinykiln.device.link import Line, Link
-from tinykiln.device.protocol import MAX_REPLY, NO_STEP, Command, Request, Status
+from tinykiln.device.protocol import MAX_REPLY, NO_STEP, ClockFault, Command, Request, Status
 from tinykiln.errors import ToolError
 from tinykiln.linking import Firmware, Identity
 from tinykiln.linking.elf import symbols
 from tinykiln.model.graph import Array
 
-#: Long enough that waiting for acknowledgements costs little, and short enough to repeat.
-_LONGEST_CHUNK = 1024
-#: Its frame fits the 64 bytes that an Arduino's serial driver buffers.
-_SHORTEST_CHUNK = 32
 _CYCLES_PER_CHECKSUM_BYTE = 12
 #: How many times the estimate an invoke may take before it counts as hung.
 _SLACK = 20
+
+_FLASH_FIRST_HINT = "Run `tinykiln flash` first, and check the port and the board's baud rate."
+_SILENT_HINT = (
+    "The firmware was written, so check that this is the board's port, and that the UART, its "
+    "pins and the clock in the board file are those of your board. Noise points to the clock."
+)
+#: For each clock that can fail to start, what to call it and what to do.
+_CLOCK_FAULTS = {
+    ClockFault.EXTERNAL_CLOCK: (
+        "external clock (HSE)",
+        "In a board file that `extends` this board, set `port.hse_bypass` to true for a clock "
+        "signal or to false for a crystal, or set `port.hse_hz = 0` for the internal oscillator.",
+    ),
+    ClockFault.PLL: ("PLL", "Check that `port.hse_hz` is the frequency of the board's own clock."),
+    ClockFault.VOLTAGE: (
+        "voltage regulator",
+        "Check the board's supply, and that its chip can run at `clock_hz`. Try a lower one.",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -43,7 +60,7 @@ class Session:
     def __init__(self, link: Link, firmware: Firmware) -> None:
         self.firmware = firmware
         self._link = link
-        self._chunk = _LONGEST_CHUNK
+        self._chunk = chunks.ChunkSize(link.line.clock)
         library, pace = firmware.library, link.line.pace
         cycles = library.rough_cycles
         traced = sum(step.tensor.nbytes for step in library.steps if step.tensor)
@@ -101,7 +118,7 @@ class Session:
             raise NoFirmwareError(
                 f"no tinykiln firmware answers on {name}",
                 evidence=silence.evidence,
-                hint="Run `tinykiln flash` first, and check the port and the board's baud rate.",
+                hint=_SILENT_HINT if self._link.line.just_programmed else _FLASH_FIRST_HINT,
             ) from None
         return Identity.decode(hello[-1])
 
@@ -114,7 +131,7 @@ class Session:
         def request(offset: int, count: int) -> Request:
             return Request(Command.WRITE, index, offset, count, data[offset : offset + count])
 
-        self._in_chunks(request, len(data), _LONGEST_CHUNK)
+        self._in_chunks(request, len(data), chunks.SIZES[0])
 
     def _read(self, command: Command, index: int, size: int) -> bytes:
         data = self._in_chunks(lambda *span: Request(command, index, *span), size, MAX_REPLY)
@@ -123,20 +140,38 @@ class Session:
         return data
 
     def _in_chunks(self, request: Callable[[int, int], Request], size: int, longest: int) -> bytes:
-        """Chunks shrink at once where noise or a small buffer loses them, and grow back slowly."""
-        offset, parts = 0, []
+        """Makes a `request` for each offset and count in turn, and joins their payloads."""
+        clock = self._link.line.clock
+        payloads: list[bytes] = []
+        offset = 0
         while offset < size:
-            count = min(size - offset, longest, self._chunk)
+            count = min(size - offset, longest, self._chunk.bytes)
+            can_shrink = count > chunks.SIZES[-1]
+            started = clock()
             try:
-                parts += self._ask(request(offset, count), brief=count > _SHORTEST_CHUNK)
+                payloads += self._ask(request(offset, count), brief=can_shrink)
             except (HangError, NoisyLineError):
-                if count <= _SHORTEST_CHUNK:
+                if not can_shrink:
                     raise
-                self._chunk = max(count // 4, _SHORTEST_CHUNK)
+                self._chunk.lost(count, seconds=clock() - started)
             else:
                 offset += count
-                self._chunk = min(self._chunk + self._chunk // _SHORTEST_CHUNK, _LONGEST_CHUNK)
-        return b"".join(parts)
+                self._chunk.delivered()
+        return b"".join(payloads)
+
+    def _fault(self, address: int) -> ToolError:
+        name = self._link.line.name
+        if address in _CLOCK_FAULTS:
+            part, hint = _CLOCK_FAULTS[ClockFault(address)]
+            return ClockError(
+                f"the firmware on {name} runs, but its {part} did not start", hint=hint
+            )
+        functions = [symbol for symbol, span in symbols(self.firmware.elf) if address in span]
+        return CrashError(
+            f"the firmware on {name} crashed at {address:#x}",
+            evidence=[f"that is in {function}" for function in functions[:1]],
+            hint="It stays stopped until the board is reset or flashed.",
+        )
 
     def _ask(
         self, request: Request, *, busy: float = 0, allow: float = 0, brief: bool = False
@@ -151,13 +186,7 @@ class Session:
             if size > self._most_watched:
                 raise HangError(f"{name} sent more of a layer than it has, and did not finish")
         if last.status == Status.FAULT:
-            address = int.from_bytes(last.payload, "little")
-            functions = [symbol for symbol, span in symbols(self.firmware.elf) if address in span]
-            raise CrashError(
-                f"the firmware on {name} crashed at {address:#x}",
-                evidence=[f"that is in {function}" for function in functions[:1]],
-                hint="It stays stopped until the board is reset or flashed.",
-            )
+            raise self._fault(int.from_bytes(last.payload, "little"))
         if last.status == Status.RESTARTED:
             raise RestartError(
                 f"{name} restarted in mid-run", hint="Check its power supply and its cable."

@@ -10,9 +10,10 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
+from tinykiln.cpus import Architecture
 from tinykiln.errors import InputError
 from tinykiln.linking.budget import Budget, LayerCost, Limits, Usage
-from tinykiln.targets import Architecture, Board, Memory, describe_span
+from tinykiln.targets import Board, Memory, describe_span
 
 _MACHINES = {
     Architecture.CORTEX_M: "EM_ARM",

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tinykiln.cpus import Architecture
 from tinykiln.engines import Library, TflmLibrary
 from tinykiln.errors import InputError
 from tinykiln.linking.recipe import firmware_source
 from tinykiln.linking.toolchains import Toolchain
-from tinykiln.targets import Architecture, Board
+from tinykiln.targets import Board
 from tinykiln.tools import catalog
 
 _ARCHIVE = "libtensorflow-microlite.a"

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tinykiln.cpus import RV32IMAC
+from tinykiln.cpus import RV32IMAC, Architecture
 from tinykiln.linking.stack import InstructionSet, avr, riscv, thumb
-from tinykiln.targets import Architecture, Board
+from tinykiln.targets import Board
 from tinykiln.tools import catalog
 from tinykiln.tools.tool import Tool
 

@@ -3,15 +3,12 @@
 from tinykiln.targets.board import Board, PlatformIo, Serial
 from tinykiln.targets.loading import BoardLike, bare_chip, list_boards, load_board
 from tinykiln.targets.memory import Bank, Memory, describe_span
-from tinykiln.targets.ports import Architecture, Emulator
 from tinykiln.targets.sizes import describe_size, parse_size
 
 __all__ = [
-    "Architecture",
     "Bank",
     "Board",
     "BoardLike",
-    "Emulator",
     "Memory",
     "PlatformIo",
     "Serial",

@@ -1,22 +1,27 @@
-"""The tables of a board file."""
+"""A board, as its file describes it."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from tinykiln.cpus import Cpu, cpu_named
 from tinykiln.errors import InputError
-from tinykiln.targets.memory import Flash, Ram
-from tinykiln.targets.ports import AnyPort, Architecture
-from tinykiln.targets.ports.stand_ins import AnyCortexM, AnyRv32
+from tinykiln.targets.emulators import AnyEmulator
+from tinykiln.targets.memory import AnyMemory, Bank, Flash, Ram, check_regions, describe_span
+from tinykiln.targets.ports import AnyPort
 from tinykiln.targets.programmers import AnyProgrammer
+from tinykiln.targets.sizes import Size
 from tinykiln.targets.tables import Positive, Table, Word
+
+_UsbId = Annotated[str, Meta(pattern=r"^[0-9a-fA-F]{4}:[0-9a-fA-F]{4}$")]
 
 
 class Serial(Table, frozen=True):
     baud: Positive = 115_200
     #: The vendor and product ids by which its port is found.
-    usb: tuple[Annotated[str, Meta(pattern=r"^[0-9a-fA-F]{4}:[0-9a-fA-F]{4}$")], ...] = ()
+    usb: tuple[_UsbId, ...] = ()
+    #: How long to send nothing after opening the port. By default the family decides.
+    quiet_seconds: Annotated[float, Meta(ge=0, le=60)] | None = None
 
 
 class PlatformIo(Table, frozen=True):
@@ -31,28 +36,49 @@ class Board(Table, frozen=True):
     #: The name of its CPU.
     core: str
     clock_hz: Positive
-    flash: Flash
-    ram: Ram
+    #: Its regions of flash and RAM. Banks of RAM are in the order in which the arena tries them.
+    memories: tuple[AnyMemory, ...]
     port: AnyPort
     description: str = ""
     fpu: Literal["fpv4-sp-d16", "fpv5-sp-d16", "fpv5-d16"] | None = None
     serial: Serial = Serial()
     programmer: AnyProgrammer | None = None
+    emulator: AnyEmulator | None = None
     platformio: PlatformIo | None = None
-    #: Its file gave no `[port]`, so `port` only stands in for one, to measure firmware by.
+    #: Whether its file gave no `[port]`. Then `port` is a stand-in, used only to measure firmware.
     bare: bool = False
 
     def __post_init__(self) -> None:
+        family = self.port.family
         if self.cpu not in self.port.cores:
-            raise ValueError(f"the {self.port.family} family has no {self.core} core")
+            raise ValueError(f"the {family} family has no {self.core} core")
         if self.fpu and self.fpu not in self.cpu.fpus:
             raise ValueError(f"the {self.core} core has no {self.fpu} FPU")
-        self._check_memory()
+        if self.emulator and family not in self.emulator.families:
+            raise ValueError(f"the emulator {self.emulator.tool} cannot run the {family} family")
+        self._check_memories()
         self.settings()
 
     @property
     def cpu(self) -> Cpu:
         return cpu_named(self.core)
+
+    @property
+    def flash(self) -> Flash:
+        """The region that firmware runs from."""
+        return next(memory for memory in self.memories if isinstance(memory, Flash))
+
+    @property
+    def ram(self) -> Ram:
+        """All the regions of RAM."""
+        return Ram.of([memory for memory in self.memories if isinstance(memory, Bank)])
+
+    @property
+    def quiet_seconds(self) -> float:
+        """How long the host must send nothing after it opens the board's serial port."""
+        if self.serial.quiet_seconds is None:
+            return self.port.quiet_seconds
+        return self.serial.quiet_seconds
 
     @property
     def user_scripts(self) -> tuple[str, ...]:
@@ -62,33 +88,52 @@ class Board(Table, frozen=True):
         """
         return self.programmer.user_scripts if self.programmer else ()
 
+    @property
+    def has_known_instructions(self) -> bool:
+        """Whether code can be compiled as it will be for this board, and so be measured.
+
+        The core `generic` stands for any chip, so it says that only together with a `[port]`.
+        """
+        return not (self.bare and self.port.is_this_computer)
+
     def settings(self) -> dict[str, int]:
+        """The `BOARD_` macros of its firmware."""
         return self.port.settings(self.clock_hz, self.serial.baud)
 
+    def with_memories_of(self, size: int) -> Self:
+        """An imaginary board like this one, whose flash and RAM each have `size` bytes."""
+        flash = structs.replace(self.flash, size=Size(size))
+        ram = structs.replace(self.ram.all_banks[0], size=Size(size))
+        return structs.replace(self, memories=(flash, ram))
+
     def require_port(self) -> None:
-        """For whatever would run our firmware, rather than only measure it."""
-        if self.bare or isinstance(self.port, AnyCortexM | AnyRv32):
+        """Raises unless our firmware can run on this board, and not only be measured for it."""
+        if self.bare or self.port.is_stand_in:
             raise InputError(
                 f"{self.name} has no [port] table, so it serves only `check` and `export`",
                 hint="Start its file with `extends` and a built-in board of the same family.",
             )
 
-    def _check_memory(self) -> None:
-        flash, architecture = self.flash, self.port.architecture
-        if self.port.flash_origin not in (None, flash.origin):
-            raise ValueError(
-                f"the flash of the {self.port.family} family starts at "
-                f"{self.port.flash_origin:#010x}: to put firmware further on, set load_address"
-            )
-        moved = flash.start != flash.origin
-        if self.programmer and not flash.sectors and (moved or flash.protected or flash.reserved):
+    def require_on_chip(self, arena_bank: Bank) -> None:
+        """Raises if our firmware would use RAM that works only once a controller is set up."""
+        for bank in (self.ram.all_banks[0], arena_bank):
+            if self.port.is_external(bank):
+                raise InputError(
+                    f"the model needs {bank.name} ({describe_span(bank.span)}), which is outside "
+                    f"the chip, and tinykiln's firmware for {self.name} does not start it",
+                    hint="Use `export --with-runner` in firmware of your own that does, and then "
+                    "`validate`. docs/boards.md says what an arena in external RAM needs.",
+                )
+
+    def _check_memories(self) -> None:
+        check_regions(self.memories)
+        flash = self.flash
+        keeps_something = flash.start != flash.origin or flash.protected or flash.reserved
+        if self.programmer and keeps_something and not flash.sectors:
             raise ValueError("flash.sectors is needed, to know what a write would erase")
-        if architecture is Architecture.AVR and moved:
-            raise ValueError("an AVR starts at address 0, so it takes no load_address")
-        if architecture in (Architecture.AVR, Architecture.NATIVE):
-            if self.ram.banks:
-                raise ValueError(f"the {self.port.family} family has only one bank of RAM")
-        elif any(bank.origin % 32 for bank in self.ram.all_banks):
-            raise ValueError("RAM must start at a multiple of 32")
-        elif self.ram.end % 16 and not self.bare:
-            raise ValueError("RAM must end at a multiple of 16, since the stack starts there")
+        self.port.check_layout(flash, self.ram)
+        if self.ram.end % self.port.stack_alignment and not self.bare:
+            raise ValueError(
+                f"RAM must end at a multiple of {self.port.stack_alignment}, "
+                "since the stack starts there"
+            )

@@ -1,6 +1,5 @@
 """Finding and reading board files."""
 
-import difflib
 import os
 from importlib.resources import files
 from pathlib import Path
@@ -10,22 +9,21 @@ import msgspec
 
 from tinykiln.cpus import cpu_named
 from tinykiln.errors import InputError
-from tinykiln.targets import bare
+from tinykiln.targets.bare import assumed_tables
 from tinykiln.targets.board import Board
-from tinykiln.targets.memory import Size
 from tinykiln.targets.programmers import locate_scripts
+from tinykiln.targets.regions import convert_regions, first_of_kind, take_regions
 from tinykiln.targets.sizes import parse_size
-from tinykiln.targets.tables import explain, read_toml
+from tinykiln.targets.suggestions import suggest_board, suggest_parent
+from tinykiln.targets.tables import Tables, explain, merged, read_toml, unknown_key
 
 #: The name of a built-in board, the path of a board file, or a board.
 BoardLike = Board | str | os.PathLike[str]
 
 _HINT = "docs/boards.md lists every key."
-#: Data sheets and tools spell these names in either case.
-_SPELLING = dict.fromkeys(("core", "fpu", "family", "chip", "tool", "part", "protocol"), str.lower)
-_SPELLING |= dict.fromkeys(("uart", "tx", "rx"), str.upper)
-
-_Tables = dict[str, Any]
+# Data sheets and tools spell the values of these keys in either case.
+_LOWER_CASE_KEYS = ("core", "fpu", "family", "chip", "tool", "part", "protocol", "kind")
+_UPPER_CASE_KEYS = ("uart", "tx", "rx")
 
 
 def list_boards() -> tuple[Board, ...]:
@@ -37,18 +35,16 @@ def load_board(board: BoardLike) -> Board:
     """A built-in board by its name, or the user's own by the path of its TOML file."""
     if isinstance(board, Board):
         return board
-    text, known = os.fspath(board), _built_in()
-    if text.lower() in known:
-        return _read(known[text.lower()])
+    text = os.fspath(board)
+    built_in = _built_in()
+    if text.lower() in built_in:
+        return _read(built_in[text.lower()])
     if text.lower().endswith(".toml") or os.path.isfile(text):  # noqa: PTH113 (never raises)
         return _read(Path(text), users_own=True)
-    guess = difflib.get_close_matches(text.lower(), known, n=1)
     raise InputError(
         f"unknown board {text!r}",
-        evidence=[f"built-in boards: {', '.join(known)}"],
-        hint=f"Did you mean {guess[0]}?"
-        if guess
-        else "Name one, or give the path of a .toml file.",
+        evidence=[f"built-in boards: {', '.join(built_in)}"],
+        hint=suggest_board(text, list_boards()),
     )
 
 
@@ -61,62 +57,107 @@ def bare_chip(core: str, flash: int | str, ram: int | str) -> Board:
 
 
 def _built_in() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(Path(str(files("tinykiln.boards"))).glob("*.toml"))}
-
-
-def _respelled(key: str, value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _respelled(name, inner) for name, inner in value.items()}
-    return _SPELLING[key](value) if key in _SPELLING and isinstance(value, str) else value
+    folder = Path(str(files("tinykiln.boards")))
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
 
 def _read(path: Path, users_own: bool = False) -> Board:
     try:
-        tables = _tables(path)
+        tables = {"name": path.stem} | _tables(path)
         if users_own:
             locate_scripts(tables.get("programmer"))
-        return _board({"name": path.stem} | tables)
+        board = _board(tables)
+        if users_own and not board.bare and board.emulator is None:
+            board = _with_usual_emulator(board)
+        return board
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise InputError(
             f"the board file {path} is not valid", evidence=[explain(error, Board)], hint=_HINT
         ) from error
 
 
-def _tables(path: Path) -> _Tables:
-    return dict(_respelled("", read_toml(path, "board", _HINT)))
+def _tables(path: Path) -> Tables:
+    tables = read_toml(path, "board", _HINT)
+    return {key: _respelled(key, value) for key, value in tables.items()}
 
 
-def _board(tables: _Tables) -> Board:
-    for memory in ("flash", "ram"):
-        if isinstance(tables.get(memory), int | str):
-            tables[memory] = {"size": tables[memory]}
-    if "extends" in tables:
-        parent, known = str(tables.pop("extends")), _built_in()
-        if parent.lower() not in known:
-            raise ValueError(f"it extends {parent!r}, which is none of {', '.join(known)}")
-        tables = _merged(_tables(known[parent.lower()]), tables)
-    elif missing := [key for key in ("core", "flash", "ram") if key not in tables]:
-        raise ValueError(f"it has neither `extends` nor `{'`, `'.join(missing)}`")
-    elif "port" not in tables and "programmer" not in tables:
-        flash = tables.get("flash")
-        size = flash.get("size", 0) if isinstance(flash, dict) else 0
-        tables = _merged(bare.assumed(cpu_named(str(tables["core"])), size), tables)
-    if isinstance(core := tables.get("core"), str):
-        tables["core"] = cpu_named(core).name
+def _respelled(key: str, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {inner_key: _respelled(inner_key, inner) for inner_key, inner in value.items()}
+    if isinstance(value, list):
+        return [_respelled(key, item) for item in value]
+    if isinstance(value, str) and key in _LOWER_CASE_KEYS:
+        return value.lower()
+    if isinstance(value, str) and key in _UPPER_CASE_KEYS:
+        return value.upper()
+    return value
+
+
+def _board(own: Tables) -> Board:
+    _check_spelling(own)
+    defaults = _defaults(own)
+    regions = take_regions(own, inherited=take_regions(defaults, inherited=[]))
+    tables = merged(defaults, own)
+    tables.pop("extends", None)
+    tables["memories"] = convert_regions(regions)
+    if isinstance(tables.get("core"), str):
+        tables["core"] = cpu_named(tables["core"]).name
     if tables.get("fpu") == "none":
         del tables["fpu"]
-    return msgspec.convert(tables, Board, dec_hook=lambda _, size: Size(parse_size(size)))
+    board = msgspec.convert(tables, Board)
+    if not board.bare:
+        board.port.check_chip_has(board.flash, board.ram)
+    return board
 
 
-def _merged(parent: _Tables, own: _Tables) -> _Tables:
-    # Another family or tool has other keys, so none of the parent's carry over.
-    if any(own.get(tag, parent.get(tag)) != parent.get(tag) for tag in ("family", "tool")):
-        return own
-    merged = parent | own
-    for key in parent.keys() & own.keys():
-        if isinstance(parent[key], dict) and isinstance(own[key], dict):
-            merged[key] = _merged(parent[key], own[key])
-        elif key == "protected" and isinstance(own[key], list):
-            # Protecting one more range must not expose the parent's bootloader.
-            merged[key] = parent[key] + own[key]
-    return merged
+def _check_spelling(own: Tables) -> None:
+    """A misspelt key is named before whatever is missing because of it."""
+    known = [key for key in Board.__struct_fields__ if key != "memories"]
+    known += ["extends", "memory", "flash", "ram"]
+    for key in own:
+        if key not in known:
+            raise ValueError(unknown_key(key, known))
+
+
+def _defaults(own: Tables) -> Tables:
+    """The values of the keys that a file leaves out."""
+    if "extends" in own:
+        return _parent(own)
+    regions = take_regions(dict(own), inherited=[])
+    flash = first_of_kind(regions, "flash")
+    needed = {"core": own.get("core"), "flash": flash, "ram": first_of_kind(regions, "ram")}
+    missing = [key for key, found in needed.items() if found is None]
+    if missing or flash is None:
+        raise ValueError(f"it has neither `extends` nor `{'`, `'.join(missing)}`")
+    if "port" in own or "programmer" in own:
+        return {}
+    flash_bytes = parse_size(regions[flash].get("size", 0))
+    assumed = assumed_tables(cpu_named(str(own["core"])), flash_bytes)
+    if "memory" in own and "ram" not in own:
+        # A file that lists its regions gives their origins too.
+        del assumed["ram"]
+    return assumed
+
+
+def _parent(own: Tables) -> Tables:
+    name = str(own["extends"])
+    built_in = _built_in()
+    if name.lower() not in built_in:
+        raise ValueError(
+            f"it extends {name!r}, which is none of {', '.join(built_in)}. "
+            + suggest_parent(name, list_boards())
+        )
+    parent = _tables(built_in[name.lower()])
+    port = merged(parent, own)["port"]
+    if isinstance(port, dict) and port.get("family") != parent["port"]["family"]:
+        # The parent's emulator was chosen for the parent's chip.
+        parent.pop("emulator", None)
+    return parent
+
+
+def _with_usual_emulator(board: Board) -> Board:
+    """A file that names no emulator gets that of a built-in board of the same family."""
+    for built_in in list_boards():
+        if built_in.port.family == board.port.family:
+            return msgspec.structs.replace(board, emulator=built_in.emulator)
+    return board

@@ -1,23 +1,25 @@
-"""The `[flash]` and `[ram]` tables of a board file."""
+"""A board's memories. Each is a region, whose `kind` in a board file chooses its class."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from itertools import combinations
+from typing import Self
 
+from tinykiln.targets.sizes import Size
 from tinykiln.targets.tables import Table
 
-_ADDRESSES = 1 << 32
-
-
-class Size(int):
-    """A number of bytes or an address, which a file may also give as text such as `320 KiB`."""
+_ADDRESS_SPACE_BYTES = 1 << 32
 
 
 def describe_span(span: range) -> str:
     return f"{span.start:#010x} to {span.stop - 1:#010x}"
 
 
-def _overlap(one: range, other: range) -> bool:
+def overlap(one: range, other: range) -> bool:
     return max(one.start, other.start) < min(one.stop, other.stop)
+
+
+def contains(outer: range, inner: range) -> bool:
+    return outer.start <= inner.start and inner.stop <= outer.stop
 
 
 class Protected(Table, frozen=True):
@@ -35,17 +37,24 @@ class Protected(Table, frozen=True):
         return f"the {self.name} ({describe_span(self.span)})"
 
 
-class Memory(Table, frozen=True):
+class Memory(Table, frozen=True, tag_field="kind"):
+    """What every kind of region has."""
+
     size: Size
     origin: Size = Size(0)
-    #: Bytes at the end that are not ours, such as a bootloader's.
+    #: Bytes at the end that firmware must leave alone, such as a bootloader's.
     reserved: Size = Size(0)
+    name: str = ""
 
     def __post_init__(self) -> None:
         if self.size <= self.reserved:
             raise ValueError("size must be more than what is reserved")
-        if self.span.stop > _ADDRESSES:
+        if self.span.stop > _ADDRESS_SPACE_BYTES:
             raise ValueError("it ends past the last 32-bit address")
+
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
 
     @property
     def span(self) -> range:
@@ -53,12 +62,12 @@ class Memory(Table, frozen=True):
 
     @property
     def start(self) -> int:
-        """The first address that is ours."""
+        """The first address that firmware may use."""
         return self.origin
 
     @property
     def end(self) -> int:
-        """The first address after that which is not."""
+        """The address after the last one that firmware may use."""
         return self.span.stop - self.reserved
 
     @property
@@ -66,7 +75,10 @@ class Memory(Table, frozen=True):
         return self.end - self.start
 
 
-class Flash(Memory, frozen=True):
+class Flash(Memory, frozen=True, tag="flash"):
+    """The flash that firmware is written to and runs from."""
+
+    name: str = "flash"
     #: The sizes of what is erased together, from the origin on. The last one repeats.
     sectors: tuple[Size, ...] = ()
     load_address: Size | None = None
@@ -77,7 +89,7 @@ class Flash(Memory, frozen=True):
         if 0 in self.sectors:
             raise ValueError("a sector cannot be empty")
         for kept in self.protected:
-            if not kept.size or kept.origin not in self.span or kept.span[-1] not in self.span:
+            if kept.size == 0 or not contains(self.span, kept.span):
                 raise ValueError(f"{kept} is not within the flash ({describe_span(self.span)})")
         if self.start not in self.span:
             raise ValueError(f"load_address is not within the flash ({describe_span(self.span)})")
@@ -87,8 +99,8 @@ class Flash(Memory, frozen=True):
                 f"load_address is inside the sector {describe_span(first)}, "
                 "all of which a write would erase"
             )
-        for kept in self.endangered(1):
-            raise ValueError(f"a write at {self.start:#010x} would erase {kept}")
+        if lost := self.endangered(image_bytes=1):
+            raise ValueError(f"a write at {self.start:#010x} would erase {lost[0]}")
 
     @property
     def start(self) -> int:
@@ -97,16 +109,22 @@ class Flash(Memory, frozen=True):
     @property
     def end(self) -> int:
         """Firmware stops short of every sector that holds something protected."""
-        ahead = (kept.origin for kept in self._kept() if kept.origin >= self.start)
-        return min((self.sector_at(origin).start for origin in ahead), default=self.span.stop)
+        end = self.span.stop
+        for kept in self._kept():
+            if kept.origin >= self.start:
+                end = min(end, self.sector_at(kept.origin).start)
+        return end
 
     def sector_at(self, address: int) -> range:
+        """The sector that holds an address. Where no sectors are given, each byte is one."""
+        if not self.sectors:
+            return range(address, address + 1)
         start = int(self.origin)
-        *firsts, repeated = self.sectors or (1,)
-        for size in firsts:
+        for size in self.sectors[:-1]:
             if address < start + size:
                 return range(start, start + size)
             start += size
+        repeated = self.sectors[-1]
         start = address - (address - start) % repeated
         return range(start, start + repeated)
 
@@ -115,31 +133,41 @@ class Flash(Memory, frozen=True):
         return range(self.start, self.sector_at(self.start + image_bytes - 1).stop)
 
     def endangered(self, image_bytes: int) -> list[Protected]:
-        return [kept for kept in self._kept() if _overlap(kept.span, self.erased(image_bytes))]
+        """The protected and reserved ranges that writing an image would wipe."""
+        erased = self.erased(image_bytes)
+        return [kept for kept in self._kept() if overlap(kept.span, erased)]
 
-    def _kept(self) -> Iterator[Protected]:
-        yield from self.protected
+    def _kept(self) -> list[Protected]:
+        kept = list(self.protected)
         if self.reserved:
-            yield Protected(Size(self.span.stop - self.reserved), self.reserved, "reserved flash")
+            origin = Size(self.span.stop - self.reserved)
+            kept.append(Protected(origin, self.reserved, "reserved flash"))
+        return kept
 
 
-class Bank(Memory, frozen=True):
+class Bank(Memory, frozen=True, tag="ram"):
+    """A stretch of RAM with no gap in it."""
+
     name: str = "RAM"
 
 
+#: Every kind of region that a board file may list.
+AnyMemory = Flash | Bank
+
+
 class Ram(Bank, frozen=True):
-    """The bank of the stack and variables. The arena, all in one piece, may go to another."""
+    """A view of all of a board's RAM. Its addresses are those of the first bank.
+
+    The stack and variables lie in the first bank. The arena, all in one piece, may go to another.
+    """
 
     #: The other banks, fastest first.
     banks: tuple[Bank, ...] = ()
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for one, other in combinations(self.all_banks, 2):
-            if one.name == other.name:
-                raise ValueError(f"two banks have the name {one.name}")
-            if _overlap(one.span, other.span):
-                raise ValueError(f"the banks {one.name} and {other.name} overlap")
+    @classmethod
+    def of(cls, banks: Sequence[Bank]) -> Self:
+        first = banks[0]
+        return cls(first.size, first.origin, first.reserved, first.name, tuple(banks[1:]))
 
     @property
     def all_banks(self) -> tuple[Bank, ...]:
@@ -147,19 +175,43 @@ class Ram(Bank, frozen=True):
 
     @property
     def usable(self) -> int:
-        """In all banks together."""
+        """The bytes of all banks together."""
         return sum(bank.usable for bank in self.all_banks)
 
     def arena_bank(self, arena_bytes: int, other_bytes: int) -> Bank:
         """The first bank with room for the arena, or else the one with most room."""
         rooms = self._rooms(other_bytes)
-        return max(rooms, key=lambda bank: min(rooms[bank], arena_bytes))
+        for bank, room in rooms.items():
+            if room >= arena_bytes:
+                return bank
+        return max(rooms, key=lambda bank: rooms[bank])
 
     def capacity(self, other_bytes: int) -> int:
         """The most RAM that firmware can use, if `other_bytes` of it are not the arena."""
-        first, *others = self._rooms(other_bytes).values()
-        return other_bytes + (first if first < 0 else max([first, *others]))
+        first = self.all_banks[0]
+        if other_bytes > first.usable:
+            return first.usable
+        return other_bytes + max(self._rooms(other_bytes).values())
 
     def _rooms(self, other_bytes: int) -> dict[Bank, int]:
-        first, *others = self.all_banks
-        return {first: first.usable - other_bytes} | {bank: bank.usable for bank in others}
+        """The bytes that each bank has left for the arena."""
+        rooms = {bank: bank.usable for bank in self.all_banks}
+        rooms[self.all_banks[0]] -= other_bytes
+        return rooms
+
+
+def check_regions(memories: Sequence[Memory]) -> None:
+    """Raises ValueError unless these regions can be those of one board."""
+    kinds = [memory.kind for memory in memories]
+    if kinds.count("flash") != 1:
+        raise ValueError(f"a board has one region of flash, not {kinds.count('flash')}")
+    if "ram" not in kinds:
+        raise ValueError("a board needs a region of RAM")
+    for one, other in combinations(memories, 2):
+        # An AVR's flash and RAM have address spaces of their own, so only like is compared.
+        if one.kind != other.kind:
+            continue
+        if one.name == other.name:
+            raise ValueError(f"two banks have the name {one.name}")
+        if overlap(one.span, other.span):
+            raise ValueError(f"the banks {one.name} and {other.name} overlap")

@@ -3,23 +3,39 @@
 import re
 from fractions import Fraction
 
-_UNITS = {"": 1, "b": 1, "byte": 1, "bytes": 1} | {
-    prefix + suffix: 1024**power
-    for power, prefix in enumerate("km", start=1)
-    # Data sheets and linker scripts mean 1,024 bytes by K and KB.
-    for suffix in ("", "b", "ib")
+KIB = 1024
+MIB = 1024 * KIB
+
+# Data sheets and linker scripts mean 1,024 bytes by K and KB.
+_UNITS = {
+    **dict.fromkeys(("", "b", "byte", "bytes"), 1),
+    **dict.fromkeys(("k", "kb", "kib"), KIB),
+    **dict.fromkeys(("m", "mb", "mib"), MIB),
 }
 _SIZE = re.compile(
-    r"(0x[0-9a-f_]{1,16}|\d{1,3}(?:,\d{3}){1,4}|\d[\d_]{0,15}(?:\.\d{1,9})?)\s*(\S*)"
+    r"""
+    (?P<number>
+        0x[0-9a-f_]{1,16}               # 0x800
+      | \d{1,3}(?:,\d{3}){1,4}          # 1,300
+      | \d[\d_]{0,15}(?:\.\d{1,9})?     # 1300, 1_300 or 1.5
+    )
+    \s*(?P<unit>\S*)
+    """,
+    re.VERBOSE,
 )
+
+
+class Size(int):
+    """A number of bytes or an address, which a file may also give as text such as `320 KiB`."""
 
 
 def parse_size(size: int | str, whole: int | None = None) -> int:
     """Bytes, from `1300`, `0x800`, `64 KiB` or, given the `whole`, `80%`. Raises ValueError."""
     match = _SIZE.fullmatch(str(size).strip().lower())
-    if not match or match[2] not in (*_UNITS, "%"):
+    if not match or match["unit"] not in (*_UNITS, "%"):
         raise ValueError(f"{size!r} is not a size such as 1300, 64KiB, 1MiB or 80%")
-    digits, unit = re.sub("[,_]", "", match[1]), match[2]
+    digits = re.sub("[,_]", "", match["number"])
+    unit = match["unit"]
     amount = Fraction(int(digits, 16) if digits.startswith("0x") else digits)
     if unit == "%":
         if whole is None:
@@ -31,6 +47,8 @@ def parse_size(size: int | str, whole: int | None = None) -> int:
 
 
 def describe_size(size: int) -> str:
-    if size < 10 * 1024:
+    if size < 10 * KIB:
         return f"{size:,} B"
-    return f"{size / 1024:.1f} KiB" if size < 1024**2 else f"{size / 1024**2:.1f} MiB"
+    if size < MIB:
+        return f"{size / KIB:.1f} KiB"
+    return f"{size / MIB:.1f} MiB"

@@ -12,8 +12,14 @@ from msgspec import Meta, Struct, inspect
 from tinykiln.errors import InputError
 
 _MAX_FILE_BYTES = 1 << 18
-_UNKNOWN = re.compile(r"Object contains unknown field `(.*?)`(?: - at `\$(.*)`)?", re.DOTALL)
+#: How msgspec reports a key that a schema lacks.
+_UNKNOWN_KEY = re.compile(
+    r"Object contains unknown field `(?P<key>.*?)`(?: - at `\$(?P<path>.*)`)?", re.DOTALL
+)
+#: The keys that choose which other keys a table has. A table that changes one inherits nothing.
+_TAGS = ("family", "tool", "kind")
 
+Tables = dict[str, Any]
 Positive = Annotated[int, Meta(gt=0)]
 Word = Annotated[str, Meta(pattern=r"^\w[\w-]*\Z")]
 
@@ -22,8 +28,8 @@ class Table(Struct, frozen=True, forbid_unknown_fields=True):
     """A TOML table whose keys are all known."""
 
 
-def read_toml(path: Path, kind: str, hint: str) -> dict[str, Any]:
-    """`kind` is a word such as `board`, and `hint` says how such a file is written."""
+def read_toml(path: Path, kind: str, hint: str) -> Tables:
+    """Reads a file. `kind` is a word such as `board`, and `hint` says how to write such a file."""
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_FILE_BYTES + 1)
@@ -40,26 +46,61 @@ def read_toml(path: Path, kind: str, hint: str) -> dict[str, Any]:
         ) from error
 
 
-def explain(error: Exception, schema: type) -> str:
-    """Why some tables are not a `schema`. For a key that it lacks, this suggests the nearest."""
-    if not (unknown := _UNKNOWN.fullmatch(str(error))):
-        return str(error).replace("`$.", "`")
-    tables = re.findall(r"\.(\w+)", unknown[2] or "")
-    known = list(_keys(inspect.type_info(schema), tables))
-    guess = difflib.get_close_matches(unknown[1].lower(), known, n=1)
-    where = f" in [{'.'.join(tables)}]" if tables else ""
-    return f"unknown key `{unknown[1]}`{where}" + (f": did you mean `{guess[0]}`?" if guess else "")
+def merged(parent: Tables, own: Tables) -> Tables:
+    """The tables of `own`, with those of `parent` supplying the keys that they leave out."""
+    for tag in _TAGS:
+        if tag in own and own[tag] != parent.get(tag):
+            return own
+    result = parent | own
+    for key in parent.keys() & own.keys():
+        if isinstance(parent[key], dict) and isinstance(own[key], dict):
+            result[key] = merged(parent[key], own[key])
+        elif key == "protected" and isinstance(own[key], list):
+            # Protecting one more range must not expose the parent's bootloader.
+            result[key] = parent[key] + own[key]
+    return result
 
 
-def _keys(schema: inspect.Type, tables: Sequence[str]) -> Iterator[str]:
+def explain(error: Exception, schema: Any, within: str = "") -> str:
+    """Says why some tables are not a `schema`. For an unknown key, it suggests the nearest one.
+
+    `within` is the name of the table that was read, if that was not the whole file.
+    """
+    unknown = _UNKNOWN_KEY.fullmatch(str(error))
+    if unknown is None:
+        if not within:
+            return str(error).replace("`$.", "`")
+        if "`$." not in str(error):
+            return f"{error} - at `{within}`"
+        return str(error).replace("`$.", f"`{within}.")
+
+    path = re.findall(r"\.(\w+)", unknown["path"] or "")
+    known = list(_keys(inspect.type_info(schema), path))
+    if within:
+        path.insert(0, within)
+    return unknown_key(unknown["key"], known, ".".join(path))
+
+
+def unknown_key(key: str, known: Sequence[str], table: str = "") -> str:
+    """Names a key that a table cannot have, and the nearest one that it can."""
+    explanation = f"unknown key `{key}`"
+    if table:
+        explanation += f" in [{table}]"
+    if guesses := difflib.get_close_matches(key.lower(), known, n=1):
+        explanation += f": did you mean `{guesses[0]}`?"
+    return explanation
+
+
+def _keys(schema: inspect.Type, path: Sequence[str]) -> Iterator[str]:
+    """The keys that a file may give in the table at `path`."""
     if isinstance(schema, inspect.UnionType):
         for choice in schema.types:
-            yield from _keys(choice, tables)
+            yield from _keys(choice, path)
     elif isinstance(schema, inspect.CollectionType):
-        yield from _keys(schema.item_type, tables)
+        yield from _keys(schema.item_type, path)
     elif isinstance(schema, inspect.StructType):
         for field in schema.fields:
-            if not tables:
+            if not path:
                 yield field.name
-            elif field.name == tables[0]:
-                yield from _keys(field.type, tables[1:])
+            elif field.name == path[0]:
+                yield from _keys(field.type, path[1:])

@@ -1,7 +1,7 @@
 """One port per chip family: a class here, its C in `firmware/ports`, and a member of `AnyPort`."""
 
 from tinykiln.targets.ports.atmega import Atmega
-from tinykiln.targets.ports.base import Architecture, Emulator, Port
+from tinykiln.targets.ports.base import Port
 from tinykiln.targets.ports.fe310 import Fe310
 from tinykiln.targets.ports.native import Native
 from tinykiln.targets.ports.nrf52840 import Nrf52840
@@ -11,4 +11,4 @@ from tinykiln.targets.ports.stm32 import Stm32f4, Stm32f7, Stm32g0, Stm32h743
 _Stm32 = Stm32f4 | Stm32f7 | Stm32g0 | Stm32h743
 AnyPort = AnyCortexM | AnyRv32 | Atmega | Fe310 | Native | Nrf52840 | _Stm32
 
-__all__ = ["AnyPort", "Architecture", "Emulator", "Port"]
+__all__ = ["AnyPort", "Port"]

@@ -7,7 +7,9 @@ from tinykiln.targets.ports.base import CortexM, Rv32
 class AnyCortexM(CortexM, frozen=True, tag="cortex-m"):
     cores = tuple(cpu for cpu in CPUS if cpu.architecture is CortexM.architecture)
     sources = (*CortexM.sources, "ports/stand_in.c")
+    is_stand_in = True
 
 
 class AnyRv32(Rv32, frozen=True, tag="rv32"):
     sources = (*Rv32.sources, "ports/stand_in.c")
+    is_stand_in = True

@@ -3,29 +3,44 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from tinykiln.cpus import CORTEX_M0PLUS, CORTEX_M4, CORTEX_M7, Cpu
 from tinykiln.targets.ports import stm32_uarts
-from tinykiln.targets.ports.base import CortexM
+from tinykiln.targets.ports.base import ChipMemory, CortexM, span
 from tinykiln.targets.ports.clocks import MHZ, Pll, uart_divisor
+from tinykiln.targets.sizes import KIB, MIB
 
 _SHARED = (*CortexM.sources, "ports/stm32.h", "ports/stm32.c")
 _L1_CACHES = "instruction and data caches on"
+#: The values that a UART's BRR register can take.
+_UART_DIVISORS = range(16, 1 << 16)
+#: Where the external memory controller (FMC) maps SRAM and SDRAM.
+_FMC_BANKS = range(0x6000_0000, 0xE000_0000)
+
+
+class _Bus(NamedTuple):
+    """One of the peripheral buses, APB1 and APB2."""
+
+    #: What divides the core's clock to make its own.
+    divider: int
+    #: The offset in RCC of the register that enables the clocks of its peripherals.
+    enable_register: int
 
 
 class _Stm32(CortexM, frozen=True):
     flash_origin = 0x0800_0000
 
-    uarts: ClassVar[Mapping[str, stm32_uarts.Uart]]
+    uarts: ClassVar[Mapping[str, stm32_uarts.Stm32Uart]]
     pll: ClassVar[Pll]
     #: The internal oscillator, and the fastest crystal.
     hsi_hz: ClassVar[int] = 16 * MHZ
     max_hse_hz: ClassVar[int] = 48 * MHZ
     #: How much of the core's clock each wait state of the flash allows, at 2.7 V or more.
     hz_per_wait_state: ClassVar[int]
-    #: For APB1 and APB2: what divides the core's clock, and the register that enables theirs.
-    buses: ClassVar[Mapping[int, tuple[int, int]]]
+    buses: ClassVar[Mapping[int, _Bus]]
+    #: The memories of the family's largest members.
+    largest: ClassVar[ChipMemory]
     #: The addresses that the shared C needs.
     blocks: ClassVar[Mapping[str, int]]
 
@@ -35,6 +50,9 @@ class _Stm32(CortexM, frozen=True):
     #: Without one, the PLL runs from the internal oscillator.
     hse_hz: int = 0
     hse_bypass: bool = False
+
+    def chip_memory(self) -> ChipMemory:
+        return self.largest
 
     def settings(self, clock_hz: int, baud: int) -> dict[str, int]:
         most = 48 * MHZ if self.hse_bypass else self.max_hse_hz
@@ -56,14 +74,17 @@ class _Stm32(CortexM, frozen=True):
         if self.uart not in self.uarts:
             raise ValueError(f"port.uart must be one of {', '.join(self.uarts)}")
         uart = self.uarts[self.uart]
-        divider, enable = self.buses[uart.bus]
+        bus = self.buses[uart.bus]
         settings = {
             "UART": uart.address,
             "UART_IRQ": uart.irq,
-            "UART_ENABLE": self.blocks["RCC"] + enable,
+            "UART_ENABLE": self.blocks["RCC"] + bus.enable_register,
             "UART_ENABLE_BIT": uart.enable_bit,
-            "UART_HZ": clock_hz // divider,
-            "UART_DIVISOR": uart_divisor(clock_hz / divider, baud, range(16, 1 << 16)),
+            "UART_HZ": clock_hz // bus.divider,
+            "UART_DIVISOR": uart_divisor(clock_hz / bus.divider, baud, _UART_DIVISORS),
+            # For reporting that a clock did not start, from the oscillator that always does.
+            "HSI_HZ": self.hsi_hz,
+            "HSI_UART_DIVISOR": round(self.hsi_hz / baud),
         }
         for role, pin, functions in (("TX", self.tx, uart.tx), ("RX", self.rx, uart.rx)):
             if pin not in functions:
@@ -82,10 +103,17 @@ class Stm32f4(_Stm32, frozen=True):
 
     uarts = stm32_uarts.F4_AND_F7
     # Some members go down to a VCO of 100 MHz, but all of them work from 192.
-    pll = Pll(range(2, 64), (1, 2), range(50, 433), (192, 432), (2, 4, 6, 8), (24, 180))
+    pll = Pll(
+        m=range(2, 64),
+        input_mhz=(1, 2),
+        n=range(50, 433),
+        vco_mhz=(192, 432),
+        p=(2, 4, 6, 8),
+        output_mhz=(24, 180),
+    )
     max_hse_hz = 26 * MHZ
     hz_per_wait_state = 30 * MHZ
-    buses: ClassVar = {1: (4, 0x40), 2: (2, 0x44)}
+    buses: ClassVar = {1: _Bus(4, 0x40), 2: _Bus(2, 0x44)}
     blocks: ClassVar = {
         "RCC": 0x4002_3800,
         "RCC_CFGR": 0x4002_3808,
@@ -94,15 +122,23 @@ class Stm32f4(_Stm32, frozen=True):
         "FLASH_ACR": 0x4002_3C00,
     }
     over_drive_above_hz: ClassVar[int] = 168 * MHZ
-
-    @property
-    def platform(self) -> str:
-        return "stm32f4_f7.repl.j2"
+    #: Whether it has the older design of UART, and a flash accelerator in place of caches.
+    is_f4: ClassVar[bool] = True
+    external_ram = _FMC_BANKS
+    largest = ChipMemory(
+        "any STM32F4",
+        flash_bytes=2 * MIB,
+        ram=(
+            span(0x2000_0000, 320 * KIB),
+            span(0x1000_0000, 64 * KIB),  # Core-coupled memory
+            span(0x4002_4000, 4 * KIB),  # Backup SRAM
+        ),
+    )
 
     def settings(self, clock_hz: int, baud: int) -> dict[str, int]:
         settings = super().settings(clock_hz, baud)
         return settings | {
-            "STM32F4": int(CORTEX_M4 in self.cores),
+            "STM32F4": int(self.is_f4),
             # Nothing here uses the PLL's second output, but it must not pass 48 MHz.
             "PLL_Q": math.ceil(clock_hz * settings["PLL_P"] / (48 * MHZ)),
             "OVER_DRIVE": int(clock_hz > self.over_drive_above_hz),
@@ -115,6 +151,16 @@ class Stm32f7(Stm32f4, frozen=True):
 
     pll = replace(Stm32f4.pll, output_mhz=(24, 216))
     over_drive_above_hz = 180 * MHZ
+    is_f4 = False
+    largest = ChipMemory(
+        "any STM32F7",
+        flash_bytes=2 * MIB,
+        ram=(
+            span(0x2000_0000, 512 * KIB),
+            span(0x0000_0000, 16 * KIB),  # ITCM
+            span(0x4002_4000, 4 * KIB),  # Backup SRAM
+        ),
+    )
 
 
 class Stm32h743(_Stm32, frozen=True):
@@ -126,11 +172,18 @@ class Stm32h743(_Stm32, frozen=True):
 
     uarts = stm32_uarts.H743
     # 400 MHz is what every revision of the chip can do.
-    pll = Pll(range(1, 64), (2, 4), range(4, 513), (192, 836), range(2, 129, 2), (24, 400))
+    pll = Pll(
+        m=range(1, 64),
+        input_mhz=(2, 4),
+        n=range(4, 513),
+        vco_mhz=(192, 836),
+        p=range(2, 129, 2),
+        output_mhz=(24, 400),
+    )
     hsi_hz = 64 * MHZ
     # The flash runs at half of the core's clock.
     hz_per_wait_state = 2 * 70 * MHZ
-    buses: ClassVar = {1: (4, 0xE8), 2: (4, 0xF0)}
+    buses: ClassVar = {1: _Bus(4, 0xE8), 2: _Bus(4, 0xF0)}
     blocks: ClassVar = {
         "RCC": 0x5802_4400,
         "RCC_CFGR": 0x5802_4410,
@@ -138,6 +191,20 @@ class Stm32h743(_Stm32, frozen=True):
         "GPIO": 0x5802_0000,
         "FLASH_ACR": 0x5200_2000,
     }
+    external_ram = _FMC_BANKS
+    largest = ChipMemory(
+        "an STM32H743",
+        flash_bytes=2 * MIB,
+        ram=(
+            span(0x2000_0000, 128 * KIB),  # DTCM
+            span(0x2400_0000, 512 * KIB),  # AXI SRAM
+            span(0x3000_0000, 288 * KIB),  # SRAM1 to SRAM3
+            span(0x1000_0000, 288 * KIB),  # Their mirror
+            span(0x3800_0000, 64 * KIB),  # SRAM4
+            span(0x0000_0000, 64 * KIB),  # ITCM
+            span(0x3880_0000, 4 * KIB),  # Backup SRAM
+        ),
+    )
 
 
 class Stm32g0(_Stm32, frozen=True):
@@ -147,9 +214,16 @@ class Stm32g0(_Stm32, frozen=True):
 
     uarts = stm32_uarts.G0
     # The divider that the core's clock comes through is R here.
-    pll = Pll(range(1, 9), (4, 8), range(8, 87), (96, 344), range(2, 9), (12, 64))
+    pll = Pll(
+        m=range(1, 9),
+        input_mhz=(4, 8),
+        n=range(8, 87),
+        vco_mhz=(96, 344),
+        p=range(2, 9),
+        output_mhz=(12, 64),
+    )
     hz_per_wait_state = 24 * MHZ
-    buses: ClassVar = {1: (1, 0x3C), 2: (1, 0x40)}
+    buses: ClassVar = {1: _Bus(1, 0x3C), 2: _Bus(1, 0x40)}
     blocks: ClassVar = {
         "RCC": 0x4002_1000,
         "RCC_CFGR": 0x4002_1008,
@@ -157,3 +231,4 @@ class Stm32g0(_Stm32, frozen=True):
         "GPIO": 0x5000_0000,
         "FLASH_ACR": 0x4002_2000,
     }
+    largest = ChipMemory("any STM32G0", flash_bytes=512 * KIB, ram=(span(0x2000_0000, 144 * KIB),))

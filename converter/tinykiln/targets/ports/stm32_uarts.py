@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 
-class Uart(NamedTuple):
+class Stm32Uart(NamedTuple):
     address: int
     irq: int
     #: Which APB it is on, and its bit in the register that enables clocks there.
@@ -20,12 +20,29 @@ def _pins(function: int, names: str) -> dict[str, int]:
 
 
 F4_AND_F7 = {
-    "USART1": Uart(0x4001_1000, 37, 2, 4, _pins(7, "PA9 PB6"), _pins(7, "PA10 PB7")),
-    "USART2": Uart(0x4000_4400, 38, 1, 17, _pins(7, "PA2 PD5"), _pins(7, "PA3 PD6")),
-    "USART3": Uart(0x4000_4800, 39, 1, 18, _pins(7, "PB10 PC10 PD8"), _pins(7, "PB11 PC11 PD9")),
-    "UART4": Uart(0x4000_4C00, 52, 1, 19, _pins(8, "PA0 PC10"), _pins(8, "PA1 PC11")),
-    "UART5": Uart(0x4000_5000, 53, 1, 20, _pins(8, "PC12"), _pins(8, "PD2")),
-    "USART6": Uart(0x4001_1400, 71, 2, 5, _pins(8, "PC6 PG14"), _pins(8, "PC7 PG9")),
+    "USART1": Stm32Uart(
+        0x4001_1000, irq=37, bus=2, enable_bit=4, tx=_pins(7, "PA9 PB6"), rx=_pins(7, "PA10 PB7")
+    ),
+    "USART2": Stm32Uart(
+        0x4000_4400, irq=38, bus=1, enable_bit=17, tx=_pins(7, "PA2 PD5"), rx=_pins(7, "PA3 PD6")
+    ),
+    "USART3": Stm32Uart(
+        0x4000_4800,
+        irq=39,
+        bus=1,
+        enable_bit=18,
+        tx=_pins(7, "PB10 PC10 PD8"),
+        rx=_pins(7, "PB11 PC11 PD9"),
+    ),
+    "UART4": Stm32Uart(
+        0x4000_4C00, irq=52, bus=1, enable_bit=19, tx=_pins(8, "PA0 PC10"), rx=_pins(8, "PA1 PC11")
+    ),
+    "UART5": Stm32Uart(
+        0x4000_5000, irq=53, bus=1, enable_bit=20, tx=_pins(8, "PC12"), rx=_pins(8, "PD2")
+    ),
+    "USART6": Stm32Uart(
+        0x4001_1400, irq=71, bus=2, enable_bit=5, tx=_pins(8, "PC6 PG14"), rx=_pins(8, "PC7 PG9")
+    ),
 }
 
 H743 = F4_AND_F7 | {
@@ -37,17 +54,36 @@ H743 = F4_AND_F7 | {
 
 # PA14 could send for USART2, but it is the probe's clock.
 G0 = {
-    "USART1": Uart(
-        0x4001_3800, 27, 2, 14, {"PA9": 1, "PB6": 0, "PC4": 1}, {"PA10": 1, "PB7": 0, "PC5": 1}
+    "USART1": Stm32Uart(
+        0x4001_3800,
+        irq=27,
+        bus=2,
+        enable_bit=14,
+        tx={"PA9": 1, "PB6": 0, "PC4": 1},
+        rx={"PA10": 1, "PB7": 0, "PC5": 1},
     ),
-    "USART2": Uart(0x4000_4400, 28, 1, 17, {"PA2": 1, "PD5": 0}, {"PA3": 1, "PA15": 1, "PD6": 0}),
-    "USART3": Uart(
+    "USART2": Stm32Uart(
+        0x4000_4400,
+        irq=28,
+        bus=1,
+        enable_bit=17,
+        tx={"PA2": 1, "PD5": 0},
+        rx={"PA3": 1, "PA15": 1, "PD6": 0},
+    ),
+    "USART3": Stm32Uart(
         0x4000_4800,
-        29,
-        1,
-        18,
-        _pins(4, "PA5 PB2 PB8 PB10") | _pins(0, "PC4 PC10 PD8"),
-        _pins(4, "PB0 PB9 PB11") | _pins(0, "PC5 PC11 PD9"),
+        irq=29,
+        bus=1,
+        enable_bit=18,
+        tx=_pins(4, "PA5 PB2 PB8 PB10") | _pins(0, "PC4 PC10 PD8"),
+        rx=_pins(4, "PB0 PB9 PB11") | _pins(0, "PC5 PC11 PD9"),
     ),
-    "USART4": Uart(0x4000_4C00, 29, 1, 19, {"PA0": 4, "PC10": 1}, {"PA1": 4, "PC11": 1}),
+    "USART4": Stm32Uart(
+        0x4000_4C00,
+        irq=29,
+        bus=1,
+        enable_bit=19,
+        tx={"PA0": 4, "PC10": 1},
+        rx={"PA1": 4, "PC11": 1},
+    ),
 }

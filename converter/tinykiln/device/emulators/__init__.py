@@ -1,0 +1,38 @@
+"""Emulators, one module each. The `[emulator]` table of a board file chooses one by its `tool`."""
+
+from contextlib import AbstractContextManager
+
+from tinykiln.device.emulators.base import Emulator
+from tinykiln.device.emulators.process import HostProcess
+from tinykiln.device.emulators.renode import Renode
+from tinykiln.device.emulators.running import running
+from tinykiln.device.emulators.simavr import Simavr
+from tinykiln.device.link import Line
+from tinykiln.errors import InputError
+from tinykiln.linking import Firmware
+from tinykiln.targets import Board
+from tinykiln.tools.tool import Tool
+
+__all__ = ["Emulator", "emulate", "emulator_for", "emulator_tools"]
+
+_EMULATORS: dict[str, Emulator] = {
+    "renode": Renode(),
+    "simavr": Simavr(),
+    "process": HostProcess(),
+}
+
+
+def emulator_for(board: Board) -> Emulator:
+    board.require_port()
+    if board.emulator is None:
+        raise InputError(f"the board {board.name} has no [emulator] table")
+    return _EMULATORS[board.emulator.tool]
+
+
+def emulator_tools(board: Board) -> tuple[Tool, ...]:
+    return emulator_for(board).tools if board.emulator else ()
+
+
+def emulate(firmware: Firmware) -> AbstractContextManager[Line]:
+    """Runs firmware in its board's emulator, which is stopped however the block ends."""
+    return running(emulator_for(firmware.board), firmware)
