@@ -7,6 +7,7 @@ make example  NAME=robot_vacuum|sleep_posture|bed_exit [ARGS=--quick]
 make test     [ARGS=...]
 make lint
 make bench    MODELS=folder [PEERS=file] [ARGS=...]
+make constraints [ARGS=--upgrade]
 endef
 
 BOARD ?= stm32f7
@@ -24,39 +25,50 @@ override MODELS := $(value MODELS)
 override PEERS := $(value PEERS)
 export BOARD MODEL DATA PORT MODELS PEERS USAGE
 
-PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
-	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
-	&& echo $$python && break; done)
+ifndef PYTHON
+PYTHON := $(shell sh converter/tinykiln/tools/find-python.sh)
+endif
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 TINYKILN := $(BIN)/python -m tinykiln
 
-python = $(or $(PYTHON),$(error Python 3.11 or later is needed: name it with PYTHON=path))
+new_enough = $(shell "$(PYTHON)" -c 'import sys; print("yes" if sys.version_info >= (3, 11) else "")' 2>/dev/null)
+python = $(if $(new_enough),$(PYTHON),$(error Python 3.11 to 3.14 is needed. Install one, or name it with PYTHON=path))
 bootstrap = PYTHONPATH=converter "$(python)" -m tinykiln.tools.bootstrap .venv
 emulate = $(filter-out 0 no false off,$(EMULATE))
-setup = $(TINYKILN) setup --board="$$BOARD" >/dev/null --for
 model = --board="$$BOARD" $${DATA:+"--data=$$DATA"} $(ARGS) -- "$$MODEL"
 device = $(if $(emulate),--emulate) $${PORT:+"--port=$$PORT"}
 
-.PHONY: help flash validate check example test lint bench for-model for-development
+# Only a model that must be quantized needs TensorFlow.
+extra = $$(case "$$MODEL" in (*.[Tt][Ff][Ll][Ii][Tt][Ee]) ;; (*) echo keras ;; esac)
+
+# $(call prepare,PURPOSE). The board's tools come before TensorFlow, so that a tool which this
+# computer cannot have, and the question from sudo, come before the long download.
+define prepare
+@$(bootstrap) $(extra) --base-first
+@$(TINYKILN) setup --board="$$BOARD" --for $(1) >/dev/null
+@$(bootstrap) $(extra)
+endef
+
+.PHONY: help flash validate check example test lint bench constraints for-development
 .NOTPARALLEL:
 
 help:
 	@echo "$$USAGE"
 
-flash: for-model
-	@$(setup) $(if $(emulate),emulate,flash)
+flash:
+	$(call prepare,$(if $(emulate),emulate,flash))
 	@$(TINYKILN) flash $(device) $(model)
 
-validate: for-model
-	@$(setup) $(if $(emulate),emulate,build)
+validate:
+	$(call prepare,$(if $(emulate),emulate,build))
 	@$(TINYKILN) validate $(device) $(model)
 
-check: for-model
-	@$(setup) build
+check:
+	$(call prepare,build)
 	@$(TINYKILN) check $(model)
 
-example: for-model
-	@$(setup) emulate
+example:
+	$(call prepare,emulate)
 	$(BIN)/python -m examples.$(or $(NAME),$(error Give NAME=robot_vacuum, sleep_posture or bed_exit)) $(ARGS)
 
 test: for-development
@@ -72,9 +84,13 @@ lint: for-development
 bench: for-development
 	@$(BIN)/python -m benchmarks.models $${PEERS:+"--peers=$$PEERS"} $(ARGS) -- "$$MODELS"
 
-# Only a model that must be quantized needs TensorFlow.
-for-model:
-	@case "$$MODEL" in *.[Tt][Ff][Ll][Ii][Tt][Ee]) $(bootstrap) ;; *) $(bootstrap) keras ;; esac
+# Versions that are pinned already stay as they are, unless ARGS has --upgrade.
+constraints:
+	@$(bootstrap)
+	@$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+		--override .ci/overrides.txt --no-annotate --custom-compile-command "make constraints" \
+		--no-emit-package pip --quiet --output-file constraints.txt $(ARGS)
 
 for-development:
 	@$(bootstrap) dev

@@ -1,4 +1,35 @@
+import re
+
 import pytest
+
+from tinykiln import computer
+
+#: How a test fails when it needs something that is not published for this computer.
+NOT_PUBLISHED = re.compile(
+    r"No module named '(tflite_micro|tensorflow|keras|tf_keras|h5py)\w*'"
+    r"|Renode is not installed, and its conda package is published only for x86-64 Linux"
+    r"|TensorFlow is not published for [\w -]+"
+)
+
+
+def skipped_if_impossible(report):
+    """On x86-64 Linux, where everything can be installed, no test is ever skipped."""
+    if computer.system() == computer.MAIN_SYSTEM or not report.failed:
+        return report
+    if found := NOT_PUBLISHED.search(report.longreprtext):
+        report.outcome = "skipped"
+        report.longrepr = (report.fspath, 0, f"impossible on {computer.system()}: {found[0]}")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return skipped_if_impossible((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return skipped_if_impossible((yield))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -9,4 +9,17 @@ def test_a_bare_setup_installs_every_tool_whose_error_points_to_it(monkeypatch):
     monkeypatch.setattr(module, "install", installed.extend)
     monkeypatch.setattr(Tool, "require", lambda tool: tool.program)
     module.setup()
-    assert set(installed) == {tool for tool in vars(catalog).values() if isinstance(tool, Tool)}
+    every_tool = {tool for tool in vars(catalog).values() if isinstance(tool, Tool)}
+    assert every_tool - set(catalog.FOR_TESTS) <= set(installed)
+    assert {catalog.RISCV_GCC, catalog.HOST_GXX} <= set(installed)
+
+
+def test_on_arm_a_bare_setup_installs_all_but_renode_and_says_so(monkeypatch, caplog):
+    module, installed = importlib.import_module("tinykiln.api.setup"), []
+    monkeypatch.setattr(module, "install", installed.extend)
+    monkeypatch.setattr(Tool, "require", lambda tool: tool.program)
+    monkeypatch.setattr(Tool, "works", lambda tool: False)
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    module.setup("stm32f7")
+    assert installed == [catalog.ARM_GCC, catalog.OPENOCD]
+    assert "Renode is not installed" in caplog.text

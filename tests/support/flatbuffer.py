@@ -1,10 +1,25 @@
 """Writes nodes as a `.tflite` file, with TFLite Micro's own schema classes."""
 
 import re
+import runpy
+from importlib import import_module, util
+from pathlib import Path
+from types import SimpleNamespace
 
 import flatbuffers
 import numpy as np
-from tflite_micro.tensorflow.lite.micro.python import schema_py_generated as schema
+
+
+def _schema():
+    """Where there is no wheel of TFLite Micro, TensorFlow's copy serves. It is not imported."""
+    tensorflow = util.find_spec("tensorflow")
+    if util.find_spec("tflite_micro") or tensorflow is None:
+        return import_module("tflite_micro.tensorflow.lite.micro.python.schema_py_generated")
+    path = Path(tensorflow.origin).parent / "lite/python/schema_py_generated.py"
+    return SimpleNamespace(**runpy.run_path(str(path)))
+
+
+schema = _schema()
 
 _TABLES = {
     "AVERAGE_POOL_2D": "Pool2D",

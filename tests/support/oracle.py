@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from functools import cache
+from importlib import util
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,8 @@ class OracleError(Exception):
 
 class _Worker:
     def __init__(self):
+        if util.find_spec("tflite_micro") is None:
+            raise ModuleNotFoundError("No module named 'tflite_micro'")
         self.log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         command = [sys.executable, "-P", Path(__file__).with_name("oracle_worker.py")]
         self.process = subprocess.Popen(

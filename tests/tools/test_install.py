@@ -1,5 +1,6 @@
 import logging
 import os
+import platform
 import shutil
 
 import pytest
@@ -51,3 +52,33 @@ def test_a_tool_under_platformio_is_used(bare, tmp_path):
     program = fake_program(tmp_path / "platformio/packages/tool-openocd/bin", "openocd", "")
     install([catalog.OPENOCD])
     assert catalog.OPENOCD.require() == program
+
+
+def test_a_tool_that_is_not_published_here_is_reported_before_any_download(
+    bare, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TINYKILN_TOOLS", str(tmp_path / "tools"))
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    fake_program(bare, "apt-get", f'echo >> "{bare}/log"')
+    with pytest.raises(ToolError, match=r"only for x86-64 Linux\n.*ARM Linux\n.*on PATH"):
+        install([catalog.OPENOCD, catalog.RENODE])
+    assert not (bare / "log").exists()
+
+    own_copy = fake_program(bare, "renode", "")
+    install([catalog.RENODE])
+    assert catalog.RENODE.require() == own_copy
+
+
+def test_a_conda_package_that_is_unfinished_or_of_another_version_counts_as_missing(
+    bare, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TINYKILN_TOOLS", str(tmp_path / "tools"))
+    renode = catalog.RENODE
+    fake_program(renode.prefix / "bin", "renode", "")
+    record = fake_program(renode.prefix / "conda-meta", "renode-cli-1.16.1-h0_0.json", "")
+    assert renode.works()
+    renode.unfinished.touch()
+    assert not renode.works()
+    renode.unfinished.unlink()
+    record.rename(record.with_name("renode-cli-1.15.3-h0_0.json"))
+    assert not renode.works()

@@ -1,5 +1,6 @@
 """Installing what boards need."""
 
+import logging
 from pathlib import Path
 from typing import Literal
 
@@ -9,6 +10,9 @@ from tinykiln.linking.toolchains import toolchain_for
 from tinykiln.targets import BoardLike, list_boards, load_board
 from tinykiln.tools import catalog
 from tinykiln.tools.install import install
+from tinykiln.tools.tool import Tool
+
+_log = logging.getLogger(__name__)
 
 Purpose = Literal["build", "flash", "emulate", "all", "test"]
 
@@ -34,5 +38,18 @@ def setup(board: BoardLike | None = None, purpose: Purpose = "all") -> dict[str,
     if purpose == "test":
         tools += catalog.FOR_TESTS
     tools = list(dict.fromkeys(tools))
+    if purpose in ("all", "test"):
+        tools = _obtainable(tools)
     install(tools)
     return {tool.name: tool.require() for tool in tools}
+
+
+def _obtainable(tools: list[Tool]) -> list[Tool]:
+    """Leaves out what this computer cannot have, and says so, since the rest is of use alone."""
+    kept = []
+    for tool in tools:
+        if tool.is_published() or tool.works():
+            kept.append(tool)
+        else:
+            _log.warning("%s", tool.not_installed())
+    return kept

@@ -6,6 +6,7 @@ from contextlib import suppress
 from importlib import import_module, metadata, util
 from typing import Any
 
+from tinykiln import computer
 from tinykiln.errors import ToolError
 
 #: The packages whose versions have to suit each other.
@@ -25,6 +26,8 @@ def require(module: str) -> Any:
 
 
 def missing(package: str, purpose: str) -> ToolError:
+    if reason := computer.why_no_tensorflow(computer.python_version()):
+        return ToolError(f"{purpose} needs {package}. {reason}", hint=computer.without_tensorflow())
     return ToolError(
         f"{purpose} needs {package}, which is not installed",
         hint=f"To install tinykiln[keras], {_INSTALL}",

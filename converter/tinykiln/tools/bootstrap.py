@@ -1,5 +1,10 @@
-"""Makes the Makefile's `.venv`, with the standard library alone: `bootstrap VENV [EXTRA]`."""
+"""Makes the Makefile's `.venv`, with the standard library alone.
 
+python -m tinykiln.tools.bootstrap VENV [EXTRA] [--base-first]
+"""
+
+import argparse
+import hashlib
 import importlib.util
 import logging
 import subprocess
@@ -7,43 +12,115 @@ import sys
 import venv
 from pathlib import Path
 
+from tinykiln import computer
 from tinykiln.errors import ToolError
 from tinykiln.tools import apt
 
 _log = logging.getLogger(__name__)
 
+#: The extras of pyproject.toml. Each includes those before it, and "" is the package alone.
+_EXTRAS = ("", "keras", "dev")
+_CONSTRAINTS = "constraints.txt"
+#: Prints the version of an environment's Python, and fails if the environment has no pip.
+_PROBE = "import pip; from tinykiln import computer; print(computer.python_version())"
 
-def bootstrap(directory: Path, extra: str) -> None:
-    """Installs the project in the current folder, unless that was done for this very set-up."""
-    # A virtual environment holds absolute paths, so a checkout that has moved needs a new one.
-    wanted = f"{Path.cwd()}\n{Path('pyproject.toml').read_text(encoding='utf-8')}"
+
+def bootstrap(directory: Path, extra: str, *, base_first: bool = False) -> None:
+    """Installs the project in the current folder, unless that was done for this very set-up.
+
+    With `base_first`, it makes sure that the extra can be installed, but leaves it for later.
+    """
     python = directory / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
-    stamp = directory / f"installed-{extra or 'base'}"
-    if python.exists() and stamp.exists() and stamp.read_text(encoding="utf-8") == wanted:
+    stamp = directory / "installed.txt"
+    existing_version = _version_of(python)
+    version = existing_version or computer.python_version()
+    _check_computer(extra, version)
+    if base_first:
+        extra = ""
+
+    setup = _setup_digest(version)
+    sufficient = [f"{setup} {each}" for each in _EXTRAS[_EXTRAS.index(extra) :]]
+    if existing_version and stamp.exists() and stamp.read_text(encoding="utf-8") in sufficient:
         return
+    # An installation that fails halfway must not pass for the one before it.
+    stamp.unlink(missing_ok=True)
+    if existing_version is None:
+        _create(directory, python)
+    _install(python, extra, constrained=version in computer.TESTED_PYTHONS)
+    stamp.write_text(f"{setup} {extra}", encoding="utf-8")
 
-    if not python.exists() or subprocess.call([python, "-c", "import pip"]):
-        # Debian and Ubuntu split this module off from Python.
-        if importlib.util.find_spec("ensurepip") is None:
-            apt.install([f"python3.{sys.version_info.minor}-venv"])
-        _log.info("Creating %s", directory)
-        venv.create(directory, with_pip=True, symlinks=sys.platform != "win32")
 
+def _version_of(python: Path) -> str | None:
+    """None if there is no environment, or one that does not work."""
+    try:
+        probe = subprocess.run([python, "-c", _PROBE], capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return probe.stdout.strip()
+
+
+def _check_computer(extra: str, version: str) -> None:
+    reason = computer.why_no_tensorflow(version)
+    if extra == "keras" and reason:
+        raise ToolError(
+            f"a Keras model cannot be converted here: {reason}", hint=computer.without_tensorflow()
+        )
+    if extra == "dev" and computer.system() != computer.MAIN_SYSTEM:
+        _log.warning(
+            "TFLite Micro's wheel and Renode's conda package are published only for %s. "
+            "The tests that need them will be skipped.",
+            computer.MAIN_SYSTEM,
+        )
+    if extra == "dev" and reason:
+        _log.warning("%s. The tests that need it will be skipped.", reason)
+
+
+def _setup_digest(version: str) -> str:
+    # A virtual environment holds absolute paths, so a checkout that has moved is installed again.
+    digest = hashlib.sha256(bytes(Path.cwd()) + version.encode())
+    for name in ("pyproject.toml", _CONSTRAINTS):
+        digest.update(Path(name).read_bytes())
+    return digest.hexdigest()
+
+
+def _create(directory: Path, python: Path) -> None:
+    # Debian and Ubuntu split this module off from Python.
+    if importlib.util.find_spec("ensurepip") is None:
+        apt.install([f"python3.{sys.version_info.minor}-venv"])
+    _log.info("Creating %s with Python %s", directory, computer.python_version())
+    # venv would keep the links that an earlier attempt made, which may be to another Python.
+    for link in python.parent.glob("python*"):
+        link.unlink()
+    venv.create(directory, with_pip=True, symlinks=sys.platform != "win32")
+
+
+def _install(python: Path, extra: str, *, constrained: bool) -> None:
     requirement = f".[{extra}]" if extra else "."
-    _log.info("Installing %s into %s%s", requirement, directory, extra and ", with TensorFlow")
-    quiet = [] if sys.stderr.isatty() else ["--quiet"]
-    pip = [str(python), "-m", "pip", "--disable-pip-version-check", *quiet]
-    # Without this flag, Debian 12's pip warns about hexdump, which has no wheel.
-    install = [*pip, "install", "--use-pep517", "--editable", requirement]
-    if subprocess.call(install, stdout=sys.stderr):
+    size = ". With TensorFlow, that takes a few minutes." if extra else ""
+    _log.info("Installing %s into %s%s", f"tinykiln{requirement[1:]}", python.parents[1], size)
+    # Without --use-pep517, Debian 12's pip warns about hexdump, which has no wheel.
+    command = [str(python), "-m", "pip", "install", "--disable-pip-version-check", "--use-pep517"]
+    if constrained:
+        command += ["--constraint", _CONSTRAINTS]
+    if not sys.stderr.isatty():
+        command.append("--quiet")
+    if subprocess.call([*command, "--editable", requirement], stdout=sys.stderr):
         raise ToolError(f"pip could not install {requirement}")
-    stamp.write_text(wanted, encoding="utf-8")
 
 
-if __name__ == "__main__":
+def _main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("directory", type=Path)
+    parser.add_argument("extra", nargs="?", default="", choices=_EXTRAS)
+    parser.add_argument("--base-first", action="store_true")
+    arguments = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     try:
-        bootstrap(Path(sys.argv[1]), "".join(sys.argv[2:]))
+        bootstrap(arguments.directory, arguments.extra, base_first=arguments.base_first)
     except ToolError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.status)
+
+
+if __name__ == "__main__":
+    _main()

@@ -50,7 +50,13 @@ HOST_GXX = Tool("g++", "g++", apt=("g++",))
 OPENOCD = Tool("OpenOCD", "openocd", apt=("openocd",), brew="open-ocd", platformio="tool-openocd")
 AVRDUDE = Tool("avrdude", "avrdude", apt=("avrdude",), brew="avrdude", platformio="tool-avrdude")
 
-RENODE = Tool("Renode", "renode", conda="renode-cli=1.16")
+RENODE = Tool(
+    "Renode",
+    "renode",
+    conda="renode-cli=1.16",
+    elsewhere="Install Renode 1.16 from renode.io, with `renode` on PATH. Real boards, "
+    "`tinykiln check` and the emulated atmega328p do not need it.",
+)
 #: simavr is a library, which the host's compiler links to our bridge.
 SIMAVR = Tool(
     "simavr's library, with gcc",

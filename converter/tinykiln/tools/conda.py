@@ -45,9 +45,9 @@ async def _install(tool: Tool) -> None:
 
     system = rattler.VirtualPackage.detect()
     records = await rattler.solve(["conda-forge"], [tool.conda], virtual_packages=system)
-    try:
-        await rattler.install(records, tool.prefix, show_progress=False)
-    except BaseException:
-        # Half an installation would pass for a whole one.
+    # rattler would take the packages of an attempt that was cut short for whole ones.
+    if tool.unfinished.exists():
         shutil.rmtree(tool.prefix, ignore_errors=True)
-        raise
+    tool.unfinished.touch()
+    await rattler.install(records, tool.prefix, show_progress=False)
+    tool.unfinished.unlink()

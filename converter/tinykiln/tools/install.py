@@ -4,20 +4,28 @@ from collections.abc import Sequence
 
 from tinykiln.errors import ToolError
 from tinykiln.tools import apt, conda
-from tinykiln.tools.tool import Tool, how_to_install
+from tinykiln.tools.tool import Tool, apt_packages, how_to_install
 
 
 def install(tools: Sequence[Tool]) -> None:
+    """What cannot be installed on this computer is reported before anything is downloaded."""
     missing = [tool for tool in tools if not tool.works()]
+    for tool in missing:
+        if not tool.is_published():
+            raise tool.not_installed()
+    if not apt.available():
+        _refuse([tool for tool in missing if not tool.conda])
+
     # These go first, while the user is still there to answer sudo.
-    packages = list(dict.fromkeys(package for tool in missing for package in tool.apt))
-    if packages and apt.available():
+    if packages := apt_packages(missing):
         apt.install(packages)
     for tool in missing:
         if tool.conda:
             conda.install(tool)
-    if missing := [tool for tool in missing if not tool.works()]:
-        raise ToolError(
-            f"cannot install {', '.join(tool.name for tool in missing)} on this system",
-            hint=how_to_install(missing),
-        )
+    _refuse([tool for tool in missing if not tool.works()])
+
+
+def _refuse(tools: Sequence[Tool]) -> None:
+    if tools:
+        names = ", ".join(tool.name for tool in tools)
+        raise ToolError(f"cannot install {names} on this system", hint=how_to_install(tools))
