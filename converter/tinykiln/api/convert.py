@@ -3,12 +3,13 @@
 import logging
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
-from tinykiln.conversion.accuracy import AccuracyReport, Limits
+from tinykiln.conversion.accuracy import AccuracyLimits, AccuracyReport, MeasuredAccuracy, measure
+from tinykiln.conversion.accuracy.measured import sample_shape
 from tinykiln.conversion.inputs import with_options
 from tinykiln.conversion.options import ConvertOptions
 from tinykiln.conversion.runner import quantize
@@ -32,7 +33,6 @@ from tinykiln.model.graph import Graph
 __all__ = ["ConvertOptions", "DataLike", "Model", "ModelLike", "convert", "load_model"]
 
 _log = logging.getLogger("tinykiln")
-_FEWEST_SAMPLES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +48,14 @@ class Model:
     @cached_property
     def dataset(self) -> Dataset | None:
         """The raw samples, if any were given."""
-        shapes = {name: _sample_shape(tensor.shape) for name, tensor in self.graph.inputs.items()}
+        shapes = {name: sample_shape(tensor) for name, tensor in self.graph.inputs.items()}
         classes = Record.of(self.graph).classes
         return self.data.read(shapes).numbered_as(classes) if self.data else None
+
+    @cached_property
+    def accuracy(self) -> MeasuredAccuracy | None:
+        """How much of its data the model gets right, or None if that has no labels for it."""
+        return None if self.dataset is None else measure(self.graph, self.dataset)
 
     def samples(self, count: int, seed: int = 0) -> Iterator[Sample]:
         """Up to `count` samples, picked at random and quantized; with no data, random inputs."""
@@ -73,16 +78,34 @@ def load_model(
     """Reads an int8 `.tflite`, or quantizes a float model on `data`.
 
     TensorFlow runs in another process, and only if this conversion is not in the cache. A
-    quantization that wrecks the model raises `AccuracyError`, which holds the report.
+    quantization that wrecks the model raises `AccuracyError`, which holds the report. So does
+    any model whose accuracy is under `options.min_accuracy`.
     """
     options = options or ConvertOptions()
+    limits = AccuracyLimits(
+        max_accuracy_drop=options.max_accuracy_drop,
+        min_agreement=options.min_agreement,
+        min_accuracy=options.min_accuracy,
+        accept=options.accept,
+    )
     source = None if data is None else _data_source(data, options)
     if isinstance(model, Model):
-        return Model(model.name, model.graph, model.report, source) if source else model
-    if isinstance(model, str | PathLike) and not is_keras(Path(model)):
-        return _read_tflite(Path(model), source, options)
+        loaded = model if source is None else replace(model, data=source)
+    elif isinstance(model, str | PathLike) and not is_keras(Path(model)):
+        loaded = _read_tflite(Path(model), source, options)
+    else:
+        loaded = _quantized(model, source, options, limits)
+    if limits.min_accuracy is not None:
+        limits.enforce_floor(loaded.name, loaded.accuracy, loaded.report)
+    return loaded
 
-    limits = Limits(options.max_accuracy_drop, options.min_agreement)
+
+def _quantized(
+    model: str | PathLike[str] | KerasModel,
+    source: DataSource | None,
+    options: ConvertOptions,
+    limits: AccuracyLimits,
+) -> Model:
     name = Path(model).absolute().stem if isinstance(model, str | PathLike) else _name_of(model)
     if source is None:
         raise InputError(
@@ -91,15 +114,12 @@ def load_model(
         )
     held_out = None if options.eval_data is None else _data_source(options.eval_data, options)
     conversion = quantize(model, source, held_out, options)
-    limits.enforce(name, report := conversion.report)
-    if report.calibration_samples < _FEWEST_SAMPLES and not report.held_out:
-        _log.warning(
-            f"{source.name} has too few samples to show what int8 costs on other inputs; "
-            "give a few hundred"
-        )
+    for warning in conversion.report.warnings:
+        _log.warning(warning)
+    limits.enforce(name, conversion.report)
     graph = graphs.parse(conversion.tflite)
     operators.check(graph)
-    return Model(name, graph, report, held_out or source)
+    return Model(name, graph, conversion.report, held_out or source)
 
 
 def convert(
@@ -147,10 +167,6 @@ def _name_of(model: KerasModel) -> str:
 
 def _data_source(data: DataLike, options: ConvertOptions) -> DataSource:
     return DataSource.of(data, label_column=options.label_column, resize=options.resize)
-
-
-def _sample_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return shape[1:] if shape[:1] == (1,) else shape
 
 
 def _read_tflite(path: Path, data: DataSource | None, options: ConvertOptions) -> Model:

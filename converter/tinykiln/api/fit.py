@@ -136,8 +136,7 @@ def fit(
         course = Course.of(labelled(data, conversion), inputs, shapes, training)
 
     # Accuracy decides among trained models, and an untrained one has none to lose.
-    if conversion.min_agreement is None and conversion.max_accuracy_drop is None:
-        conversion = replace(conversion, min_agreement=0)
+    conversion = replace(conversion, accept=("all",))
     trials = _Trials(target, options, course, training, conversion)
     for ladder in ladders:
         for _ in range(finalists):
@@ -174,7 +173,7 @@ class _Trials:
         else:
             shape = _NOISE_SAMPLES, *variant.input_shape
             noise = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-            converted = load_model(network, noise, ConvertOptions(min_agreement=0))
+            converted = load_model(network, noise, ConvertOptions(accept=("all",)))
             trained, model = None, Model(converted.name, converted.graph)
         budget = self._gate(model)
         self.seen[variant] = Candidate(

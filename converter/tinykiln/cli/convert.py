@@ -21,7 +21,8 @@ def convert(
     try:
         model = tinykiln.convert(source.model, source.data, output, source.conversion)
     except AccuracyError as error:
-        out.report(error.report.details(), {"accuracy": error.report.as_dict()})
+        if error.report:
+            out.report(error.report.details(), {"accuracy": error.report.as_dict()})
         raise
     out.report(*reports.accuracy(model))
     if model.report:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Annotated, Any
 
-from tinykiln.options import FilePath, Heading, InputNumbers, Number, Option, Switch, Text
+from tinykiln.options import FilePath, Heading, InputNumbers, Number, Option, Switch, Text, Words
 
 #: Numbers for the only input, or for every input; or numbers by input name.
 PerInput = float | Sequence[float] | Mapping[str, float | Sequence[float]]
@@ -104,3 +104,12 @@ class ConvertOptions:
         ),
     ] = None
     min_accuracy: MinAccuracy = None
+    accept: Annotated[
+        Sequence[str],
+        Option(
+            Heading.ACCURACY,
+            Words("RULE"),
+            "Pass a model that breaks this rule: range, coverage, values, decisions, accuracy, "
+            "agreement, or all.",
+        ),
+    ] = ()

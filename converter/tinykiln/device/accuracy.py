@@ -1,19 +1,15 @@
 """How often the outputs that a device sent pick the labelled class."""
 
-import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from tinykiln.conversion.accuracy import Comparison
-from tinykiln.conversion.samples import Dataset, Sample, dequantize
+from tinykiln.conversion.accuracy import Truth
+from tinykiln.conversion.accuracy.compare import MOST_CLASSES
+from tinykiln.conversion.accuracy.measured import scored_output
+from tinykiln.conversion.samples import Dataset, Sample
 from tinykiln.model.graph import Graph
-
-_log = logging.getLogger(__name__)
-
-#: A larger output is an image or a grid, which would only fill memory.
-_MOST_SCORES = 2000
 
 
 @dataclass(frozen=True)
@@ -42,43 +38,43 @@ class DeviceAccuracy:
 
 
 class Scorer:
-    """Collects the outputs that could be class scores."""
+    """Collects the outputs that could be a sample's class scores."""
 
     def __init__(self, graph: Graph, dataset: Dataset | None) -> None:
-        self._graph, self._dataset = graph, dataset
-        self._scores = {
-            position: bytearray()
-            for position, tensor in enumerate(graph.outputs.values())
-            if dataset and dataset.labels is not None and tensor.size <= _MOST_SCORES
-        }
+        self._graph = graph
+        self._dataset = dataset
+        self._received: dict[str, list[bytes]] = {}
+        if dataset is not None and dataset.labels is not None:
+            # A larger output is an image or a grid, which would only fill memory.
+            names = [name for name, tensor in graph.outputs.items() if tensor.size <= MOST_CLASSES]
+            self._received = {name: [] for name in names}
 
     def add(self, outputs: Sequence[bytes]) -> None:
-        for position, scores in self._scores.items():
-            scores += outputs[position]
+        for name, content in zip(self._graph.outputs, outputs, strict=True):
+            if name in self._received:
+                self._received[name].append(content)
 
     def accuracy(self, samples: Callable[[], Iterable[Sample]]) -> DeviceAccuracy | None:
-        """Of the first output that is a classifier's, if there is one."""
-        outputs, dataset = list(self._graph.outputs.items()), self._dataset
+        """Of the output that the labels are for, if there is one."""
+        dataset = self._dataset
         if dataset is None or dataset.labels is None:
             return None
-        for position, scores in self._scores.items():
-            name, tensor = outputs[position]
-            rows = np.frombuffer(scores, tensor.dtype).reshape(-1, *tensor.shape or (1,))
-            values = dequantize(rows, tensor)
-            # Whether an output is a classifier's is judged by all the labels, not by those run.
-            outcome = Comparison(name, tensor, values, values, dataset.labels)
-            count = outcome.class_count
-            if not count:
-                continue
-            fits = dataset.labels.min() >= 0 and dataset.labels.max() < count
-            if not fits or len(dataset.classes) not in (0, count):
-                _log.warning(
-                    "the labels of %s do not fit the %d classes of '%s'", dataset.name, count, name
-                )
-                continue
-            confusion = np.zeros((count, count), int)
-            labels = np.array([sample.label for sample in samples()])
-            np.add.at(confusion, (labels, outcome.choices(values)[:, 0]), 1)
-            classes = dataset.classes or tuple(map(str, range(count)))
-            return DeviceAccuracy(classes, tuple(map(tuple, confusion.tolist())), len(dataset))
-        return None
+        labels = {
+            row: sample.label for row, sample in enumerate(samples()) if sample.label is not None
+        }
+        if not labels:
+            return None
+        outputs = {}
+        for name, received in self._received.items():
+            dtype = self._graph.outputs[name].dtype
+            outputs[name] = np.stack([np.frombuffer(received[row], dtype) for row in labels])
+        truth = Truth(
+            labels=np.array(list(labels.values())),
+            classes=dataset.classes,
+            highest_label=int(dataset.labels.max()),
+        )
+        scored = scored_output(self._graph, outputs, truth, dataset.name)
+        if scored is None or scored.classification is None:
+            return None
+        scores = scored.classification
+        return DeviceAccuracy(scores.classes, scores.int8_confusion, len(dataset))

@@ -61,7 +61,7 @@ def test_calibration_on_the_wrong_scale_fails_with_the_cause(keras, quantize, di
     assert bad.value.report.clipped["pixels"] > 0.3
     with pytest.raises(AccuracyError, match="'rescale' divides its input by 255"):
         quantize(source, pixels, input_range=(0, 1))
-    assert quantize(source, pixels / 255, eval_data=pixels, min_agreement=0).report.agreement < 0.5
+    assert quantize(source, pixels / 255, eval_data=pixels, accept=["all"]).report.agreement < 0.5
 
 
 def test_samples_in_a_range_that_the_float_model_does_not_know_fail(keras, quantize, digits):
@@ -116,7 +116,7 @@ def test_a_rare_class_cannot_vanish_in_silence(keras, quantize):
     x[::15, 1] = 1
     source = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1, activation="sigmoid")])
     source.set_weights([np.array([[0], [10]]), np.array([-5])])
-    with pytest.raises(AccuracyError, match=r"class 1 of .* in 0 of the 6 samples") as failure:
+    with pytest.raises(AccuracyError, match=r"class 1 of .* in 0 of the 6 cases") as failure:
         quantize(source, x)
     assert failure.value.report.agreement > 0.9
 
@@ -159,7 +159,7 @@ def test_a_regression_cannot_drown_in_its_own_offset(keras, quantize):
     source.set_weights([np.diag([300.0, 5]), np.array([0.0, 20])])
     assert quantize(source, (x * [0.1, 1], x * [30, 5] + [0, 20])).report.agreement == 1
     source.set_weights([np.diag([900.0, 5]), np.array([101_325.0, 20])])
-    with pytest.raises(AccuracyError, match=r"value 1 of .* misses its target"):
+    with pytest.raises(AccuracyError, match=r"\[1\] spans .* shares int8 steps"):
         quantize(source, (x, x * [900, 5] + [101_325, 20]))
 
 
@@ -183,7 +183,7 @@ def test_without_targets_a_small_quantity_cannot_drown_beside_a_large_one(keras,
     x = np.random.default_rng(0).random((60, 2))
     source = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, use_bias=False)])
     source.set_weights([np.diag([600.0, 1])])
-    with pytest.raises(AccuracyError, match=r"value 1 of .* varies by only"):
+    with pytest.raises(AccuracyError, match=r"\[1\] spans .* shares int8 steps"):
         quantize(source, x)
 
 

@@ -1,24 +1,35 @@
-"""What quantizing cost a model, and whether that is too much."""
+"""What quantizing cost a model, and whether that is too much. See docs/accuracy.md."""
 
-from tinykiln.conversion.accuracy.compare import Comparison
+from tinykiln.conversion.accuracy.classifier import Truth
+from tinykiln.conversion.accuracy.compare import Comparison, labelled_output
 from tinykiln.conversion.accuracy.layers import layer_errors
-from tinykiln.conversion.accuracy.limits import AccuracyError, Limits
+from tinykiln.conversion.accuracy.limits import AccuracyError, AccuracyLimits
+from tinykiln.conversion.accuracy.measured import MeasuredAccuracy, measure
 from tinykiln.conversion.accuracy.report import (
     AccuracyReport,
     Classification,
     Finding,
     LayerError,
     Output,
+    Rule,
 )
+from tinykiln.conversion.accuracy.verdict import Verdict, judge
 
 __all__ = [
     "AccuracyError",
+    "AccuracyLimits",
     "AccuracyReport",
     "Classification",
     "Comparison",
     "Finding",
     "LayerError",
-    "Limits",
+    "MeasuredAccuracy",
     "Output",
+    "Rule",
+    "Truth",
+    "Verdict",
+    "judge",
+    "labelled_output",
     "layer_errors",
+    "measure",
 ]

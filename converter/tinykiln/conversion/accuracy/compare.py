@@ -1,142 +1,178 @@
-"""Compares one output of the int8 model with the float one's, over many samples."""
+"""One output of the int8 model beside the float model's, over many samples."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from tinykiln.conversion.accuracy.report import Classification, Output
-from tinykiln.errors import InputError
-from tinykiln.model.graph import Array, Tensor
+from tinykiln.conversion.accuracy.classifier import Classifier, Form, Truth, recognize
+from tinykiln.conversion.accuracy.report import Classification, Matrix
+from tinykiln.conversion.accuracy.structure import last_operators
+from tinykiln.model.graph import Array, Graph, Node, Tensor
 
-#: Classes are tied within this much probability, or this share of the usual spread of logits.
-_TIED_PROBABILITY = 0.03
-_TIED_LOGITS = 0.03
-#: A sample of a regression agrees if its error is within this share of the outputs' usual spread.
-_TOLERANCE = 0.25
-_MOST_CLASSES = 2000
+#: Two probabilities this close are as good as equal.
+TIED_PROBABILITY = 0.03
+#: Two logits are tied within this share of the usual spread of logits, up to a bound.
+_TIED_SHARE_OF_LOGITS = 0.03
+_MOST_TIED_LOGITS = 0.5
+#: A sample of a regression agrees if its error is within either share of the usual output.
+_SHARE_OF_SPREAD = 0.25
+_SHARE_OF_SIZE = 0.01
+_LEAST_TOLERANCE = 1e-6
+#: Float predicts a target if it explains this share of the target's variance.
+EXPLAINED = 0.25
+#: A larger confusion matrix would only fill memory.
+MOST_CLASSES = 2000
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """`expected` and `actual` hold real values, with the samples along their first axis."""
+    """The arrays hold real values, with the samples along their first axis."""
 
+    graph: Graph
     name: str
-    tensor: Tensor
+    #: What the float model gives, and what the int8 model gives.
     expected: Array
     actual: Array
-    labels: Array | None = None
+    truth: Truth = field(default_factory=Truth)
+    #: The model's input, if it has as many values as this output, as in an autoencoder.
+    input: Array | None = None
+
+    @property
+    def tensor(self) -> Tensor:
+        return self.graph.outputs[self.name]
+
+    @property
+    def step(self) -> float:
+        """The difference between one int8 value and the next, or 0 for an index."""
+        return self.tensor.scale if len(self.tensor.scales) else 0.0
 
     @cached_property
-    def is_binary(self) -> bool:
-        """One sigmoid for the sample, which has a scale of its own."""
-        sigmoid = len(self.tensor.scales) and (self.tensor.scale, self.tensor.zero_point)
-        return self.tensor.size == 1 and sigmoid == (1 / 256, -128)
+    def last_operators(self) -> list[Node]:
+        return last_operators(self.graph, self.tensor)
+
+    @property
+    def has_probabilities(self) -> bool:
+        """Whether some or all of the values come from a sigmoid or a softmax."""
+        return any(node.kind in ("LOGISTIC", "SOFTMAX") for node in self.last_operators)
 
     @cached_property
-    def is_one_logit(self) -> bool:
-        """As `from_logits=True` trains. A regression on 0 and 1 would not go far below zero."""
-        if self.tensor.size != 1 or self.labels is None or self.is_binary:
+    def classifier(self) -> Classifier | None:
+        return recognize(self.graph, self.tensor, self.expected, self.truth)
+
+    @cached_property
+    def answers(self) -> Array | None:
+        """The right class for each sample and site, if the labels are for this output."""
+        return self.classifier.answers(self.truth) if self.classifier else None
+
+    @cached_property
+    def targets(self) -> Array | None:
+        """The data's targets, or an autoencoder's input, if the float output does predict them."""
+        for candidate in (self.truth.targets, self.input):
+            if candidate is not None and self.predicts(candidate):
+                return candidate.reshape(self.expected.shape).astype(np.float64)
+        return None
+
+    def predicts(self, targets: Array) -> bool:
+        if targets.size != self.expected.size:
             return False
-        return bool(set(np.unique(self.labels)) == {0, 1} and self.expected.min() < -1)
+        targets = targets.reshape(self.expected.shape).astype(np.float64)
+        missed = (self.expected - targets).var(axis=0).sum()
+        return bool(missed < (1 - EXPLAINED) * targets.var(axis=0).sum())
+
+    @property
+    def uses_truth(self) -> bool:
+        """Whether the data's labels or targets are for this output."""
+        targets = self.truth.targets
+        return self.answers is not None or (targets is not None and self.predicts(targets))
 
     @cached_property
-    def is_probability(self) -> bool:
-        values = self.expected
-        sums_to_one = values.min() >= 0 and np.allclose(values.sum(axis=-1), 1, atol=0.05)
-        return self.is_binary or bool(values.shape[-1] > 1 and sums_to_one)
+    def agreement(self) -> float:
+        """The share of the samples, or of a mask's pixels, on which the two models agree."""
+        if self.classifier:
+            return float(np.mean(~self.changed(self.classifier)))
+        expected = self.expected.reshape(len(self.expected), -1).astype(np.float64)
+        errors = self.actual.reshape(expected.shape) - expected
+        # Medians keep a wild sample from excusing the errors of all the others.
+        spread = np.median(_rms_by_sample(expected - np.median(expected)))
+        size = np.median(_rms_by_sample(expected))
+        # A sigmoid that stays near zero has no finer value to give than its int8 step.
+        least = 1 / 256 if self.has_probabilities else _LEAST_TOLERANCE
+        tolerance = max(_SHARE_OF_SPREAD * spread, _SHARE_OF_SIZE * size, least)
+        return float(np.mean(_rms_by_sample(errors) <= tolerance))
 
-    @cached_property
-    def class_count(self) -> int:
-        """Zero unless each sample gets one class. Logits are known only by fitting the labels."""
-        count = 2 if self.is_binary or self.is_one_logit else self.tensor.size
-        if count < 2 or self.tensor.size != self.expected.shape[-1]:
-            return 0
-        used = 0 if self.labels is None or self.labels.min() < 0 else self.labels.max() + 1
-        # An autoencoder's samples are often labelled too, as normal or not.
-        fits = used == count or max(count / 2, 2) < used < count
-        return count if self.is_probability or fits else 0
-
-    def scores(self, values: Array) -> Array:
-        rows = values.reshape(len(values), -1, values.shape[-1])
-        if self.is_one_logit:
-            return np.concatenate([0 * rows, rows], axis=-1)
-        return np.concatenate([1 - rows, rows], axis=-1) if self.is_binary else rows
-
-    def choices(self, values: Array) -> Array:
-        return np.asarray(self.scores(values).argmax(axis=-1))
-
-    @cached_property
-    def agrees(self) -> Array:
-        """For each sample, from 0 to 1: a segmentation agrees pixel by pixel."""
-        if self.tensor.dtype.kind == "i" and not len(self.tensor.scales):
-            return np.asarray(_flat(self.expected == self.actual).mean(axis=1))
-        if not (self.is_probability or self.class_count):
-            expected = _flat(self.expected)
-            # Medians keep a wild sample from excusing the errors of all the others.
-            spread = np.median(_rms(expected - np.median(expected)))
-            allowed = max(_TOLERANCE * spread, 0.01 * np.median(_rms(expected)), 1e-6)
-            return np.asarray(_rms(_flat(self.actual) - expected) <= allowed, np.float64)
-        scores = self.scores(self.expected)
-        logits = np.log(np.maximum(scores, 1e-30)) if self.is_probability else scores
-        chosen = self.choices(self.actual)[..., None]
-
-        def margin(values: Array) -> Array:
-            return np.asarray(values.max(axis=-1) - np.take_along_axis(values, chosen, -1)[..., 0])
-
-        spread = np.median(np.ptp(logits, axis=-1))
-        tied = margin(logits) <= min(_TIED_LOGITS * spread, 0.5)
-        if self.is_probability:
-            tied |= margin(scores) <= _TIED_PROBABILITY
-        return np.asarray(tied.mean(axis=1))
-
-    def output(self) -> Output:
-        errors, same = self.actual.astype(np.float64) - self.expected, None
-        if self.is_probability or self.class_count:
-            same = float(np.mean(self.choices(self.expected) == self.choices(self.actual)))
-        rms, largest = np.sqrt(np.mean(errors**2)), abs(errors).max()
-        return Output(self.name, float(self.agrees.mean()), same, float(rms), float(largest))
-
-    def classification(self, classes: tuple[str, ...], source: str) -> Classification | None:
-        count, labels = self.class_count, self.labels
-        if labels is None or not 0 < count <= _MOST_CLASSES:
+    @property
+    def same_class(self) -> float | None:
+        if self.classifier is None:
             return None
-        if labels.min() < 0 or labels.max() >= count or len(classes) not in (0, count):
-            found = ", ".join(classes[:20]) or f"{labels.min()} to {labels.max()}"
-            raise InputError(
-                f"the labels of {source} do not fit the {count} classes of '{self.name}'",
-                evidence=[f"they are: {found}"],
-                hint=f"Number them from 0 to {count - 1}, or give samples of every named class.",
-            )
-        before, after = (self.choices(values)[:, 0] for values in (self.expected, self.actual))
-        matrices = [
-            np.bincount(labels * count + guesses, minlength=count**2).reshape(count, count)
-            for guesses in (before, after)
-        ]
-        decisive = self.agrees < 1
+        choose = self.classifier.choices
+        return float(np.mean(choose(self.expected) == choose(self.actual)))
+
+    def changed(self, classifier: Classifier) -> Array:
+        """For each sample and site, whether int8 chooses a class that is not tied with float's."""
+        chosen = classifier.choices(self.actual)
+        if classifier.form is Form.INDEX:
+            return np.asarray(chosen != classifier.choices(self.expected))
+        scores = classifier.scores(self.expected)
+        logits = np.log(np.maximum(scores, 1e-30)) if classifier.probabilities else scores
+        spread = np.median(np.ptp(logits, axis=-1))
+        tie = min(_TIED_SHARE_OF_LOGITS * spread, _MOST_TIED_LOGITS)
+        changed = shortfall(logits, chosen) > tie
+        if classifier.probabilities:
+            changed &= shortfall(scores, chosen) > TIED_PROBABILITY
+        return np.asarray(changed)
+
+    @cached_property
+    def classification(self) -> Classification | None:
+        classifier, answers = self.classifier, self.answers
+        if classifier is None or answers is None or classifier.classes > MOST_CLASSES:
+            return None
+        float_choices = classifier.choices(self.expected)
+        int8_choices = classifier.choices(self.actual)
+        float_right = float_choices == answers
+        int8_right = int8_choices == answers
+        float_confusion = confusion(answers, float_choices, classifier.classes)
+        int8_confusion = confusion(answers, int8_choices, classifier.classes)
         return Classification(
-            classes=classes or tuple(map(str, range(count))),
-            float_accuracy=float(np.mean(before == labels)),
-            int8_accuracy=float(np.mean(after == labels)),
-            float_confusion=tuple(map(tuple, matrices[0].tolist())),
-            int8_confusion=tuple(map(tuple, matrices[1].tolist())),
-            float_false_negative_rates=_miss_rates(matrices[0]),
-            int8_false_negative_rates=_miss_rates(matrices[1]),
-            lost=int(np.sum(decisive & (before == labels))),
-            gained=int(np.sum(decisive & (after == labels))),
+            classes=classifier.names(self.truth),
+            float_accuracy=float(float_right.mean()),
+            int8_accuracy=float(int8_right.mean()),
+            float_confusion=float_confusion,
+            int8_confusion=int8_confusion,
+            float_false_negative_rates=_false_negative_rates(float_confusion),
+            int8_false_negative_rates=_false_negative_rates(int8_confusion),
+            lost=int(np.sum(float_right & ~int8_right)),
+            gained=int(np.sum(int8_right & ~float_right)),
         )
 
 
-def _flat(values: Array) -> Array:
-    return values.reshape(len(values), -1).astype(np.float64)
+def labelled_output(comparisons: Sequence[Comparison]) -> Comparison | None:
+    """The classifier that the labels are most likely for, even if they do not fit it."""
+    likeness = {
+        each: each.classifier.likeness(each.truth) for each in comparisons if each.classifier
+    }
+    return max(likeness, key=likeness.__getitem__, default=None)
 
 
-def _rms(rows: Array) -> Array:
+def shortfall(scores: Array, chosen: Array) -> Array:
+    """How far below the highest score the chosen class's score lies."""
+    of_chosen = np.take_along_axis(scores, chosen[..., None], axis=-1)[..., 0]
+    return np.asarray(scores.max(axis=-1) - of_chosen)
+
+
+def confusion(answers: Array, choices: Array, classes: int) -> Matrix:
+    """A row for each true class, and a column for each chosen one."""
+    counts = np.zeros((classes, classes), int)
+    np.add.at(counts, (answers.ravel(), choices.ravel()), 1)
+    return tuple(tuple(row) for row in counts.tolist())
+
+
+def _rms_by_sample(rows: Array) -> Array:
     return np.asarray(np.sqrt(np.mean(rows**2, axis=1)))
 
 
-def _miss_rates(matrix: Array) -> tuple[float | None, ...]:
-    totals, hits = matrix.sum(axis=1).tolist(), matrix.diagonal().tolist()
+def _false_negative_rates(matrix: Matrix) -> tuple[float | None, ...]:
     return tuple(
-        1 - hit / total if total else None for hit, total in zip(hits, totals, strict=True)
+        1 - row[label] / sum(row) if any(row) else None for label, row in enumerate(matrix)
     )

@@ -1,73 +1,166 @@
-"""The verdict on a quantization."""
+"""The limits that a user may set, and the error that a model over them raises."""
 
-import math
-from collections.abc import Iterator
+import logging
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from tinykiln.conversion.accuracy.report import AccuracyReport
+from tinykiln.conversion.accuracy import chance
+from tinykiln.conversion.accuracy.measured import MeasuredAccuracy
+from tinykiln.conversion.accuracy.report import AccuracyReport, Classification, Finding, Rule
 from tinykiln.errors import GateError, InputError
 
-DEFAULT_AGREEMENT = 90.0
-DEFAULT_DROP = 2.0
+_log = logging.getLogger("tinykiln")
 
+_DEFAULT_AGREEMENT = 90.0
+_DEFAULT_DROP = 2.0
+#: By default, a drop fails only if chance would give it less often than this.
+_SIGNIFICANCE = 0.05
 _ROUNDING = 1e-9
+_ALL = "all"
 
 
 class AccuracyError(GateError):
-    """Quantizing cost too much. `report` has the measurements."""
+    """The int8 model is not accurate enough."""
 
-    report: AccuracyReport
+    #: What quantizing cost, unless the model came as a `.tflite`.
+    report: AccuracyReport | None = None
+    #: The accuracy that missed the floor, if that is the failure.
+    accuracy: MeasuredAccuracy | None = None
 
 
-@dataclass(frozen=True)
-class Limits:
-    """In percentage points and in percent. With neither, the defaults hold."""
+@dataclass(frozen=True, kw_only=True)
+class AccuracyLimits:
+    """Each limit changes its own rule alone, and holds even if that rule is accepted."""
 
+    #: In percentage points.
     max_accuracy_drop: float | None = None
+    #: In percent.
     min_agreement: float | None = None
+    min_accuracy: float | None = None
+    #: The names of the rules that the model may break, or "all".
+    accept: Collection[str] = ()
 
     def __post_init__(self) -> None:
-        limits = {"max-accuracy-drop": self.max_accuracy_drop, "min-agreement": self.min_agreement}
+        limits = {
+            "--max-accuracy-drop": self.max_accuracy_drop,
+            "--min-agreement": self.min_agreement,
+            "--min-accuracy": self.min_accuracy,
+        }
         for option, value in limits.items():
             if value is not None and not 0 <= value <= 100:
-                raise InputError(f"--{option} runs from 0 to 100, and was given {value:g}")
+                raise InputError(f"{option} runs from 0 to 100, and was given {value:g}")
+        if isinstance(self.accept, str):
+            object.__setattr__(self, "accept", (self.accept,))
+        for name in self.accept:
+            if name not in (*Rule, _ALL):
+                raise InputError(
+                    f"--accept was given '{name}', which is not a rule",
+                    hint=f"Give one of: {', '.join(Rule)}, {_ALL}.",
+                )
+
+    def faults(self, report: AccuracyReport) -> list[Finding]:
+        """Every rule that is broken, accepted or not, with causes ahead of their effects."""
+        faults = [finding for finding in report.findings if finding.rule]
+        faults += self._accuracy_faults(report)
+        faults += self._agreement_faults(report)
+        return sorted(faults, key=lambda fault: list(Rule).index(fault.rule or Rule.RANGE))
 
     def enforce(self, name: str, report: AccuracyReport) -> None:
-        if not (breaches := list(self.breaches(report))):
-            return
-        causes = [finding.cause for finding in report.findings if finding.cause not in breaches]
-        remedy = report.findings[0].remedy if report.findings else ""
-        error = AccuracyError(
-            f"{name} fails the accuracy check: {breaches[0]}",
-            evidence=[*breaches[1:], *(f"likely cause: {cause}" for cause in causes)],
-            hint=f"{remedy} --min-agreement or --max-accuracy-drop sets another limit.".lstrip(),
-        )
-        error.report = report
-        raise error
-
-    def breaches(self, report: AccuracyReport) -> Iterator[str]:
-        default, scores = self == Limits(), report.classification
-        if self.max_accuracy_drop is not None and scores is None:
+        if self.max_accuracy_drop is not None and report.classification is None:
             raise InputError(
                 "--max-accuracy-drop needs a classifier, and samples with labels",
                 hint="Add the labels, or use --min-agreement.",
             )
-        least = DEFAULT_AGREEMENT if default else self.min_agreement or 0
-        # Nobody asks for less than 1%, so such a number is a fraction.
-        least *= 100 if least <= 1 else 1
-        if 100 * report.agreement < least - _ROUNDING:
-            yield (
-                f"int8 agrees with float on {report.agreement:.1%} of {report.samples} samples, "
-                f"and the limit is {least:g}%"
+        faults = []
+        for fault in self.faults(report):
+            if self._accepts(fault.rule):
+                _log.warning("%s breaks the accepted rule '%s': %s", name, fault.rule, fault.cause)
+            else:
+                faults.append(fault)
+        if not faults:
+            return
+        causes = [finding for finding in report.findings if not finding.rule]
+        remedies = [finding.remedy for finding in (*faults, *causes) if finding.remedy]
+        waivers = dict.fromkeys(self._waiver(fault.rule) for fault in faults)
+        error = AccuracyError(
+            f"{name} fails the accuracy check: {faults[0].cause}",
+            evidence=[
+                *(fault.cause for fault in faults[1:]),
+                *(f"likely cause: {finding.cause}" for finding in causes),
+            ],
+            hint=" ".join([*remedies[:1], f"To go on as it is, give {' '.join(waivers)}."]),
+        )
+        error.report = report
+        raise error
+
+    def enforce_floor(
+        self, name: str, accuracy: MeasuredAccuracy | None, report: AccuracyReport | None
+    ) -> None:
+        assert self.min_accuracy is not None
+        if accuracy is None:
+            raise InputError(
+                f"--min-accuracy needs labelled samples, and {name} has none that it can use",
+                hint="Give a classifier --data with a label for each sample, or drop the option.",
             )
-        most = DEFAULT_DROP if default else self.max_accuracy_drop
-        if scores and most is not None and 100 * scores.drop > most + _ROUNDING:
-            # By default, a drop that chance could explain (McNemar's test) is no failure.
-            sure = scores.lost - scores.gained > 2 * math.sqrt(scores.lost + scores.gained)
-            if sure or not default:
-                yield (
-                    f"accuracy falls from {scores.float_accuracy:.1%} to "
-                    f"{scores.int8_accuracy:.1%}, and the limit is {most:g} points"
-                )
-        if default:
-            yield from (finding.cause for finding in report.findings if finding.fatal)
+        least = _percent(self.min_accuracy)
+        if 100 * accuracy.share < least - _ROUNDING:
+            error = AccuracyError(
+                f"{name} fails the accuracy check: it gets {accuracy.share:.1%} right in int8, "
+                f"and --min-accuracy is {least:g}%",
+                evidence=[
+                    f"{accuracy.correct} of {accuracy.total} labels, on {accuracy.samples} samples"
+                ],
+                hint="Check that the samples are scaled and labelled as they were in training.",
+            )
+            error.report = report
+            error.accuracy = accuracy
+            raise error
+
+    def _given_option(self, rule: Rule | None) -> str | None:
+        if rule is Rule.AGREEMENT and self.min_agreement is not None:
+            return "a lower --min-agreement"
+        if rule is Rule.ACCURACY and self.max_accuracy_drop is not None:
+            return "a higher --max-accuracy-drop"
+        return None
+
+    def _accepts(self, rule: Rule | None) -> bool:
+        is_named = rule in self.accept or _ALL in self.accept
+        return is_named and not self._given_option(rule)
+
+    def _waiver(self, rule: Rule | None) -> str:
+        return self._given_option(rule) or f"--accept {rule}"
+
+    def _agreement_faults(self, report: AccuracyReport) -> Iterator[Finding]:
+        least = _DEFAULT_AGREEMENT if self.min_agreement is None else _percent(self.min_agreement)
+        if 100 * report.agreement < least - _ROUNDING:
+            yield Finding.breaking(
+                Rule.AGREEMENT,
+                f"int8 agrees with float on {report.agreement:.1%} of {report.samples} samples, "
+                f"and the limit is {least:g}%",
+            )
+
+    def _accuracy_faults(self, report: AccuracyReport) -> Iterator[Finding]:
+        scores = report.classification
+        if scores is None:
+            return
+        most = self.max_accuracy_drop
+        if most is None:
+            if report.untrained or _may_be_chance(scores):
+                return
+            most = _DEFAULT_DROP
+        if 100 * scores.drop > most + _ROUNDING:
+            yield Finding.breaking(
+                Rule.ACCURACY,
+                f"accuracy falls from {scores.float_accuracy:.1%} to {scores.int8_accuracy:.1%}, "
+                f"and the limit is {most:g} points",
+            )
+
+
+def _may_be_chance(scores: Classification) -> bool:
+    """McNemar's exact test: if int8 were as good as float, it would gain as often as it loses."""
+    return chance.at_least(scores.lost, scores.lost + scores.gained, 0.5) >= _SIGNIFICANCE
+
+
+def _percent(limit: float) -> float:
+    """Nobody asks for 1% or less, so such a number is a fraction."""
+    return 100 * limit if limit <= 1 else limit

@@ -1,12 +1,60 @@
 """The measurements of an int8 model against its float original. Shares run from 0 to 1."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from enum import StrEnum
 from typing import Any
 
 Matrix = tuple[tuple[int, ...], ...]
 
 _MOST_CLASSES_SHOWN = 20
 _LAYERS_SHOWN = 5
+_NAMES_SHOWN = 5
+_COLUMN_WIDTH = 6
+
+
+class Rule(StrEnum):
+    """The rules that a conversion must keep, by the names that `--accept` takes."""
+
+    RANGE = "range"
+    COVERAGE = "coverage"
+    VALUES = "values"
+    DECISIONS = "decisions"
+    ACCURACY = "accuracy"
+    AGREEMENT = "agreement"
+
+
+@dataclass(frozen=True)
+class ValueLoss:
+    """What int8 does to one kind of value in an output, such as one column."""
+
+    name: str
+    #: Its least and greatest value in float, and its standard deviation.
+    low: float
+    high: float
+    variation: float
+    #: Its RMS error in int8.
+    error: float
+    #: The error as a share of the variation, or of the least variation that matters.
+    share: float
+    #: How many other kinds along the same axis are over the limit.
+    others: int
+
+
+@dataclass(frozen=True)
+class ClassLoss:
+    """What int8 does to the decisions for one class. Near ties count as kept."""
+
+    name: str
+    #: How often float decides for the class, and how many of those decisions int8 changes.
+    decisions: int
+    lost: int
+    #: How often int8 decides for the class where float does not.
+    added: int
+
+    @property
+    def share(self) -> float:
+        return self.lost / self.decisions if self.decisions else 0.0
 
 
 @dataclass(frozen=True)
@@ -18,6 +66,10 @@ class Output:
     same_class: float | None
     rms_error: float
     max_error: float
+    worst_value: ValueLoss | None = None
+    worst_class: ClassLoss | None = None
+    #: The classes that no measured sample is of. The other figures say nothing about them.
+    missing_classes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -32,7 +84,7 @@ class Classification:
     #: None for a class that has no samples.
     float_false_negative_rates: tuple[float | None, ...]
     int8_false_negative_rates: tuple[float | None, ...]
-    #: The samples that only float, or only int8, gets right, near ties aside.
+    #: The samples that only float, or only int8, gets right.
     lost: int
     gained: int
 
@@ -43,11 +95,14 @@ class Classification:
 
 @dataclass(frozen=True)
 class LayerError:
-    """RMS error as a share of the float values' RMS, and how much of it is new at this layer."""
-
     name: str
+    #: RMS error as a share of the float values' RMS, and how much of that is new at this layer.
     error: float
     added: float
+    #: The error that goes on to reach an output, as a share of the float values' variation, and
+    #: how much of that is new at this layer.
+    loss: float = 0.0
+    added_loss: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -56,8 +111,13 @@ class Finding:
 
     cause: str
     remedy: str
-    #: Whether it spoils the model even where float and int8 agree.
+    #: Whether it fails the conversion, unless its rule is accepted. The others are likely causes.
     fatal: bool = False
+    rule: Rule | None = None
+
+    @classmethod
+    def breaking(cls, rule: Rule, cause: str, remedy: str = "") -> "Finding":
+        return cls(cause, remedy, fatal=True, rule=rule)
 
 
 @dataclass(frozen=True)
@@ -74,6 +134,10 @@ class AccuracyReport:
     clipped: dict[str, float]
     repairs: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
+    #: Whether the weights are as an initializer left them, so that there is little to lose.
+    untrained: bool = False
+    #: Whole sentences about the samples, such as that their labels were not used.
+    warnings: tuple[str, ...] = ()
 
     @property
     def agreement(self) -> float:
@@ -83,58 +147,100 @@ class AccuracyReport:
         return {"agreement": self.agreement, **asdict(self)}
 
     def worst_layers(self, count: int = _LAYERS_SHOWN) -> list[LayerError]:
-        return sorted(self.layers, key=lambda layer: -layer.added)[:count]
+        ranked = sorted(self.layers, key=lambda layer: (-layer.added_loss, -layer.added))
+        return ranked[:count]
 
     def summary(self) -> list[str]:
-        kind = "held-out samples" if self.held_out else "of the same samples, as there are few"
-        lines = [f"int8 against float: calibrated on {self.calibration_samples}, "]
-        lines[0] += f"measured on {self.samples} {kind}"
+        which = "held-out samples" if self.held_out else "of the same samples, as there are few"
+        lines = [
+            f"int8 against float: calibrated on {self.calibration_samples}, "
+            f"measured on {self.samples} {which}"
+        ]
         for output in self.outputs:
-            top = "" if output.same_class is None else f"same class {output.same_class:.1%}, "
-            lines.append(
-                f"  agreement  {output.agreement:.1%} on '{output.name}' ({top}"
-                f"RMS error {output.rms_error:.3g}, largest {output.max_error:.3g})"
-            )
+            lines += _output_lines(output)
         if scores := self.classification:
+            points = 100 * (scores.int8_accuracy - scores.float_accuracy)
             lines.append(
                 f"  accuracy   {scores.float_accuracy:.1%} float, {scores.int8_accuracy:.1%} int8 "
-                f"({-100 * scores.drop + 0:+.1f} points)"
+                f"({points:+.1f} points)"
             )
-        lines += [f"  clipped    {share:.2%} of '{name}'" for name, share in self.clipped.items()]
-        return lines + [f"  repaired   {repair}" for repair in self.repairs]
+        for name, share in self.clipped.items():
+            lines.append(f"  clipped    {share:.2%} of '{name}'")
+        for repair in self.repairs:
+            lines.append(f"  repaired   {repair}")
+        if self.untrained:
+            lines.append("  untrained  the weights are initial ones: check again after training")
+        return lines
 
     def details(self) -> list[str]:
-        rows = [
-            (each.name, f"{each.added:+.1%}", f"{each.error:.1%}") for each in self.worst_layers()
-        ]
-        lines = ["layers that lose most:", *table([("", "adds", "error"), *rows])]
-        return lines + (_class_tables(self.classification) if self.classification else [])
+        rows: list[tuple[str, ...]] = [("", "adds", "loss")]
+        for layer in self.worst_layers():
+            rows.append((layer.name, f"{layer.added_loss:+.1%}", f"{layer.loss:.1%}"))
+        lines = ["layers that lose most:", *table(rows)]
+        if self.classification:
+            lines += _false_negative_table(self.classification)
+            lines += _confusion_tables(self.classification)
+        return lines
 
 
-def _class_tables(scores: Classification) -> list[str]:
-    before, after = scores.float_false_negative_rates, scores.int8_false_negative_rates
-    rates = [
-        (new - old, name, f"{old:.1%}", f"{new:.1%}")
-        for name, old, new in zip(scores.classes, before, after, strict=True)
-        if old is not None and new is not None
-    ]
-    matrices = {"float": scores.float_confusion, "int8": scores.int8_confusion}
-    if len(scores.classes) > _MOST_CLASSES_SHOWN:
-        rates, matrices = sorted(rates, reverse=True)[:_MOST_CLASSES_SHOWN], {}
-    lines = ["false-negative rates:", *table([("", "float", "int8"), *(row[1:] for row in rates)])]
-    heading = ("", *(name[:6] for name in scores.classes))
-    for model, matrix in matrices.items():
-        rows = [
-            (name, *(str(count or ".") for count in row))
-            for name, row in zip(scores.classes, matrix, strict=True)
-        ]
-        lines += [f"{model} confusion, a row for each true class:", *table([heading, *rows])]
+def _output_lines(output: Output) -> list[str]:
+    figures = f"RMS error {output.rms_error:.3g}, largest {output.max_error:.3g}"
+    if output.same_class is not None:
+        figures = f"same class {output.same_class:.1%}, {figures}"
+    lines = [f"  agreement  {output.agreement:.1%} on '{output.name}' ({figures})"]
+    if output.missing_classes:
+        lines.append(f"  coverage   not measured: class {listed(output.missing_classes)}")
+    if value := output.worst_value:
+        lines.append(f"  values     {value.share:.1%} of the variation lost at worst: {value.name}")
+    if (loss := output.worst_class) and loss.lost:
+        lines.append(f"  decisions  {loss.lost} of {loss.decisions} lost at worst: {loss.name}")
     return lines
 
 
-def table(rows: list[tuple[str, ...]]) -> list[str]:
+def _false_negative_table(scores: Classification) -> list[str]:
+    rates = []
+    for name, in_float, in_int8 in zip(
+        scores.classes,
+        scores.float_false_negative_rates,
+        scores.int8_false_negative_rates,
+        strict=True,
+    ):
+        if in_float is not None and in_int8 is not None:
+            rates.append((name, in_float, in_int8))
+    if len(rates) > _MOST_CLASSES_SHOWN:
+        # The classes whose rates rise most come first.
+        rates.sort(key=lambda rate: rate[1] - rate[2])
+    rows: list[tuple[str, ...]] = [("", "float", "int8")]
+    for name, in_float, in_int8 in rates[:_MOST_CLASSES_SHOWN]:
+        rows.append((name, f"{in_float:.1%}", f"{in_int8:.1%}"))
+    return ["false-negative rates:", *table(rows)]
+
+
+def _confusion_tables(scores: Classification) -> list[str]:
+    if len(scores.classes) > _MOST_CLASSES_SHOWN:
+        return []
+    lines = []
+    for model, matrix in (("float", scores.float_confusion), ("int8", scores.int8_confusion)):
+        rows = [("", *(name[:_COLUMN_WIDTH] for name in scores.classes))]
+        for name, counts in zip(scores.classes, matrix, strict=True):
+            rows.append((name, *(str(count) if count else "." for count in counts)))
+        lines += [f"{model} confusion, a row for each true class:", *table(rows)]
+    return lines
+
+
+def listed(names: Sequence[object]) -> str:
+    """The first few, and how many more there are."""
+    text = ", ".join(str(name) for name in names[:_NAMES_SHOWN])
+    if len(names) > _NAMES_SHOWN:
+        text += f" and {len(names) - _NAMES_SHOWN} more"
+    return text
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Indented lines, with the first column aligned left and the others right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(["", name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-        for name, *cells in rows
-    ]
+    lines = []
+    for name, *cells in rows:
+        aligned = [cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True)]
+        lines.append("  " + "  ".join([name.ljust(widths[0]), *aligned]))
+    return lines

@@ -1,12 +1,12 @@
 """One way to quantize a model, and how to measure it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from tinykiln.conversion.accuracy import Comparison, LayerError, layer_errors
+from tinykiln.conversion.accuracy.layers import Pairs
 from tinykiln.conversion.quantize import calibrate, flatbuffer
 from tinykiln.conversion.quantize.feed import Feed
 from tinykiln.conversion.quantize.int8 import to_int8
@@ -44,26 +44,19 @@ class Candidate:
         reference = Reference(self.graph)
         return (reference.run(quantized(raw, self.graph, self.record)) for raw in feed.raw())
 
-    def compare(self, feed: Feed, expected: Sequence[Array]) -> list[Comparison]:
-        ports = self.graph.outputs
-        rows = [[dequantize(run[t], t) for t in ports.values()] for run in self._runs(feed)]
-        comparisons = []
-        for (name, tensor), truth, actual in zip(
-            ports.items(), expected, zip(*rows, strict=True), strict=True
-        ):
-            shape = (len(feed), *(truth.shape[1:] or (1,)))
-            pair = truth.reshape(shape), np.reshape(actual, shape)
-            comparisons.append(Comparison(name, tensor, *pair, feed.labels()))
-        return comparisons
+    def outputs(self, feed: Feed) -> list[Array]:
+        """The real values of each output, with the samples along the first axis."""
+        tensors = self.graph.outputs.values()
+        rows = [[dequantize(run[tensor], tensor) for tensor in tensors] for run in self._runs(feed)]
+        return [np.stack(column) for column in zip(*rows, strict=True)]
 
-    def layers(self, feed: Feed) -> tuple[LayerError, ...]:
+    def layer_pairs(self, feed: Feed) -> Iterator[Pairs]:
         feed, twins = feed.thinned(_SAMPLES_BY_LAYER), self._built[1]
         floats = calibrate.run(self.floats, feed.real(self.record.preprocessing))
-        runs = (
+        return (
             {new: (expected[old], actual[new]) for old, new in twins.items() if new in actual}
             for expected, actual in zip(floats, self._runs(feed), strict=True)
         )
-        return layer_errors(self.graph, runs)
 
     def clipped(self, feed: Feed) -> dict[str, float]:
         ports = self.graph.inputs

@@ -2,25 +2,34 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from tinykiln.conversion.accuracy import AccuracyReport, Comparison, Limits
+from tinykiln.conversion.accuracy import AccuracyReport, Comparison, Finding, Truth, layer_errors
+from tinykiln.conversion.accuracy.coverage import coverage_fault, present_classes
+from tinykiln.conversion.accuracy.measured import unused_labels
+from tinykiln.conversion.accuracy.report import listed
+from tinykiln.conversion.accuracy.structure import has_initial_weights
 from tinykiln.conversion.job import Conversion, Job
 from tinykiln.conversion.keras.load import explained, load
 from tinykiln.conversion.keras.trace import Traced, trace
 from tinykiln.conversion.quantize import calibrate, diagnose, feed, refusals
 from tinykiln.conversion.quantize.candidate import Candidate
+from tinykiln.conversion.quantize.feed import Feed
 from tinykiln.conversion.quantize.rewrites import rewrite
+from tinykiln.conversion.quantize.trial import Trial
 from tinykiln.conversion.samples import Record, unclear_label
+from tinykiln.errors import InputError
 from tinykiln.model.graph import Array, Graph
 
-#: Repairs are tried, and causes looked for, below this agreement.
-_GOOD_AGREEMENT = 0.995
-#: What a repair must add to it. Moving a layer changes what the input means, so it must add more.
-_WORTH_CLIPPING, _WORTH_MOVING = 0.01, 0.03
+#: The agreement that a repair must add. Moving a layer changes what the input means, so it must
+#: add more.
+_WORTH_CLIPPING = 0.01
+_WORTH_MOVING = 0.03
 _SAMPLES_TO_CHOOSE = 200
+_FEWEST_SAMPLES = 10
+_LONGEST_NOTE = 200
 
 
 def convert(job: Job) -> Conversion:
@@ -52,117 +61,160 @@ class _Pipeline:
             extents = calibrate.extents(floats, self.calibration.real(steps))
         return Candidate(floats, extents, Record(dict(steps), self.evaluation.dataset.classes))
 
+    @cached_property
+    def _has_initial_weights(self) -> bool:
+        return has_initial_weights(self.floats)
+
     def run(self) -> Conversion:
         candidate = self._candidate(self.floats, self.steps)
         refusals.runnable(self.model.name, self.traced, candidate.graph)
         expected = feed.predict(self.model, self.evaluation, self.steps)
-        comparisons = candidate.compare(self.evaluation, expected)
-        named = self.evaluation.dataset.classes
-        order = diagnose.class_order(max(comparisons, key=_likeness_to_labels), named)
-        if order != named:
-            self.calibration, self.evaluation = (
-                replace(each, dataset=each.dataset.numbered_as(order))
-                for each in (self.calibration, self.evaluation)
-            )
-            candidate = self._candidate(self.floats, self.steps)
-            comparisons = candidate.compare(self.evaluation, expected)
-        poor = _agreement(comparisons) < _GOOD_AGREEMENT
-        if poor and (better := self._repaired(candidate)):
-            candidate, comparisons = better, better.compare(self.evaluation, expected)
-        report = self._report(candidate, comparisons)
-        if order != named:
-            note = f"numbered the classes as the model does: {', '.join(order)[:200]}"
-            report = replace(report, repairs=(*report.repairs, note))
-        return Conversion(candidate.graph.source, report)
+        trial = self._trial(candidate, self.evaluation, expected)
 
-    def _repaired(self, plain: Candidate) -> Candidate | None:
+        named = self.evaluation.dataset.classes
+        order = diagnose.class_order(trial.labelled, named)
+        if order != named:
+            self.calibration = _renumbered(self.calibration, order)
+            self.evaluation = _renumbered(self.evaluation, order)
+            note = f"numbered the classes as the model does: {', '.join(order)[:_LONGEST_NOTE]}"
+            candidate = replace(self._candidate(self.floats, self.steps), repairs=(note,))
+            trial = self._trial(candidate, self.evaluation, expected)
+        self._check_labels(trial)
+
+        if trial.is_poor:
+            repaired = self._repaired(trial)
+            if repaired is not candidate:
+                trial = self._trial(repaired, self.evaluation, expected)
+        return Conversion(trial.candidate.graph.source, self._report(trial))
+
+    def _trial(self, candidate: Candidate, samples: Feed, expected: Sequence[Array]) -> Trial:
+        return Trial(candidate, samples, expected, self._has_initial_weights)
+
+    def _check_labels(self, trial: Trial) -> None:
+        dataset, labelled = self.evaluation.dataset, trial.labelled
+        if dataset.labels is None or (labelled and labelled.answers is not None):
+            return
+        if labelled and labelled.classifier and labelled.classifier.sites == 1:
+            count = labelled.classifier.classes
+            found = listed(dataset.classes) or f"{dataset.labels.min()} to {dataset.labels.max()}"
+            raise InputError(
+                f"the labels of {dataset.name} do not fit the {count} classes of '{labelled.name}'",
+                evidence=[f"they are: {found}"],
+                hint=f"Number them from 0 to {count - 1}, or give samples of every named class.",
+            )
+        # The column that looked like classes may be a feature, with the target at the other end.
+        if dataset.guessed and trial.comparisons[0].tensor.size == 1:
+            raise unclear_label(dataset.name)
+
+    def _repaired(self, plain: Trial) -> Candidate:
         """Chosen on the calibration samples, so that the others still give a fair measure."""
-        if not (repairs := list(self._repairs(plain))):
-            return None
-        samples = self.calibration.thinned(min(_SAMPLES_TO_CHOOSE, len(self.evaluation)))
+        repairs = list(self._repairs(plain.candidate))
+        if not repairs:
+            return plain.candidate
+        # A rule may be broken by a rare class, which fewer samples would not show.
+        most = (
+            len(self.evaluation) if plain.broken else min(_SAMPLES_TO_CHOOSE, len(self.evaluation))
+        )
+        samples = self.calibration.thinned(most)
         expected = feed.predict(self.model, samples, self.steps)
-        best, to_beat = plain, _agreement(plain.compare(samples, expected))
+        best = self._trial(plain.candidate, samples, expected)
         for candidate in repairs:
-            agreement = _agreement(candidate.compare(samples, expected))
-            worth = _WORTH_CLIPPING if candidate.floats is best.floats else _WORTH_MOVING
-            if agreement >= to_beat + worth:
-                best, to_beat = candidate, agreement
-        return None if best is plain else best
+            trial = self._trial(candidate, samples, expected)
+            worth = _WORTH_CLIPPING if candidate.floats is best.candidate.floats else _WORTH_MOVING
+            if trial.beats(best, worth):
+                best = trial
+        return best.candidate
 
     def _repairs(self, plain: Candidate) -> Iterator[Candidate]:
         """The mildest first."""
         yield from self._trimmed(plain)
-        if any(layer.step.period > 1 or any(layer.step.offset) for layer in self.traced.leading):
+        leading = self.traced.leading
+        # One scale for all the values is what quantizing does anyway.
+        if any(layer.step.period > 1 or any(layer.step.offset) for layer in leading):
             steps = dict(self.steps)
-            for layer in self.traced.leading:
+            for layer in leading:
                 steps[layer.input] = Record(steps).step(layer.input).then(layer.step)
             floats = self._rewritten(trace(self.model, self.shapes, without_leading=True))
-            names = ", ".join(dict.fromkeys(f"'{layer.name}'" for layer in self.traced.leading))
+            names = ", ".join(dict.fromkeys(f"'{layer.name}'" for layer in leading))
             note = f"moved {names} ahead of the model: fill its input with the C helper"
-            moved = replace(self._candidate(floats, steps), repairs=(note,))
+            moved = replace(self._candidate(floats, steps), repairs=(*plain.repairs, note))
             yield moved
             yield from self._trimmed(moved)
 
     def _trimmed(self, candidate: Candidate) -> Iterator[Candidate]:
-        rows = candidate.extents
-        at_input = [rows[tensor] for tensor in candidate.floats.inputs.values() if tensor in rows]
-        for group in (at_input, list(rows.values())):
-            if len(wild := np.flatnonzero(np.any([calibrate.outliers(x) for x in group], axis=0))):
-                listed = ", ".join(str(self.calibration.indices[each]) for each in wild[:5])
-                more = f" and {len(wild) - 5} more" if len(wild) > 5 else ""
+        """Names the samples that are outliers at an input or, failing that, anywhere."""
+        extents = candidate.extents
+        inputs = [tensor for tensor in candidate.floats.inputs.values() if tensor in extents]
+        for tensors in (inputs, extents):
+            is_wild = np.any([calibrate.outliers(extents[tensor]) for tensor in tensors], axis=0)
+            wild = [self.calibration.indices[row] for row in np.flatnonzero(is_wild).tolist()]
+            if wild:
                 note = (
-                    f"left outliers out of the ranges, so they are clipped: sample {listed}{more}"
+                    f"left outliers out of the ranges, so they are clipped: sample {listed(wild)}"
                 )
-                extents = calibrate.without_outliers(rows)
-                yield replace(candidate, extents=extents, repairs=(*candidate.repairs, note))
+                trimmed = calibrate.without_outliers(extents)
+                yield replace(candidate, extents=trimmed, repairs=(*candidate.repairs, note))
                 return
 
-    @cached_property
-    def bounds(self) -> dict[str, Array]:
-        return diagnose.channel_bounds(self.calibration, self.steps)
-
-    def _report(self, candidate: Candidate, comparisons: Sequence[Comparison]) -> AccuracyReport:
-        samples, dataset = self.evaluation, self.evaluation.dataset
-        judged = max(comparisons, key=_likeness_to_labels)
-        report = AccuracyReport(
+    def _report(self, trial: Trial) -> AccuracyReport:
+        candidate, samples = trial.candidate, self.evaluation
+        losses = {verdict.output.name: verdict.loss for verdict in trial.verdicts}
+        report = replace(
+            trial.report,
             calibration_samples=len(self.calibration),
-            samples=len(samples),
             held_out=self.held_out,
-            outputs=tuple(comparison.output() for comparison in comparisons),
-            classification=judged.classification(dataset.classes, dataset.name),
-            layers=candidate.layers(samples),
+            layers=layer_errors(candidate.graph, candidate.layer_pairs(samples), losses),
             clipped=candidate.clipped(samples),
-            repairs=candidate.repairs,
+            warnings=tuple(self._warnings(trial)),
         )
-        # The column that looked like classes may be a feature, with the target at the other end.
-        if dataset.guessed and not report.classification and judged.tensor.size == 1:
-            raise unclear_label(dataset.name)
-        findings = list(diagnose.scaled_twice(self.bounds, self.traced.leading))
-        measured, position = diagnose.channel_bounds(samples, self.steps), comparisons.index(judged)
-        if report.classification and not findings:
-            findings += diagnose.wrong_range(
-                judged,
-                measured,
-                self.steps,
-                lambda s: feed.predict(self.model, samples, s)[position],
-            )
-        for output in () if report.classification else comparisons:
-            if (targets := samples.targets(output.tensor.size)) is None:
-                findings += diagnose.dwarfed(output)
-            else:
-                findings += diagnose.lost_resolution(output, targets)
-        if report.agreement < _GOOD_AGREEMENT or any(Limits().breaches(report)):
-            findings += diagnose.likely_causes(report, self.calibration, self.bounds, measured)
-        if not any(Limits().breaches(report)):
-            findings += [each for output in comparisons for each in diagnose.lost_classes(output)]
+        calibrated = diagnose.channel_bounds(self.calibration, self.steps)
+        measured = diagnose.channel_bounds(samples, self.steps)
+        findings = list(diagnose.scaled_twice(calibrated, self.traced.leading))
+        if not findings:
+            findings += self._wrong_range(trial, measured)
+        if not trial.untrained:
+            findings += self._missing_classes(trial)
+        findings += report.findings
+        report = replace(report, findings=tuple(findings))
+        if trial.is_poor:
+            findings += diagnose.likely_causes(report, self.calibration, calibrated, measured)
         return replace(report, findings=tuple(findings))
 
+    def _warnings(self, trial: Trial) -> Iterator[str]:
+        is_used = any(comparison.uses_truth for comparison in trial.comparisons)
+        if trial.comparisons[0].truth.is_given and not is_used:
+            yield unused_labels(self.evaluation.dataset.name)
+        if len(self.calibration) < _FEWEST_SAMPLES and not self.held_out:
+            yield (
+                f"{self.calibration.dataset.name} has too few samples to show what int8 costs on "
+                "other inputs; give a few hundred"
+            )
 
-def _likeness_to_labels(output: Comparison) -> tuple[bool, ...]:
-    """Of several outputs, the labels are for the classifier that has as many classes as they do."""
-    fits = output.labels is not None and output.class_count == output.labels.max() + 1
-    return output.class_count > 0, fits, output.is_probability
+    def _predict(self, name: str, samples: Feed, steps: diagnose.Steps) -> Array:
+        outputs = feed.predict(self.model, samples, steps)
+        return outputs[list(self.floats.outputs).index(name)]
+
+    def _wrong_range(self, trial: Trial, measured: diagnose.Bounds) -> Iterator[Finding]:
+        if labelled := trial.labelled:
+            predict = partial(self._predict, labelled.name, self.evaluation)
+            yield from diagnose.wrong_range(labelled, measured, self.steps, predict)
+
+    def _missing_classes(self, trial: Trial) -> Iterator[Finding]:
+        for comparison in trial.comparisons:
+            elsewhere = partial(self._classes_calibrated, comparison)
+            if fault := coverage_fault(comparison, self.evaluation.dataset.name, elsewhere):
+                yield fault
+
+    def _classes_calibrated(self, measured: Comparison) -> dict[str, bool]:
+        """Which classes the calibration samples have, if they come from the data measured."""
+        samples = self.calibration
+        if samples.dataset.columns is not self.evaluation.dataset.columns:
+            return {}
+        expected = self._predict(measured.name, samples, self.steps)
+        expected = expected.reshape(-1, *measured.expected.shape[1:])
+        truth = Truth.of(samples.dataset, samples.indices)
+        return present_classes(Comparison(measured.graph, measured.name, expected, expected, truth))
 
 
-def _agreement(comparisons: Sequence[Comparison]) -> float:
-    return min(float(comparison.agrees.mean()) for comparison in comparisons)
+def _renumbered(samples: Feed, classes: tuple[str, ...]) -> Feed:
+    return replace(samples, dataset=samples.dataset.numbered_as(classes))

@@ -1,0 +1,74 @@
+"""The rule for coverage: samples that leave out a class can neither calibrate nor measure it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tinykiln.conversion.accuracy import chance
+from tinykiln.conversion.accuracy.classifier import Classifier, Form
+from tinykiln.conversion.accuracy.compare import Comparison
+from tinykiln.conversion.accuracy.report import Finding, Rule, listed
+from tinykiln.model.graph import Array
+
+#: A model is sure if its highest probability is usually this high.
+_SURE = 0.9
+#: To a model that is not, a sample may be of any class with this share of the highest probability.
+_CONTENDER = 0.5
+#: Classes are left out, and not just missed, if chance would miss so many less often than this.
+_SIGNIFICANCE = 0.001
+
+
+def present_classes(comparison: Comparison) -> dict[str, bool]:
+    """For each class of a classifier, whether any of the samples is of it."""
+    classifier, answers = comparison.classifier, comparison.answers
+    if classifier is None:
+        return {}
+    is_multi_label = classifier.form is Form.THRESHOLD and comparison.expected.ndim == 2
+    if answers is not None and is_multi_label and classifier.sites > 1:
+        return {str(label): bool(column.any()) for label, column in enumerate(answers.T)}
+    if answers is None:
+        present = _found(classifier, comparison.expected)
+    else:
+        present = np.isin(range(classifier.classes), answers)
+    return dict(zip(classifier.names(comparison.truth), present.tolist(), strict=True))
+
+
+def _found(classifier: Classifier, values: Array) -> Array:
+    """The classes that the float model finds, for samples that have no labels."""
+    if classifier.probabilities:
+        scores = classifier.scores(values)
+        highest = scores.max(axis=-1, keepdims=True)
+        if np.median(highest) < _SURE:
+            # One sigmoid that is seldom near 0 or 1 may be a regression.
+            least = 0.0 if classifier.form is Form.THRESHOLD else _CONTENDER
+            return np.asarray((scores >= least * highest).any(axis=(0, 1)))
+    return np.isin(range(classifier.classes), classifier.choices(values))
+
+
+def coverage_fault(
+    comparison: Comparison, source: str, present_elsewhere: Callable[[], dict[str, bool]]
+) -> Finding | None:
+    """`present_elsewhere` tells of the samples of `source` that were not measured."""
+    present = present_classes(comparison)
+    samples = len(comparison.expected)
+
+    def is_beyond_chance(missing: list[str]) -> bool:
+        if len(missing) == len(present):
+            return bool(missing)
+        return chance.of_missing(len(missing), len(present), samples) < _SIGNIFICANCE
+
+    missing = [name for name, is_present in present.items() if not is_present]
+    if not is_beyond_chance(missing):
+        return None
+    # A rare class may have fallen to the other half of the data, which is not the data's fault.
+    elsewhere = present_elsewhere()
+    missing = [name for name in missing if not elsewhere.get(name)]
+    if not is_beyond_chance(missing):
+        return None
+    how = "the float model finds" if comparison.answers is None else "the labels have"
+    return Finding.breaking(
+        Rule.COVERAGE,
+        f"{source} leaves out {len(missing)} of the {len(present)} classes of "
+        f"'{comparison.name}': {how} no sample of class {listed(missing)}",
+        "Give samples of every class. If the file is sorted, give all of it, not its first rows.",
+    )

@@ -1,0 +1,110 @@
+"""How much of some labelled data an int8 model gets right. This needs no float model."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from tinykiln.conversion.accuracy.classifier import Truth
+from tinykiln.conversion.accuracy.compare import Comparison, labelled_output
+from tinykiln.conversion.samples import Dataset, Record, dequantize, quantized
+from tinykiln.model.graph import Array, Graph, Tensor
+from tinykiln.model.reference import Reference
+
+_log = logging.getLogger("tinykiln")
+
+#: These bound the time that measuring takes, and the output values that it holds.
+_MOST_SAMPLES = 5000
+_MOST_VALUES = 2**25
+
+
+@dataclass(frozen=True)
+class MeasuredAccuracy:
+    """Measured on the host reference, which gives the same bytes as the device."""
+
+    correct: int
+    #: How many labels there are: one for each sample, or more for masks and multi-label rows.
+    total: int
+    samples: int
+    #: A digest of the raw samples and their labels. Two accuracies compare only if it is the same.
+    data: str
+
+    @property
+    def share(self) -> float:
+        return self.correct / self.total
+
+    def as_dict(self) -> dict[str, object]:
+        return {"share": self.share, **asdict(self)}
+
+
+def measure(graph: Graph, dataset: Dataset) -> MeasuredAccuracy | None:
+    """None if the data has no labels that the model can use."""
+    if dataset.labels is None and dataset.targets is None:
+        return None
+    size = sum(tensor.size for tensor in graph.outputs.values())
+    count = min(_MOST_SAMPLES, max(_MOST_VALUES // size, 1))
+    indices = []
+    outputs: dict[str, list[Array]] = {name: [] for name in graph.outputs}
+    for index, values in _run(graph, dataset, count):
+        indices.append(index)
+        for name, tensor in graph.outputs.items():
+            outputs[name].append(values[tensor])
+    stacked = {name: np.stack(rows) for name, rows in outputs.items()}
+    scored = scored_output(graph, stacked, Truth.of(dataset, indices), dataset.name)
+    if scored is None or scored.classifier is None or scored.answers is None:
+        return None
+    is_right = scored.classifier.choices(scored.actual) == scored.answers
+    return MeasuredAccuracy(
+        correct=int(is_right.sum()),
+        total=is_right.size,
+        samples=len(indices),
+        data=_digest(dataset, indices, scored.answers),
+    )
+
+
+def scored_output(
+    graph: Graph, outputs: Mapping[str, Array], truth: Truth, source: str
+) -> Comparison | None:
+    """The int8 output that the labels are for, compared with itself. Warns if there is none."""
+    comparisons = []
+    for name, rows in outputs.items():
+        tensor = graph.outputs[name]
+        values = dequantize(rows, tensor).reshape(len(rows), *sample_shape(tensor) or (1,))
+        comparisons.append(Comparison(graph, name, values, values, truth))
+    scored = labelled_output(comparisons)
+    if scored is not None and scored.answers is not None:
+        return scored
+    if not any(each.uses_truth for each in comparisons):
+        _log.warning(unused_labels(source))
+    return None
+
+
+def unused_labels(source: str) -> str:
+    return f"the labels of {source} are not used: no output has their classes, or predicts them"
+
+
+def sample_shape(tensor: Tensor) -> tuple[int, ...]:
+    """A tensor's shape without its batch of 1."""
+    return tensor.shape[1:] if tensor.shape[:1] == (1,) else tensor.shape
+
+
+def _run(
+    graph: Graph, dataset: Dataset, count: int
+) -> Iterator[tuple[int, Mapping[Tensor, Array]]]:
+    reference = Reference(graph)
+    record = Record.of(graph)
+    for index in sorted(dataset.shuffled()[:count]):
+        yield index, reference.run(quantized(dataset[index], graph, record))
+
+
+def _digest(dataset: Dataset, indices: Sequence[int], answers: Array) -> str:
+    digest = hashlib.sha256()
+    for index in indices:
+        for values in dataset[index]:
+            digest.update(values.astype("<f4").tobytes())
+    # Named labels are the same labels in whichever order a model numbers them.
+    names = np.array(dataset.classes)[answers] if dataset.classes else answers
+    digest.update("\n".join(map(str, names.ravel().tolist())).encode())
+    return digest.hexdigest()

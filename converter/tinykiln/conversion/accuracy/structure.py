@@ -1,0 +1,87 @@
+"""What a graph itself says about its outputs and its weights."""
+
+import math
+
+import numpy as np
+
+from tinykiln.model.graph import Array, Graph, Node, Tensor
+
+#: Operators that give the values of their first input, in another order or type.
+REARRANGING = frozenset(
+    ["DEQUANTIZE", "EXPAND_DIMS", "QUANTIZE", "RESHAPE", "SQUEEZE", "TRANSPOSE"]
+)
+#: Operators that pick or average values, so that a probability stays a probability.
+_PASSING = REARRANGING | {
+    "AVERAGE_POOL_2D",
+    "CONCATENATION",
+    "MAX_POOL_2D",
+    "MEAN",
+    "PACK",
+    "REDUCE_MAX",
+    "RESIZE_BILINEAR",
+    "RESIZE_NEAREST_NEIGHBOR",
+    "SLICE",
+    "SPLIT",
+    "STRIDED_SLICE",
+}
+#: For each operator with weights, the axis of the weights that counts its output channels.
+_OUTPUT_AXIS = {
+    "CONV_2D": 0,
+    "DEPTHWISE_CONV_2D": 3,
+    "FULLY_CONNECTED": 0,
+    "TRANSPOSE_CONV": 0,
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": 0,
+}
+#: Times the square root of the fan-in: the bound of He's and Glorot's uniform initializers, and a
+#: little over the RMS of their normal ones.
+_INITIAL_BOUND = math.sqrt(6)
+_INITIAL_RMS = 1.6
+_WEIGHTS_EXAMINED = 100
+
+
+def last_operators(graph: Graph, output: Tensor) -> list[Node]:
+    """The operators that compute an output's values, ahead of any that only pass them on."""
+    producers = {tensor: node for node in graph.nodes for tensor in node.outputs}
+    found = []
+    visited = set()
+    pending = [output]
+    while pending:
+        node = producers.get(pending.pop())
+        if node is None or node in visited:
+            continue
+        visited.add(node)
+        if node.kind in _PASSING:
+            pending.extend(tensor for tensor in node.inputs if tensor)
+        else:
+            found.append(node)
+    return found
+
+
+def is_rescaled(node: Node) -> bool:
+    """Whether the operator multiplies or shifts by a constant, as a `Rescaling` layer does."""
+    has_constant = any(tensor and tensor.data is not None for tensor in node.inputs)
+    return node.kind in ("ADD", "MUL", "SUB") and has_constant
+
+
+def has_initial_weights(floats: Graph) -> bool:
+    """Whether all the weights of a float graph are as an initializer leaves them."""
+    verdicts = []
+    for node in floats.nodes:
+        if node.kind not in _OUTPUT_AXIS:
+            continue
+        for tensor in node.inputs:
+            if tensor and tensor.data is not None and tensor.dtype.kind == "f":
+                verdicts.append(_is_initial(tensor.data, _OUTPUT_AXIS[node.kind]))
+    return bool(verdicts) and all(verdicts)
+
+
+def _is_initial(weights: Array, output_axis: int) -> bool:
+    if weights.ndim < 2:
+        # Biases start at 0, and those of an LSTM's forget gate at 1.
+        return bool(np.isin(weights, (0, 1)).all())
+    some = weights.ravel()[:_WEIGHTS_EXAMINED]
+    is_random = some.all() and len(np.unique(some)) > 0.9 * len(some)
+    root_fan_in = math.sqrt(weights.size / weights.shape[output_axis])
+    largest = np.abs(weights).max() * root_fan_in
+    rms = np.sqrt(np.mean(np.square(weights))) * root_fan_in
+    return bool(is_random and (largest <= _INITIAL_BOUND or rms <= _INITIAL_RMS))

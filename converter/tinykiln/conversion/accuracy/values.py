@@ -1,0 +1,127 @@
+"""The rule for values: each kind of value is judged against its own variation in float."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from tinykiln.conversion.accuracy.compare import EXPLAINED, TIED_PROBABILITY, Comparison
+from tinykiln.conversion.accuracy.kinds import Kinds, divisions, within_unit_range
+from tinykiln.conversion.accuracy.report import Finding, Rule, ValueLoss
+from tinykiln.conversion.accuracy.structure import is_rescaled
+from tinykiln.model.graph import Array
+
+#: The most that a kind's RMS error may be, as a share of its variation.
+_MOST_ERROR = 1 / 3
+
+#: This share of the samples, those with the largest errors, is left to the rule for decisions.
+_WORST_SHARE = 0.02
+#: Variation below this share of a kind's size, or of 1, is the rounding of float32.
+_CONSTANT = 1e-6
+#: An axis longer than this holds pixels or features, and a few faint ones do not matter.
+_FEW_KINDS = 8
+#: On such an axis, an error is too small to matter within this share of the median variation.
+_FAINT_SHARE = 0.1
+
+
+def judge_values(
+    comparison: Comparison, untrained: bool
+) -> tuple[ValueLoss | None, Finding | None]:
+    """The kind that loses most, and the fault if a kind breaks the rule."""
+    # Indices and logarithms of probabilities only state decisions.
+    if any(node.kind in ("ARG_MAX", "LOG_SOFTMAX") for node in comparison.last_operators):
+        return None, None
+    # Training changes how much an output varies, but it does not change a rescaling.
+    by_size = untrained and not any(map(is_rescaled, comparison.last_operators))
+    losses = [
+        _worst_of(kinds, comparison, by_size) for kinds in divisions(comparison.expected.shape[1:])
+    ]
+    # A whole column is a better name for a fault than the worst of the values in it.
+    for loss in losses:
+        if loss.share > _MOST_ERROR:
+            return loss, _fault(comparison, loss)
+    return max(losses, key=lambda loss: loss.share), None
+
+
+def _worst_of(kinds: Kinds, comparison: Comparison, by_size: bool) -> ValueLoss:
+    expected = kinds.split(comparison.expected).astype(np.float64)
+    variation = expected.std(axis=(0, 2))
+    size = np.sqrt(np.mean(expected**2, axis=(0, 2)))
+    # Rounding to an int8 step costs this much, even if these samples happen to lie on the steps.
+    rounding = comparison.step / math.sqrt(12)
+    error = np.maximum(_rms_error(kinds.split(comparison.actual) - expected), rounding)
+
+    matters = variation > _CONSTANT * np.maximum(size, min(size.max(), 1))
+    targets = comparison.targets
+    if targets is not None:
+        matters &= _explained(expected, kinds.split(targets)) > EXPLAINED
+
+    # An error up to `harmless` passes, however little the kind varies.
+    harmless = np.zeros(len(variation))
+    if len(variation) > _FEW_KINDS and matters.any():
+        median = np.percentile(variation[matters], 50, method="lower")
+        harmless[:] = min(_FAINT_SHARE * median, TIED_PROBABILITY)
+    is_regression = targets is not None and not comparison.classifier
+    if comparison.has_probabilities and not is_regression:
+        harmless[within_unit_range(expected)] = TIED_PROBABILITY
+
+    yardstick = np.maximum(size if by_size else variation, harmless / _MOST_ERROR)
+    judged = np.full_like(error, rounding) if by_size else error
+    shares = np.divide(judged, yardstick, out=np.zeros_like(error), where=matters)
+    worst = int(shares.argmax())
+    return ValueLoss(
+        name=kinds.name(comparison.name, worst),
+        low=float(expected[:, worst].min()),
+        high=float(expected[:, worst].max()),
+        variation=float(variation[worst]),
+        error=float(error[worst]),
+        share=float(shares[worst]),
+        others=max(int(np.sum(shares > _MOST_ERROR)) - 1, 0),
+    )
+
+
+def _rms_error(errors: Array) -> Array:
+    """For each kind, over all but its worst samples."""
+    by_sample = np.sort(np.mean(errors**2, axis=2), axis=0)
+    kept = max(len(errors) - math.ceil(_WORST_SHARE * len(errors)), 1)
+    return np.asarray(np.sqrt(by_sample[:kept].mean(axis=0)))
+
+
+def _explained(predicted: Array, targets: Array) -> Array:
+    """For each kind, the share of the targets' variance that the prediction explains."""
+    variance = targets.var(axis=(0, 2), dtype=np.float64)
+    missed = (predicted - targets).var(axis=(0, 2), dtype=np.float64)
+    unexplained = np.divide(missed, variance, out=np.ones_like(missed), where=variance > 0)
+    return np.asarray(1 - unexplained)
+
+
+def _fault(comparison: Comparison, loss: ValueLoss) -> Finding:
+    """Says which value is lost and, if the output's own int8 range is the cause, how."""
+    cause = (
+        f"{loss.name} spans {_span(loss.low, loss.high)} in float, where it varies by "
+        f"{loss.variation:.2g}, and int8 misses it by {loss.error:.2g}"
+    )
+    if loss.others:
+        cause += f" (and likewise {loss.others} more)"
+    fault = Finding.breaking(Rule.VALUES, cause)
+    step = comparison.step
+    if step / math.sqrt(12) <= _MOST_ERROR * loss.variation:
+        return fault
+    low, high = float(comparison.expected.min()), float(comparison.expected.max())
+    if max(-low, high) > 2 * max(-loss.low, loss.high):
+        why = f"it shares int8 steps of {step:.3g} with values that span {_span(low, high)}"
+        remedy = (
+            "Give each quantity an output of its own, or scale them alike and undo that after "
+            "the model."
+        )
+    else:
+        why = f"an int8 range must reach zero, which makes its steps {step:.3g}"
+        remedy = "Have the model give the value less its mean, and add that back after the model."
+    return replace(fault, cause=f"{cause}: {why}", remedy=remedy)
+
+
+def _span(low: float, high: float) -> str:
+    """With enough digits to tell the two ends apart."""
+    ratio = max(abs(low), abs(high)) / (high - low) if high > low else 1
+    digits = 2 + max(math.ceil(math.log10(ratio)), 1)
+    return f"{low:.{digits}g} to {high:.{digits}g}"

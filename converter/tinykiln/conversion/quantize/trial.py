@@ -1,0 +1,105 @@
+"""One candidate, run on some samples and judged by the accuracy rules."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tinykiln.conversion.accuracy import (
+    AccuracyLimits,
+    AccuracyReport,
+    Comparison,
+    Rule,
+    Truth,
+    Verdict,
+    judge,
+    labelled_output,
+)
+from tinykiln.conversion.quantize.candidate import Candidate
+from tinykiln.conversion.quantize.feed import Feed
+from tinykiln.model.graph import Array
+
+#: Repairs are tried, and causes looked for, below this agreement.
+_GOOD_AGREEMENT = 0.995
+#: A model that gets this share of the labels right is trained, whatever its weights look like.
+_TRAINED_ACCURACY = 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    candidate: Candidate
+    samples: Feed
+    #: What the float model gives for the samples: an array for each output.
+    expected: Sequence[Array]
+    has_initial_weights: bool
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        graph = self.candidate.graph
+        truth = Truth.of(self.samples.dataset, self.samples.indices)
+        outputs = self.candidate.outputs(self.samples)
+        comparisons = []
+        for name, expected, actual in zip(graph.outputs, self.expected, outputs, strict=True):
+            shape = (len(self.samples), *(expected.shape[1:] or (1,)))
+            source = self._input_of_size(graph.outputs[name].size)
+            comparisons.append(
+                Comparison(
+                    graph, name, expected.reshape(shape), actual.reshape(shape), truth, source
+                )
+            )
+        return comparisons
+
+    def _input_of_size(self, size: int) -> Array | None:
+        for position, values in enumerate(next(self.samples.raw())):
+            if values.size == size:
+                inputs = self.samples.real(self.candidate.record.preprocessing)
+                return np.stack([sample[position] for sample in inputs])
+        return None
+
+    @cached_property
+    def labelled(self) -> Comparison | None:
+        return labelled_output(self.comparisons)
+
+    @cached_property
+    def untrained(self) -> bool:
+        scores = self.labelled.classification if self.labelled else None
+        is_accurate = scores is not None and scores.float_accuracy >= _TRAINED_ACCURACY
+        predicts_targets = any(each.targets is not None for each in self.comparisons)
+        return self.has_initial_weights and not is_accurate and not predicts_targets
+
+    @cached_property
+    def verdicts(self) -> list[Verdict]:
+        return [judge(comparison, self.untrained) for comparison in self.comparisons]
+
+    @cached_property
+    def report(self) -> AccuracyReport:
+        """Of the outputs alone: it tells nothing yet of the inputs, the layers or the data."""
+        return AccuracyReport(
+            calibration_samples=0,
+            samples=len(self.samples),
+            held_out=False,
+            outputs=tuple(verdict.output for verdict in self.verdicts),
+            classification=self.labelled.classification if self.labelled else None,
+            layers=(),
+            clipped={},
+            repairs=self.candidate.repairs,
+            findings=tuple(fault for verdict in self.verdicts for fault in verdict.faults),
+            untrained=self.untrained,
+        )
+
+    @cached_property
+    def broken(self) -> Counter[Rule | None]:
+        """How many times each rule is broken, at the default limits."""
+        return Counter(fault.rule for fault in AccuracyLimits().faults(self.report))
+
+    @property
+    def is_poor(self) -> bool:
+        return bool(self.broken) or self.report.agreement < _GOOD_AGREEMENT
+
+    def beats(self, other: "Trial", worth: float) -> bool:
+        """Whether it breaks no further rule, and either mends one or adds `worth` to agreement."""
+        if self.broken != other.broken:
+            return self.broken < other.broken
+        return self.report.agreement >= other.report.agreement + worth
