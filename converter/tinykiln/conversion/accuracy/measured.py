@@ -76,13 +76,21 @@ def scored_output(
     scored = labelled_output(comparisons)
     if scored is not None and scored.answers is not None:
         return scored
-    if not any(each.uses_truth for each in comparisons):
-        _log.warning(unused_labels(source))
+    if warning := unused_labels(comparisons, source):
+        _log.warning(warning)
     return None
 
 
-def unused_labels(source: str) -> str:
-    return f"the labels of {source} are not used: no output has their classes, or predicts them"
+def unused_labels(comparisons: Sequence[Comparison], source: str) -> str | None:
+    """A warning, if the data has labels or targets and none of the outputs can use them."""
+    if any(each.uses_truth or not each.truth.is_given for each in comparisons):
+        return None
+    nearest = labelled_output(comparisons)
+    if nearest and nearest.classifier:
+        why = f"they do not fit the {nearest.classifier.classes} classes of '{nearest.name}'"
+    else:
+        why = "no output is a classifier for them, or predicts them"
+    return f"the labels of {source} are not used: {why}"
 
 
 def sample_shape(tensor: Tensor) -> tuple[int, ...]:

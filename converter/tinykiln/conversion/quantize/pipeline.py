@@ -181,9 +181,8 @@ class _Pipeline:
         return replace(report, findings=tuple(findings))
 
     def _warnings(self, trial: Trial) -> Iterator[str]:
-        is_used = any(comparison.uses_truth for comparison in trial.comparisons)
-        if trial.comparisons[0].truth.is_given and not is_used:
-            yield unused_labels(self.evaluation.dataset.name)
+        if unused := unused_labels(trial.comparisons, self.evaluation.dataset.name):
+            yield unused
         if len(self.calibration) < _FEWEST_SAMPLES and not self.held_out:
             yield (
                 f"{self.calibration.dataset.name} has too few samples to show what int8 costs on "
