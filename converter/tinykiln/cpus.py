@@ -19,11 +19,17 @@ class Cpu:
     name: str
     #: Other spellings of the name, and other CPUs that are given this one's code.
     aliases: tuple[str, ...] = ()
+    #: How the names of its chips begin, where build systems name the chip and not the CPU.
+    chip_prefixes: tuple[str, ...] = ()
     architecture: Architecture
     #: The folder of `engines/aot/backends/` that has its kernels.
     backend: str
     #: What GCC needs to generate code for it. An AVR's flags name the chip, so its board has them.
     flags: tuple[str, ...] = ()
+    #: The optimization flag that an exported library asks the user's build for.
+    optimization: str = "-O2"
+    #: The Arduino architectures on which its code can be built.
+    arduino_architectures: str = "*"
     #: The floating-point units that a chip may have, by their names in GCC's `-mfpu`.
     fpus: tuple[str, ...] = ()
     #: Whether it has the cycle counter of Arm's DWT unit.
@@ -69,7 +75,15 @@ CORTEX_M0PLUS = Cpu(
     c_pace=1.5,
     refill_cycles=50,
 )
-AVR = Cpu(name="avr", architecture=Architecture.AVR, backend="avr", c_pace=4.0)
+AVR = Cpu(
+    name="avr",
+    chip_prefixes=("atmega", "at90"),
+    architecture=Architecture.AVR,
+    backend="avr",
+    optimization="-Os",
+    arduino_architectures="avr",
+    c_pace=4.0,
+)
 RV32IMAC = Cpu(
     name="rv32imac",
     architecture=Architecture.RV32,
@@ -88,3 +102,12 @@ def cpu_named(name: str) -> Cpu:
     if name.lower() not in known:
         raise ValueError(f"the core {name!r} is none of {', '.join(known)}")
     return known[name.lower()]
+
+
+def cpu_of_chip(name: str) -> Cpu:
+    """The CPU for a build system's name of a chip or its core. An unknown one gets portable C."""
+    name = name.lower()
+    for cpu in CPUS:
+        if name in (cpu.name, *cpu.aliases) or name.startswith(cpu.chip_prefixes):
+            return cpu
+    return GENERIC

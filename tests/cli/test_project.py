@@ -4,8 +4,9 @@ import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
 
-from tests.support.commands import fields
+from tests.support.commands import fields, run
 from tests.support.firmware import small_cnn
+from tinykiln import InputError
 from tinykiln.api.project import KEYS, load_project
 from tinykiln.cli import app
 
@@ -95,3 +96,102 @@ def test_a_mistake_in_the_file_is_an_error_that_names_it(text, cause):
     Path("tinykiln.toml").write_text(PROJECT + text)
     assert cause in fields("check", status=2)["error"]["evidence"][0]
     assert CliRunner().invoke(app, ["check", "--help"]).exit_code == 0
+
+
+SCRIPTED = 'extends = "stm32f7"\nprogrammer.config = ["ours.cfg"]'
+
+
+@pytest.fixture
+def scripted_board(monkeypatch):
+    """The project's board has its own OpenOCD script, and no probe is attached."""
+    monkeypatch.setattr("tinykiln.device.ports.comports", list)
+    Path("ours.cfg").write_text("exec touch ran")
+    Path("ours.toml").write_text(SCRIPTED)
+    Path("tinykiln.toml").write_text('model = "m.tflite"\nboard = "ours.toml"')
+
+
+@pytest.mark.parametrize("command", ["flash", "flash --port loop://", "monitor"])
+def test_a_board_that_the_file_names_runs_no_script_unasked(command, scripted_board):
+    error = fields(command, status=2)["error"]
+    assert "ours.cfg" in error["evidence"][0]
+    assert "--trust-code" in error["hint"]
+    assert not Path("ran").exists()
+
+
+def test_a_board_with_a_script_is_used_where_that_is_not_run_or_is_asked_for(scripted_board):
+    assert fields("check")["fits"]
+    for consent in ("--trust-code", "--board ours.toml"):
+        assert "no probe" in fields(f"flash {consent}", status=3)["error"]["message"]
+
+
+def test_python_loads_a_project_with_a_script_only_on_trust(scripted_board):
+    with pytest.raises(InputError, match="own scripts"):
+        load_project()
+    assert load_project(trust_code=True).board == ("ours.toml",)
+
+
+@pytest.mark.parametrize("command", ["flash", "validate", "profile", "monitor"])
+def test_a_runtime_that_the_file_names_is_not_run_on_this_computer_unasked(command):
+    Path("tinykiln.toml").write_text('model = "m.tflite"\ntflm = "theirs"')
+    assert "--trust-code" in fields(f"{command} --board host", status=2)["error"]["hint"]
+
+
+def test_growth_is_never_left_unchecked_in_silence():
+    Path("tinykiln.toml").write_text(PROJECT + 'max_growth = "1%"')
+    assert "needs a --baseline" in fields("check", status=2)["error"]["message"]
+    assert "not using max_growth" in run("check --save first.json").stderr
+    fields("export -o out")
+
+
+def test_the_scaling_of_one_model_is_not_applied_to_another():
+    Path("other.tflite").write_bytes(small_cnn())
+    fields("export -o plain")
+    Path("tinykiln.toml").write_text(PROJECT + "input_range = [-1, 1]")
+    assert "not using input_range" in run("export other.tflite -o other").stderr
+    fields("export ./m.tflite -o own")
+    plain, other, own = (
+        {path.name: path.read_text() for path in Path(folder).iterdir()}
+        for folder in ("plain", "other", "own")
+    )
+    assert plain == other != own
+
+
+LIMITS = 'model = "m.tflite"\nboard = "stm32f7"\nmax_flash = "80%"\nreserve_ram = "48 KiB"'
+
+
+@pytest.mark.parametrize(
+    ("flags", "limit"),
+    [
+        ("--cpu cortex-m4", None),
+        ("--cpu cortex-m4 --max-ram 32KiB", 32 << 10),
+        ("--max-ram 32KiB", 32 << 10),
+        ("--max-ram 100KiB", 52 << 10),
+        ("--board small.toml --max-ram 32KiB", 16 << 10),
+        ("--chip cortex-m4 --chip-ram 64KiB", 16 << 10),
+    ],
+)
+def test_a_boards_limits_in_the_file_go_with_other_targets_and_limits(flags, limit):
+    Path("tinykiln.toml").write_text(LIMITS)
+    Path("small.toml").write_text('core = "cortex-m4"\nflash = "1 MiB"\nram = "64 KiB"')
+    assert fields(f"export -o out {flags}")["ram"]["limit"] == limit
+
+
+def test_a_limit_that_cannot_be_checked_without_a_board_is_named():
+    Path("tinykiln.toml").write_text(LIMITS)
+    assert "not using max_flash" in run("export -o out --cpu avr").stderr
+
+
+@pytest.mark.parametrize(
+    ("chip", "target"),
+    [("cortex-m33", "cortex-m4"), ("ATmega328P", "avr"), ("esp32", "generic")],
+)
+def test_a_build_systems_chip_gets_the_kernels_of_its_cpu_and_a_share_of_its_ram(chip, target):
+    report = fields(f"export -o out --chip {chip} --chip-ram 4000")
+    assert (report["target"], report["ram"]["limit"]) == (target, 3000)
+
+
+def test_an_export_lists_all_that_its_options_name():
+    Path("own.toml").write_text('extends = "atmega328p"')
+    Path("tinykiln.toml").write_text('model = "m.tflite"\nboard = "own.toml"')
+    expected = [str(Path(name).absolute()) for name in ("m.tflite", "own.toml", "tinykiln.toml")]
+    assert fields("export -o out")["inputs"] == expected

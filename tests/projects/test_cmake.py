@@ -1,10 +1,19 @@
 import os
 
+import numpy as np
 import pytest
 
 import tinykiln
 from tests.support.firmware import heavy_dense, small_cnn
-from tests.support.projects import BARE_ARM, SELF_TESTING_MAIN, export, run, run_arm_main, write
+from tests.support.projects import (
+    BARE_ARM,
+    ROOT,
+    SELF_TESTING_MAIN,
+    export,
+    run,
+    run_arm_main,
+    write,
+)
 
 HEAD = "cmake_minimum_required(VERSION 3.18)\nproject(app C)\n"
 WARNINGS = "-Wall -Wextra -Wpedantic -Wconversion -Werror"
@@ -82,7 +91,7 @@ def test_add_model_follows_the_model_and_stops_the_build_when_it_is_over_budget(
     configure_and_build(project, "generic")
     first = (project / "build/app").read_bytes()
     idle = build(project)
-    assert "Building" not in idle and "wrote" not in idle
+    assert "Building" not in idle and "exported" not in idle
 
     replace(project / "my net.tflite", heavy_dense(8000, 2))
     for _ in range(2):
@@ -92,3 +101,35 @@ def test_add_model_follows_the_model_and_stops_the_build_when_it_is_over_budget(
     build(project)
     assert (project / "build/app").read_bytes() != first
     assert_exact(project, "generic")
+
+
+def test_add_model_follows_a_project_file_that_appears_and_the_board_file_that_it_names(project):
+    tinykiln.hook("cmake", project)
+    lists = "include(tinykiln.cmake)\ntinykiln_add_model(net MODEL net.tflite BOARD host)\n"
+    board = 'extends = "host"\nram = "{}"\n'
+    files = {"CMakeLists.txt": HEAD + lists, "net.tflite": small_cnn()}
+    write(project, files | {"our böard.toml": board.format("64 KiB")})
+    configure_and_build(project, "generic")
+    replace(project / "tinykiln.toml", b"max_ram = 32")
+    assert "does not fit" in build(project, fails=True)
+
+    write(project, {"CMakeLists.txt": HEAD + lists.replace(" BOARD host", "")})
+    replace(project / "tinykiln.toml", 'board = "our böard.toml"'.encode())
+    build(project)
+    replace(project / "our böard.toml", board.format("32").encode())
+    assert "does not fit" in build(project, fails=True)
+
+
+def test_the_project_file_and_the_snippet_of_the_manual_work_together(project):
+    def block(page, language):
+        return (ROOT / "docs" / page).read_text().split(f"```{language}\n")[1].split("```")[0]
+
+    tinykiln.hook("cmake", project)
+    files = {"tinykiln.toml": block("gate.md", "toml"), "main.c": "", "kws.tflite": small_cnn()}
+    write(project, files)
+    snippet = block("cmake.md", "cmake").replace("kws.keras", "kws.tflite")
+    shape = next(iter(tinykiln.load_model(project / "kws.tflite").graph.inputs.values())).shape
+    np.savez(project / "samples.npz", x=np.zeros((4, *shape[1:]), np.float32))
+    for target in ("CPU cortex-m4", "BOARD stm32f7"):
+        write(project, {"CMakeLists.txt": HEAD + snippet.replace("CPU cortex-m4", target)})
+        run("cmake", "-S", project, "-B", project / "build", *FOR_ARM)

@@ -1,6 +1,6 @@
 """The project file, `tinykiln.toml`, whose keys are the defaults of the options of their names."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,8 +17,10 @@ from tinykiln.api.options import (
     Stack,
 )
 from tinykiln.conversion.options import ConvertOptions
+from tinykiln.cpus import Architecture
 from tinykiln.errors import InputError
 from tinykiln.options import call_with, declared_by
+from tinykiln.targets import Board, load_board
 from tinykiln.targets.tables import explain, read_toml
 
 _HINT = 'Write options such as max_ram = "64 KiB" at the top level. docs/gate.md lists every key.'
@@ -48,9 +50,43 @@ _Schema = msgspec.defstruct(
 )
 
 
-def load_project(path: str | PathLike[str] = "tinykiln.toml") -> Project:
-    """Reads a project file. The paths in it are relative to the file."""
-    return call_with(Project, read_keys(Path(path)))
+def load_project(
+    path: str | PathLike[str] = "tinykiln.toml", *, trust_code: bool = False
+) -> Project:
+    """Reads a project file. The paths in it are relative to the file.
+
+    Without `trust_code` it refuses a file that names a board on which `flash` would run the
+    project's own code on this computer.
+    """
+    project = call_with(Project, read_keys(Path(path)))
+    if trust_code:
+        return replace(project, conversion=replace(project.conversion, trust_code=True))
+    for board in map(load_board, project.board):
+        refuse_board_scripts(Path(path), board)
+        if project.options.interpreted and project.options.tflm is not None:
+            refuse_native_runtime(Path(path), board, Path(project.options.tflm))
+    return project
+
+
+def refuse_board_scripts(project_file: Path, board: Board) -> None:
+    """Refuses a board that the project file chose, if programming it would run its own scripts."""
+    if board.user_scripts:
+        raise InputError(
+            f"{project_file} names the board {board.name}, whose own scripts can run any command",
+            evidence=board.user_scripts,
+            hint="If you trust them, add --trust-code, or name the board's file with --board.",
+        )
+
+
+def refuse_native_runtime(project_file: Path, board: Board, tflm: Path) -> None:
+    """Refuses the project file's build of TFLite Micro for firmware that is a program here."""
+    if board.cpu.architecture is Architecture.NATIVE and not board.bare:
+        raise InputError(
+            f"{project_file} names a build of TFLite Micro, which on the board {board.name} "
+            "would run as a program on this computer",
+            evidence=[str(tflm)],
+            hint="If you trust it, add --trust-code, or name it with --tflm.",
+        )
 
 
 def read_keys(path: Path) -> dict[str, object]:

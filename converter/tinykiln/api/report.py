@@ -47,7 +47,7 @@ def report(
     stored = {} if baseline is None else _baseline(Path(baseline), targets, elf is not None)
 
     loaded = None
-    if elf is None or options.max_cycles is not None:
+    if model is not None or elf is None or options.max_cycles is not None:
         if model is None:
             raise InputError(
                 "check needs a MODEL" + (" to estimate cycles" if elf else ""),

@@ -20,9 +20,11 @@ from tinykiln.cli import reports
 from tinykiln.cli.command import Command
 from tinykiln.cli.console import Console
 from tinykiln.cli.options import CpuName, Html, ModelSource
+from tinykiln.cli.project import Defaults
+from tinykiln.cli.unused import Unused, Values, names_under
 from tinykiln.conversion.options import ConvertOptions
 from tinykiln.errors import InputError
-from tinykiln.options import FilePath, Heading, Option
+from tinykiln.options import FilePath, Heading, Option, declared_by
 
 if TYPE_CHECKING:
     from tinykiln.reports import Change, Form
@@ -94,7 +96,7 @@ def check(
     if rolling and not rolling.exists():
         baseline = max_growth = None
     loaded = None
-    if model is not None and boards and (elf is None or options.max_cycles is not None):
+    if model is not None and boards:
         loaded = ModelSource(model, data, conversion).load(out)
     report = tinykiln.report(
         loaded,
@@ -163,4 +165,31 @@ def _growth(change: "Change") -> list[str]:
     return ["Growth since the baseline", *lines, *(f"  {each}" for each in change.causes.values())]
 
 
-CHECK = Command(check, first_fields=_no_verdict)
+def _unused(values: Values) -> Unused:
+    if "elf" not in values:
+        return {"stack": "goes with --elf, since a model's own stack is worked out"}
+    if "model" in values:
+        return {}
+    of_the_model = ["data", *declared_by(ConvertOptions), *names_under(Heading.CODE, BuildOptions)]
+    return dict.fromkeys(of_the_model, "describes a MODEL, and there is only --elf")
+
+
+def _narrow_defaults(defaults: Defaults) -> None:
+    flags = defaults.flags
+    if "cpu" in flags:
+        defaults.leave_out("board")
+    if "elf" in flags:
+        # The file's baseline is of tinykiln's own firmware, and its model only gives the cycles.
+        defaults.leave_out("baseline")
+        if "baseline" not in flags:
+            defaults.leave_out(*names_under(Heading.BASELINE, check))
+        if "max_cycles" not in defaults.values:
+            defaults.leave_out("model")
+    if "save" in flags and "baseline" not in defaults.values:
+        defaults.leave_out(
+            *names_under(Heading.BASELINE, check),
+            warning="this run saves a baseline, and has none to compare with",
+        )
+
+
+CHECK = Command(check, unused=_unused, narrow_defaults=_narrow_defaults, first_fields=_no_verdict)

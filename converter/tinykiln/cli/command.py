@@ -1,8 +1,10 @@
 """Turns a function that declares its options into a command: its flags, help and defaults."""
 
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -10,8 +12,8 @@ from typer.core import TyperCommand
 
 from tinykiln.cli.console import console
 from tinykiln.cli.options import JsonSwitch
-from tinykiln.cli.project import ProjectChoice, project_defaults
-from tinykiln.cli.unused import Unused, Values, nothing_unused
+from tinykiln.cli.project import Defaults, ProjectChoice
+from tinykiln.cli.unused import Unused, Values, nothing_unused, unused_by_any_command
 from tinykiln.errors import InputError
 from tinykiln.options import Declared, Heading, Switch, call_with, declared_by
 
@@ -28,6 +30,13 @@ class Command:
     function: Callable[..., None]
     #: Names the options that would have no effect beside the others that were given.
     unused: Callable[[Values], Unused] = nothing_unused
+    #: Leaves out the keys of the project file that one of this command's flags stands in for.
+    narrow_defaults: Callable[[Defaults], None] | None = None
+    #: Whether it runs the firmware, and whether it first writes that to the board.
+    runs_firmware: bool = False
+    programs_board: bool = False
+    #: Whether `--json` lists the files and folders that its options name, for a build system.
+    lists_inputs: bool = False
     #: Gives the fields that `--json` prints even if the command fails before it starts.
     first_fields: Callable[[], Mapping[str, object]] = dict
 
@@ -54,22 +63,59 @@ class Command:
         with console(as_json=bool(words["json"])) as out:
             out.report([], self.first_fields())
             values = self._values(words)
+            if self.lists_inputs:
+                out.add_inputs(self._inputs(values))
             call_with(self.function, values, out=out)
 
     def _values(self, words: Mapping[str, Any]) -> Values:
         """What the flags say, over what the project file says."""
         options = self.options
-        typed = {name: _parsed(options[name], given) for name, given in words.items() if given}
-        values = typed
-        if "model" in options:
-            values = project_defaults(self.name, options, typed, self.unused) | typed
-        for name, reason in self.unused(values).items():
-            if name in typed:
+        flags = {name: _parsed(options[name], given) for name, given in words.items() if given}
+        values = self._over_project(flags) if "model" in options else flags
+        for name, reason in self._unused(values).items():
+            if name in flags:
                 raise InputError(f"{options[name].label} {reason}")
         for name, declared in options.items():
             if declared.is_required and name not in values:
                 raise InputError(f"{self.name} needs {declared.label}", hint="See --help.")
         return values
+
+    def _unused(self, values: Values) -> Unused:
+        return unused_by_any_command(values) | self.unused(values)
+
+    def _over_project(self, flags: Values) -> Values:
+        path = call_with(ProjectChoice, flags).path
+        if path is None:
+            return flags
+        from tinykiln.api.project import read_keys
+
+        options = self.options
+        keys = {key: value for key, value in read_keys(path).items() if key in options}
+        defaults = Defaults(path, keys, dict(flags))
+        if self.narrow_defaults:
+            self.narrow_defaults(defaults)
+        defaults.leave_out(*self._unused(defaults.values))
+        defaults.leave_out_those_of_another_model()
+        if "cpu" in options and "board" not in defaults.values:
+            defaults.leave_out_limits_that_need_a_board()
+        defaults.keep_reserves_off_smaller_limits()
+        if "board" in options and not options["board"].option.kind.repeats:
+            defaults.choose_the_only_board(self.name)
+        if self.runs_firmware:
+            defaults.refuse_code(programs_board=self.programs_board)
+        defaults.announce()
+        return defaults.values
+
+    def _inputs(self, values: Values) -> list[Path]:
+        """The project file, a board's file, and every path that is not an output."""
+        options = self.options
+        paths = call_with(ProjectChoice, values).watched
+        for name, value in values.items():
+            if isinstance(value, Path) and options[name].option.heading is not Heading.OUTPUT:
+                paths.append(value)
+        if os.path.isfile(values.get("board", "")):  # noqa: PTH113 (never raises)
+            paths.append(Path(values["board"]))
+        return paths
 
 
 def _parsed(declared: Declared, given: bool | str | list[str]) -> object:

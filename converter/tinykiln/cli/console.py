@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 import typer
 
@@ -24,6 +25,12 @@ class Console:
         #: Set when standard output is taken by another kind of report.
         self.silent = False
         self.fields: dict[str, object] = {}
+        self._inputs: set[str] = set()
+
+    def add_inputs(self, paths: Iterable[Path]) -> None:
+        """Lists more files or folders on which the command's result depends."""
+        self._inputs.update(path.absolute().as_posix() for path in paths)
+        self.fields["inputs"] = sorted(self._inputs)
 
     def report(self, lines: Iterable[str], fields: Mapping[str, object]) -> None:
         """Adds a part, which is kept even if the command goes on to fail."""
@@ -36,7 +43,9 @@ class Console:
 @contextmanager
 def console(as_json: bool) -> Iterator[Console]:
     """Wraps the body of every command. The one place where an error is rendered."""
-    out, logger, notices = Console(as_json), logging.getLogger("tinykiln"), _Notices()
+    out = Console(as_json)
+    notices = _Notices()
+    logger = logging.getLogger("tinykiln")
     logger.setLevel(logging.INFO)
     logger.addHandler(notices)
     status = 0
@@ -99,7 +108,7 @@ def _progress_bar(title: str, total: float | None) -> Iterator[progress.Advance]
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
     text = TextColumn("{task.description}", markup=False)
-    columns = SpinnerColumn(), text, BarColumn(), TimeElapsedColumn()
+    columns = [SpinnerColumn(), text, BarColumn(), TimeElapsedColumn()]
     with Progress(
         *columns, console=Terminal(stderr=True), transient=True, redirect_stdout=False
     ) as bars:

@@ -12,6 +12,7 @@ from tinykiln.cli.command import Command
 from tinykiln.cli.console import Console
 from tinykiln.cli.options import BOARD, KERAS_OUTPUT
 from tinykiln.cli.train import trained
+from tinykiln.cli.unused import Unused, Values
 from tinykiln.conversion.options import ConvertOptions, MinAccuracy, Resize
 from tinykiln.options import FilePath, Heading, Integer, Number, NumberList, Option, Words
 
@@ -78,27 +79,36 @@ def fit(
 def _table(candidates: Sequence["tinykiln.Candidate"]) -> reports.Report:
     from tinykiln.conversion.accuracy.report import table
 
-    scored = any(each.trained for each in candidates)
-    rows = [("", "parameters", "flash", "RAM", "MACs", "measured", "fits", *["accuracy"] * scored)]
+    heading = ["", "parameters", "flash", "RAM", "MACs", "measured", "fits"]
+    any_trained = any(each.trained for each in candidates)
+    if any_trained:
+        heading.append("accuracy")
+    rows = [tuple(heading)]
     for each in candidates:
-        memories = {"flash": each.budget.flash, "RAM": each.budget.ram}
-        excesses = {name: usage.excess for name, usage in memories.items()}
-        excesses["cycles"] = each.budget.time.excess
-        over = "+".join(name for name, excess in excesses.items() if excess)
-        figures = [each.variant.parameters, *(u.used for u in memories.values()), each.variant.macs]
-        score = f"{each.trained.validation_accuracy:.1%}" if each.trained else ""
-        rows.append(
-            (
-                str(each.variant),
-                *(f"{figure:,}" for figure in figures),
-                each.stage,
-                f"no: {over}" if over else "yes",
-                *[score] * scored,
-            )
-        )
-    return [line.rstrip() for line in table(rows)], {
-        "candidates": [each.as_dict() for each in candidates]
+        budget = each.budget
+        figures = [each.variant.parameters, budget.flash.used, budget.ram.used, each.variant.macs]
+        row = [str(each.variant), *(f"{figure:,}" for figure in figures), each.stage, _fits(budget)]
+        if any_trained:
+            row.append(f"{each.trained.validation_accuracy:.1%}" if each.trained else "")
+        rows.append(tuple(row))
+    lines = [line.rstrip() for line in table(rows)]
+    return lines, {"candidates": [each.as_dict() for each in candidates]}
+
+
+def _fits(budget: "tinykiln.Budget") -> str:
+    excesses = {
+        "flash": budget.flash.excess,
+        "RAM": budget.ram.excess,
+        "cycles": budget.time.excess,
     }
+    over = [name for name, excess in excesses.items() if excess]
+    return f"no: {'+'.join(over)}" if over else "yes"
 
 
-FIT = Command(fit, first_fields=lambda: {"fits": False})
+def _unused(values: Values) -> Unused:
+    if "size" in values:
+        return {"finalists": "chooses among sizes, so it cannot go with --size"}
+    return {}
+
+
+FIT = Command(fit, unused=_unused, first_fields=lambda: {"fits": False})

@@ -11,7 +11,10 @@ from tinykiln.cli import reports
 from tinykiln.cli.command import Command
 from tinykiln.cli.console import Console
 from tinykiln.cli.options import BOARD, Emulate, ModelSource, Port, output_option
+from tinykiln.cli.project import Defaults
+from tinykiln.cli.unused import Unused, Values
 from tinykiln.errors import InputError
+from tinykiln.options import declared_by
 
 
 def monitor(
@@ -63,4 +66,23 @@ def _watched(result: "tinykiln.Watched", board: str) -> reports.Report:
     }
 
 
-MONITOR = Command(monitor)
+def _unused(values: Values) -> Unused:
+    if "output" not in values:
+        return {}
+    for_a_board = [*declared_by(BuildOptions), "port", "emulate"]
+    for_a_board.remove("name")
+    return dict.fromkeys(for_a_board, "goes with --board, since -o writes only the monitor's C")
+
+
+def _narrow_defaults(defaults: Defaults) -> None:
+    if "output" in defaults.flags:
+        defaults.leave_out("board")
+
+
+MONITOR = Command(
+    monitor,
+    unused=_unused,
+    narrow_defaults=_narrow_defaults,
+    runs_firmware=True,
+    programs_board=True,
+)

@@ -1,5 +1,6 @@
 """The options that several commands share, and that are no part of the API's dataclasses."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
@@ -34,6 +35,17 @@ def output_option(metavar: str, text: str) -> Option:
 
 OutputFolder = Annotated[Path, output_option("DIR", "The folder to write.")]
 KERAS_OUTPUT = output_option("M.keras", "The model to write. M.tflite goes beside it.")
+
+
+def board_and_bench(
+    name: str, bench_file: Path | None
+) -> tuple["tinykiln.Board", "tinykiln.Bench | None"]:
+    """Finds a board, which may be one that only the bench file defines."""
+    path = bench_file or os.environ.get("TINYKILN_BENCH")
+    if not path:
+        return tinykiln.load_board(name), None
+    bench = tinykiln.Bench.read(path)
+    return bench.board(name), bench
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """`flash`, `validate` and `profile`: the commands that talk to a board."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from tinykiln.cli import reports
 from tinykiln.cli.check import Documents
 from tinykiln.cli.command import Command
 from tinykiln.cli.console import Console
-from tinykiln.cli.options import BOARD, Emulate, Html, ModelSource, Port
+from tinykiln.cli.options import BOARD, Emulate, Html, ModelSource, Port, board_and_bench
 from tinykiln.options import FilePath, Heading, Integer, Option, Text
 
 if TYPE_CHECKING:
@@ -41,9 +40,7 @@ class Connection:
 
     def resolve(self, options: BuildOptions, out: Console) -> tuple["tinykiln.Board", "Settings"]:
         """The board, and the keywords with which the API reaches it."""
-        path = self.bench or os.environ.get("TINYKILN_BENCH")
-        bench = tinykiln.Bench.read(path) if path else None
-        board = bench.board(self.board) if bench else tinykiln.load_board(self.board)
+        board, bench = board_and_bench(self.board, self.bench)
         return board, {
             "options": options,
             "port": self.port,
@@ -123,27 +120,31 @@ def _by_layer(result: "tinykiln.Profile", board: str) -> list[str]:
     from tinykiln.conversion.accuracy.report import table
 
     def row(name: str, cycles: int, ram: int, flash: int) -> tuple[str, ...]:
-        time = f"{cycles / result.clock_hz * 1e3:.3f}", f"{cycles / max(result.cycles, 1):.1%}"
-        return name, f"{cycles:,}", *time, f"{ram:,}", f"{flash:,}"
+        milliseconds = cycles / result.clock_hz * 1e3
+        share = cycles / max(result.cycles, 1)
+        return name, f"{cycles:,}", f"{milliseconds:.3f}", f"{share:.1%}", f"{ram:,}", f"{flash:,}"
 
-    layers, mark = result.layers, "" if result.measured else "est. "
-    ram = max((each.ram_bytes for each in layers), default=0)
-    rows = [
-        ("layer", f"{mark}cycles", f"{mark}ms", "share", "RAM", "flash"),
-        *(row(each.name, each.cycles, each.ram_bytes, each.flash_bytes) for each in layers),
-        row("all", result.cycles, ram, sum(each.flash_bytes for each in layers)),
-    ]
+    mark = "" if result.measured else "est. "
+    rows: list[tuple[str, ...]] = [("layer", f"{mark}cycles", f"{mark}ms", "share", "RAM", "flash")]
+    for layer in result.layers:
+        rows.append(row(layer.name, layer.cycles, layer.ram_bytes, layer.flash_bytes))
+    most_ram = max((layer.ram_bytes for layer in result.layers), default=0)
+    all_flash = sum(layer.flash_bytes for layer in result.layers)
+    rows.append(row("all", result.cycles, most_ram, all_flash))
+    return [f"Time on {board} at {result.clock_hz / 1e6:g} MHz: {_origin(result)}", *table(rows)]
+
+
+def _origin(result: "tinykiln.Profile") -> str:
+    """Where the times of a profile come from."""
+    if result.measured and result.emulator:
+        return f"from its own counter, emulated by {result.emulator}"
     if result.measured:
-        origin = "from its own counter" + (
-            f", emulated by {result.emulator}" * bool(result.emulator)
-        )
-    elif result.emulator:
-        origin = f"the compiler's estimate, since {result.emulator} does not model time"
-    else:
-        origin = "the compiler's estimate, since its firmware counts no cycles by layer"
-    return [f"Time on {board} at {result.clock_hz / 1e6:g} MHz: {origin}", *table(rows)]
+        return "from its own counter"
+    if result.emulator:
+        return f"the compiler's estimate, since {result.emulator} does not model time"
+    return "the compiler's estimate, since its firmware counts no cycles by layer"
 
 
-FLASH = Command(flash, first_fields=_no_verdict)
-VALIDATE = Command(validate, first_fields=_no_verdict)
-PROFILE = Command(profile)
+FLASH = Command(flash, runs_firmware=True, programs_board=True, first_fields=_no_verdict)
+VALIDATE = Command(validate, runs_firmware=True, first_fields=_no_verdict)
+PROFILE = Command(profile, runs_firmware=True)

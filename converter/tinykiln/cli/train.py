@@ -10,6 +10,7 @@ from tinykiln.cli import reports
 from tinykiln.cli.command import Command
 from tinykiln.cli.console import Console
 from tinykiln.cli.options import KERAS_OUTPUT, ModelSource
+from tinykiln.cli.project import Defaults
 from tinykiln.errors import InputError
 
 
@@ -47,4 +48,9 @@ def trained(result: "tinykiln.Trained") -> reports.Report:
     }
 
 
-TRAIN = Command(train)
+def _narrow_defaults(defaults: Defaults) -> None:
+    # Training sets aside its own samples to measure on, and refuses any others.
+    defaults.leave_out("eval_data")
+
+
+TRAIN = Command(train, narrow_defaults=_narrow_defaults)

@@ -4,8 +4,11 @@ Such an option is refused if it is a flag. If it is a key of the project file it
 another command, so it is left out.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
+
+from tinykiln.conversion.options import ConvertOptions
+from tinykiln.options import Heading, declared_by
 
 #: The options that were given, by name.
 Values = Mapping[str, Any]
@@ -15,3 +18,29 @@ Unused = dict[str, str]
 
 def nothing_unused(values: Values) -> Unused:
     return {}
+
+
+def names_under(heading: Heading, owner: Callable[..., object]) -> list[str]:
+    """The options of a dataclass or a function that `--help` shows under one heading."""
+    return [name for name, each in declared_by(owner).items() if each.option.heading is heading]
+
+
+def is_quantized(values: Values) -> bool:
+    """Whether there is a model, and it needs no converting."""
+    from tinykiln.conversion.sources import is_keras
+
+    return "model" in values and not is_keras(values["model"])
+
+
+def unused_by_any_command(values: Values) -> Unused:
+    unused = {}
+    if "data" not in values and "eval_data" not in values:
+        for name in names_under(Heading.DATA, ConvertOptions):
+            unused[name] = "says how samples are read, so it goes with --data"
+    if "custom_layers" in values and is_quantized(values):
+        unused["custom_layers"] = "is for a Keras model, and this one is quantized already"
+    if values.get("engine") == "aot":
+        unused["tflm"] = "is for the tflm engine, and the engine is aot"
+    if "no_project" in values:
+        unused["project"] = "cannot go with --no-project"
+    return unused

@@ -134,6 +134,7 @@ class FilePath(ValueKind):
 class Words(ValueKind):
     """Names that are separated by commas, or given one by one."""
 
+    toml_type = str | list[str]
     repeats = True
 
     def split(self, text: str) -> list[str]:
@@ -142,11 +143,12 @@ class Words(ValueKind):
     def from_flags(self, texts: Sequence[str]) -> tuple[str, ...]:
         return tuple(word for text in texts for word in self.split(text))
 
+    def from_toml(self, value: str | list[str], folder: Path) -> tuple[str, ...]:
+        return self.from_flags([value] if isinstance(value, str) else value)
+
 
 class BoardList(Words):
     """The names of built-in boards, and the paths of board files."""
-
-    toml_type = str | list[str]
 
     def split(self, text: str) -> list[str]:
         # A comma in the path of a board file separates nothing.

@@ -14,8 +14,10 @@ from tinykiln.rendering import render
 
 
 class Format(NamedTuple):
+    """The layout of an export for one build system."""
+
     source_folder: str
-    #: Paths to write. Each has a template of its own name, with `model` for the library's.
+    #: The files beside the sources. Each has a template of the same name, with `model` for {name}.
     extras: tuple[str, ...] = ()
 
 
@@ -29,16 +31,24 @@ FORMATS = {
 
 #: The scripts that export a model from within a build, whenever it changes.
 _HOOKS = {"cmake": "tinykiln.cmake", "platformio": "tinykiln_model.py"}
+#: What PlatformIO compiles with, unless a library asks for something else.
+_PLATFORMIO_OPTIMIZATION = "-Os"
 
 
-def lay_out(library: Library, core: Cpu | None, layout: str) -> Mapping[str, str]:
+def lay_out(library: Library, cpu: Cpu, layout: str) -> Mapping[str, str]:
     """All the files of an export, by path. `layout` is one of `FORMATS`."""
-    name, (folder, extras) = library.name, FORMATS[layout]
+    name = library.name
+    folder, extras = FORMATS[layout]
     sources = {**library.files, f"{name}_self_test.c": self_test(library)}
+    units = sorted(path for path in sources if not path.endswith(".h"))
     values = {
         "name": name,
-        "core": core,
-        "units": sorted(path for path in sources if not path.endswith(".h")),
+        "cpu": cpu,
+        "units": units,
+        "assembly_units": [unit for unit in units if unit.endswith(".S")],
+        "has_cxx": any(unit.endswith(".cpp") for unit in units),
+        "usual_optimization": _PLATFORMIO_OPTIMIZATION,
+        "changes_optimization": cpu.optimization != _PLATFORMIO_OPTIMIZATION,
         "inputs": edges(library.graph.inputs),
         "outputs": edges(library.graph.outputs),
         "runner": RUNNER_HEADER in sources,

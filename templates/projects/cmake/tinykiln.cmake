@@ -7,7 +7,7 @@
 # If <target> exists, it gains the sources. Otherwise it is made, as a static library.
 # Set TINYKILN_EXECUTABLE if tinykiln is neither in the project's .venv nor on PATH.
 include_guard(GLOBAL)
-cmake_policy(VERSION 3.18...3.25)
+cmake_policy(VERSION 3.19...3.25)
 
 function(tinykiln_add_model target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "MODEL;CPU;BOARD;DATA;NAME" "OPTIONS;DEPENDS")
@@ -26,41 +26,42 @@ function(tinykiln_add_model target)
   endforeach()
 
   # The export runs while CMake configures, because the model decides which files there are.
-  # So a change to any input configures again. Files that come out the same are not rebuilt.
-  set(inputs "${TINYKILN_EXECUTABLE}")
-  foreach(path IN LISTS arg_MODEL arg_DATA arg_BOARD arg_DEPENDS ITEMS tinykiln.toml)
-    get_filename_component(path "${path}" ABSOLUTE)
-    if(IS_DIRECTORY "${path}")
-      _tinykiln_list(contents "${path}" CONFIGURE_DEPENDS)
-      list(APPEND inputs ${contents})
-    elseif(EXISTS "${path}")
-      list(APPEND inputs "${path}")
-    endif()
-  endforeach()
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${inputs})
-
   string(MAKE_C_IDENTIFIER "${target}_${arg_NAME}" folder)
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/tinykiln/${folder}")
   execute_process(
-    COMMAND "${TINYKILN_EXECUTABLE}" export ${options} ${arg_OPTIONS}
+    COMMAND "${TINYKILN_EXECUTABLE}" export --json ${options} ${arg_OPTIONS}
             "--output=${folder}" -- "${arg_MODEL}"
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
+    OUTPUT_VARIABLE report
     RESULT_VARIABLE status)
   if(NOT status EQUAL 0)
     message(FATAL_ERROR "tinykiln did not export ${arg_MODEL}, for the reason above")
   endif()
+  string(JSON flash GET "${report}" flash used)
+  string(JSON ram GET "${report}" ram used)
+  message(STATUS "tinykiln exported ${arg_MODEL}: ${flash} bytes of flash, ${ram} of RAM")
 
-  _tinykiln_list(sources "${folder}")
+  # A change to anything that the export read configures again. Files that come out the same are
+  # not rebuilt.
+  string(JSON count LENGTH "${report}" inputs)
+  math(EXPR last "${count} - 1")
+  foreach(index RANGE ${last})
+    string(JSON path GET "${report}" inputs ${index})
+    _tinykiln_watch("${path}")
+  endforeach()
+  foreach(path IN LISTS arg_DEPENDS TINYKILN_EXECUTABLE)
+    _tinykiln_watch("${path}")
+  endforeach()
+
+  _tinykiln_pattern(pattern "${folder}")
+  file(GLOB_RECURSE sources "${pattern}/*")
   list(FILTER sources INCLUDE REGEX "\\.(c|cpp|S)$")
   if(NOT TARGET ${target})
     add_library(${target} STATIC)
     target_compile_features(${target} PRIVATE c_std_99)
     # A build with no type would leave the kernels unoptimized. Any -O of yours wins.
     if(NOT MSVC AND NOT CMAKE_C_FLAGS MATCHES "(^| )-O")
-      set(level -O2)
-      if(sources MATCHES "_avr\\.S(;|$)")
-        set(level -Os)
-      endif()
+      string(JSON level GET "${report}" optimization)
       target_compile_options(${target} BEFORE PRIVATE $<$<CONFIG:>:${level}>)
     endif()
   endif()
@@ -79,9 +80,20 @@ function(tinykiln_add_model target)
   endif()
 endfunction()
 
-# All the files under a folder, whose own name may hold characters that a glob would expand.
-function(_tinykiln_list result folder)
-  string(REGEX REPLACE "([][*?])" "[\\1]" folder "${folder}")
-  file(GLOB_RECURSE found ${ARGN} "${folder}/*")
-  set(${result} "${found}" PARENT_SCOPE)
+# Configures again when a file changes, or any file under a folder, or when either appears or goes.
+function(_tinykiln_watch path)
+  get_filename_component(path "${path}" ABSOLUTE)
+  _tinykiln_pattern(pattern "${path}")
+  if(IS_DIRECTORY "${path}")
+    file(GLOB_RECURSE found CONFIGURE_DEPENDS "${pattern}/*")
+  else()
+    file(GLOB found CONFIGURE_DEPENDS "${pattern}")
+  endif()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${found})
+endfunction()
+
+# The glob that matches only this path, which may hold characters that a glob would expand.
+function(_tinykiln_pattern result path)
+  string(REGEX REPLACE "([][*?])" "[\\1]" pattern "${path}")
+  set(${result} "${pattern}" PARENT_SCOPE)
 endfunction()

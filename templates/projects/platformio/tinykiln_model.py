@@ -23,10 +23,6 @@ from SCons.Script import COMMAND_LINE_TARGETS, DefaultEnvironment
 env = DefaultEnvironment()
 PROJECT = Path(env.subst("$PROJECT_DIR"))
 OUTPUT = Path(env.subst("$BUILD_DIR"), "tinykiln")
-#: The kernels for each of PlatformIO's cores. The Cortex-M3 has the M0+'s instructions.
-CORES = {"cortex-m4": "cortex-m4", "cortex-m7": "cortex-m7"} | dict.fromkeys(
-    ("cortex-m0", "cortex-m0plus", "cortex-m3"), "cortex-m0plus"
-)
 
 
 def option(name):
@@ -42,8 +38,8 @@ def fail(message):
     env.Exit(1)
 
 
-def tinykiln(*arguments):
-    """Gives its JSON report. Its errors go straight to the terminal."""
+def tinykiln(command, *arguments):
+    """Runs a command and returns its JSON report. Its errors go straight to the terminal."""
     # PlatformIO's compilers come last, as they do when tinykiln is run by hand.
     packages = env.subst("$PROJECT_PACKAGES_DIR")
     path = sorted(os.get_exec_path(), key=lambda folder: folder.startswith(packages))
@@ -55,7 +51,7 @@ def tinykiln(*arguments):
     # These two would show tinykiln the modules of PlatformIO's Python.
     inherited = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
     result = subprocess.run(
-        [program, arguments[0], "--json", *arguments[1:]],
+        [program, command, "--json", *arguments],
         cwd=PROJECT,
         env=inherited | {"PATH": os.pathsep.join(path)},
         stdout=subprocess.PIPE,
@@ -66,27 +62,29 @@ def tinykiln(*arguments):
 
 
 def model_arguments():
-    model, data = option("model"), option("data")
+    model = option("model")
+    data = option("data")
     if option("firmware") and os.environ.get("TINYKILN_MODEL"):
-        model, data = os.environ["TINYKILN_MODEL"], os.environ.get("TINYKILN_DATA")
+        model = os.environ["TINYKILN_MODEL"]
+        data = os.environ.get("TINYKILN_DATA")
     if not model:
         fail("tinykiln_model.py needs `custom_model = FILE` in platformio.ini")
+    # A backslash is part of a Windows path, and escapes nothing.
     words = shlex.split(option("model_options").replace("\\", "\\\\"))
-    return [*words, *([f"--data={data}"] if data else []), "--", model]
+    if data:
+        words.append(f"--data={data}")
+    return [*words, "--", model]
 
 
 def add_library():
     """Exports to where the dependency finder looks. Files that are unchanged are not rebuilt."""
-    arguments, ram = model_arguments(), int(setting("upload.maximum_ram_size", 0))
-    if not any(word.partition("=")[0] == "--board" for word in arguments):
-        is_avr = setting("build.mcu").lower().startswith(("atmega", "at90"))
-        core = "avr" if is_avr else CORES.get(setting("build.cpu"), "generic")
-        # Options that come later win, but any option would beat the project file's own limit.
-        project = PROJECT / "tinykiln.toml"
-        limited = project.is_file() and re.search(rb"(?im)^[^#\n]*max.ram", project.read_bytes())
-        limit = [f"--max-ram={ram}"] if ram and not limited else []
-        arguments = [f"--cpu={core}", *limit, *arguments]
-    report = tinykiln("export", "--format=platformio", f"--output={OUTPUT / 'model'}", *arguments)
+    # A board names its core or, if it is an AVR, only its chip. tinykiln knows both kinds of name.
+    chip = setting("build.cpu") or setting("build.mcu") or "generic"
+    ram = int(setting("upload.maximum_ram_size", 0))
+    arguments = ["--format=platformio", f"--output={OUTPUT / 'model'}", f"--chip={chip}"]
+    if ram:
+        arguments.append(f"--chip-ram={ram}")
+    report = tinykiln("export", *arguments, *model_arguments())
     env.Prepend(LIBSOURCE_DIRS=[str(OUTPUT)])
     if ram and "ram" in report:
         stack = report["ram"]["stack"]
@@ -102,14 +100,17 @@ def gate_ram(limit, stack):
     words = env["SIZECHECKCMD"].split()
     command = [program if word == "$SOURCES" else env.subst(word) for word in words]
     listing = subprocess.check_output(command, env=env["ENV"], text=True)
-    matches = (re.search(env["SIZEDATAREGEXP"], line.strip()) for line in listing.splitlines())
-    used = sum(int(size) for match in matches if match for size in match.groups())
+    used = 0
+    for line in listing.splitlines():
+        match = re.search(env["SIZEDATAREGEXP"], line.strip())
+        if match:
+            used += sum(int(size) for size in match.groups())
     if used + stack > limit:
         fail(f"RAM is {used:,} bytes of variables and {stack:,} of the model's stack, of {limit:,}")
 
 
 def build_firmware(env):
-    """In place of PlatformIO's compile and link, so that the gate is on the very ELF uploaded."""
+    """Replaces PlatformIO's compile and link, so that the gated ELF is the one uploaded."""
     board = f"--board={option('firmware')}"
     report = tinykiln("build", board, f"--output={OUTPUT}", *model_arguments())
     for memory in ("flash", "ram"):
