@@ -1,5 +1,6 @@
 """What a reviewer asks of generated code: any compiler, any flags, and no surprise at the link."""
 
+import re
 from functools import cache
 from pathlib import Path
 
@@ -123,12 +124,36 @@ def test_names_that_are_not_identifiers_work_from_cxx(tmp_path, compiler):
         ("generic", "avr"),
     ],
 )
-def test_on_the_wrong_core_the_first_error_of_each_file_says_so(tmp_path, exported, built):
+def test_on_the_wrong_core_the_first_error_of_any_file_says_so(tmp_path, exported, built):
     for source in export(small_cnn(), tmp_path, cpu=exported):
-        if source.name != "model_self_test.c":
-            log = run(*COMPILERS[built], "-c", source, cwd=tmp_path, fails=True)
+        fails = source.name in ("model.c", "model_avr.S")
+        log = run(*COMPILERS[built], "-c", source, cwd=tmp_path, fails=fails)
+        if fails:
             first = next(line for line in log.splitlines() if "rror: " in line)
             assert f'#error "This library was exported with --cpu {exported},' in first
+
+
+@pytest.mark.parametrize(("core", "floats"), [("cortex-m0plus", ""), ("cortex-m4", HARD)])
+def test_assembly_links_and_runs_where_the_build_names_no_cpu_for_it(tmp_path, core, floats):
+    """Adafruit's and Seeed's Arduino cores pass -mcpu for C and C++ alone."""
+    write(tmp_path, {"main.c": SELF_TESTING_MAIN})
+    sources = export(small_cnn(), tmp_path, cpu=core)
+    (assembly,) = (source for source in sources if source.suffix == ".S")
+    run("arm-none-eabi-gcc", "-c", "-x", "assembler-with-cpp", assembly, "-o", "s.o", cwd=tmp_path)
+    others = [source for source in sources if source != assembly]
+    compiler = (*COMPILERS[core], *floats.split(), "-Os", *BARE_ARM)
+    assert not run(*compiler, *others, "s.o", "main.c", cwd=tmp_path)
+    assert run_arm_main(tmp_path / "a.out", core).status == 0
+
+
+@pytest.mark.parametrize("core", COMPILERS)
+def test_every_macro_has_a_prefix_so_that_none_meets_one_of_the_build(tmp_path, core):
+    """Zephyr, for one, passes -DKERNEL."""
+    export(varied(), tmp_path, cpu=core)
+    text = "".join(path.read_text() for path in tmp_path.glob("model*.[chS]"))
+    macros = set(re.findall(r"^ *# *define +(\w+)", text, re.MULTILINE))
+    assert "MODEL_ARENA_BYTES" in macros
+    assert [name for name in macros if not name.startswith(("MODEL_", "TK_", "TINYKILN_"))] == []
 
 
 @pytest.mark.parametrize("core", ["generic", "cortex-m4", "cortex-m0plus", "avr"])

@@ -86,7 +86,7 @@ def test_scaling_rounds_ties_as_tflite_does(target, zero_point, shifts):
 def test_negative_sums_skip_scaling_only_where_all_give_the_lower_clamp(bias, skips):
     model = staircase([0.007, 2.0**-20 if bias else 0.009], [0, bias], -128, "RELU")
     machine = machine_for(model, "cortex-m0plus")
-    assert ("total < 0" in machine.library.files["model_kernels.h"]) == skips
+    assert ("biased >= 0" in machine.library.files["model_kernels.h"]) == skips
     assert_exact(machine, staircase_inputs())
 
 

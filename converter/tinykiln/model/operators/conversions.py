@@ -71,6 +71,9 @@ class Quantize(Tabulated):
                 {},
                 source=self.input.dtype.name,
                 target=self.output.dtype.name,
+                least="0"
+                if self.output.dtype == np.uint8
+                else f"{self.output.dtype.name.upper()}_MIN",
                 zero_points=(self.input.zero_point, self.output.zero_point),
                 factor=factor(self.rescale),
             )
@@ -115,5 +118,5 @@ class Dequantize(Operator):
             {},
             source=self.input.dtype.name,
             zero_point=self.input.zero_point,
-            scale=self.input.scale,
+            scale=f"{self.input.scale:.9e}",
         )

@@ -89,7 +89,9 @@ class MatMul(Operator):
             "matrices": 1 if shared else matrices // height,
             "matrix_stride": 0 if shared else columns * depth,
             "vectors": matrices * vectors // height if shared else vectors,
-            "columns": columns,
+            # Columns go four at a time, and then the others together.
+            "grouped_bytes": columns // 4 * 4 * depth,
+            "other_columns": columns % 4,
             "depth": depth,
             "zero_points": (a.zero_point, b.zero_point, self.output.zero_point),
             "factor": factor(self.rescale),

@@ -51,6 +51,8 @@ def copy_view(name: str, source: Tensor, output: Tensor, whole: Array, view: Arr
     params = {
         "loops": tuple(loops),
         "run": run,
+        # Unrolling pays where the inner loop is long and each turn copies only a few bytes.
+        "unroll": run <= 4 and bool(loops) and loops[-1].times >= 8,
         "row_bytes": row_bytes,
         "row_stride": rows.window.stride if rows.window else 0,
     }

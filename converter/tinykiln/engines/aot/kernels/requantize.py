@@ -11,7 +11,6 @@ import numpy as np
 
 from tinykiln.arithmetic import Ints, Rescale, doubling_high_multiply
 from tinykiln.model.graph import Array
-from tinykiln.model.layers import Filter
 
 #: The largest shift that leaves room in 32 bits for an int8 result above it.
 _MAX_SHIFT = 23
@@ -29,6 +28,16 @@ class RequantizeForm:
     high: int
     #: Whether all channels have the same multiplier and addend too.
     uniform: bool = False
+
+    @property
+    def rounds(self) -> bool:
+        """Whether the high word of the product is rounded, as in TFLite, or truncated."""
+        return self.fraction == 1
+
+    @property
+    def words(self) -> int:
+        """How many words a channel has: a multiplier, an addend, and a shift if not shared."""
+        return 3 if self.shift is None else 2
 
     @property
     def narrowed(self) -> bool:
@@ -164,15 +173,6 @@ def cheapest_requantizer(rescale: Rescale, low: Ints, high: Ints) -> Requantizer
             return uniform
     channels = _channels(rescale, low, high, flatten=True)
     return _truncated(channels) or _rounded(channels, uniform=False)
-
-
-def general_scales(layer: Filter) -> dict[str, Array]:
-    """The constants of TFLite's own requantization, which suits any layer."""
-    return {
-        "biases": layer.folded_bias.astype(np.int32),
-        "multipliers": layer.rescale.multiplier.astype(np.int32),
-        "shifts": layer.rescale.shift.astype(np.int8),
-    }
 
 
 def bytewise(rescale: Rescale, low: Ints, high: Ints) -> Array | None:

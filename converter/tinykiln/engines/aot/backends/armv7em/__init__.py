@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from tinykiln.engines.aot.backends.armv7em import conv, depthwise
-from tinykiln.engines.aot.backends.portable import Backend, FilterTuning, PoolTuning
+from tinykiln.engines.aot.backends.portable import Backend, PoolTuning
 from tinykiln.engines.aot.kernels import AssemblyFunction, KernelVariant
 from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.model.layers import Conv, Depthwise
@@ -14,7 +14,6 @@ class Armv7emBackend(Backend):
     channel_multiple = 4
     stack_slot_bytes = 4
     stack_frame_bytes = 384
-    filter_tuning = FilterTuning(proves_requantization=False)
     pool_tuning = PoolTuning(lanes=4)
 
     def conv_traversal(self, layer: Conv) -> Traversal:

@@ -14,11 +14,11 @@ from tinykiln.engines.aot.backends.armv7em.conv_tile import Tile
 from tinykiln.engines.aot.backends.armv7em.gather import Gather, gathers, stretches
 from tinykiln.engines.aot.backends.armv7em.schedule import OutOfRegistersError
 from tinykiln.engines.aot.kernels import AssemblyCode, KernelVariant, bands, c_cycles, call_cycles
+from tinykiln.engines.aot.kernels.epilogue import Epilogue
 from tinykiln.engines.aot.kernels.requantize import (
     RequantizeForm,
     Requantizer,
     cheapest_requantizer,
-    general_scales,
 )
 from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.model.layers import Axis, Code, Conv
@@ -101,6 +101,7 @@ class _Method:
             args["padding"] = np.full(padding, layer.zero_point, np.int8)
         params: dict[str, Any] = {
             "layer": layer,
+            "epilogue": Epilogue.general(layer),
             "traversal": traversal,
             "gather": gather,
             "finishes": requantizer is not None,
@@ -108,7 +109,7 @@ class _Method:
             "stretches": tuple(stretches(layer, gather, self.tile)) if across else (),
             "scratch_at": self.scratch,
         }
-        args |= {} if requantizer else general_scales(layer)
+        args |= {} if requantizer else Epilogue.general(layer).constants
         takes = ["count"]
         if traversal.kind == "along":
             takes.append("row")
@@ -192,13 +193,14 @@ def row_variants(cpu: Cpu, layer: Conv, traversal: Traversal, band: int) -> Iter
         ]
         params = {
             "layer": layer,
+            "epilogue": Epilogue.general(layer),
             "gather": gather,
             "tile": tile,
             "function": function,
             "band": band,
             "words": len(words[0]),
         }
-        args = {"weights": np.concatenate(words)} | general_scales(layer)
+        args = {"weights": np.concatenate(words)} | Epilogue.general(layer).constants
         return AssemblyCode(
             "dense_rows_dsp",
             params,

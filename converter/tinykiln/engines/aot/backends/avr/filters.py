@@ -8,8 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tinykiln.cpus import Cpu
+from tinykiln.engines.aot.backends.portable.filters import dense_rows_params
 from tinykiln.engines.aot.kernels import AssemblyCode, KernelVariant, timed_variants
-from tinykiln.engines.aot.kernels.requantize import bytewise, general_scales
+from tinykiln.engines.aot.kernels.epilogue import Epilogue
+from tinykiln.engines.aot.kernels.geometry import WindowGeometry, channel_groups
+from tinykiln.engines.aot.kernels.requantize import bytewise
 from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.model.graph import Array
 from tinykiln.model.layers import Conv, Depthwise, Filter
@@ -103,10 +106,10 @@ def _stream(dot: Dot, weights: Array, *around: Array) -> Array:
 
 def dense_by_rows(cpu: Cpu, layer: Conv, traversal: Traversal) -> Iterable[KernelVariant]:
     dot = _dot(layer.weights[0, 0].size, layer.target.channels)
-    args = {STREAM: _stream(dot, layer.weights.swapaxes(0, 1))} | general_scales(layer)
-    params = {"layer": layer, "dot": dot, "scaling": None}
+    args = {STREAM: _stream(dot, layer.weights.swapaxes(0, 1))} | Epilogue.general(layer).constants
+    params = dense_rows_params(layer, Epilogue.general(layer)) | {"dot": dot}
     code = AssemblyCode(
-        "dense_rows",
+        "dense_rows_avr",
         params,
         args,
         functions=(dot,),
@@ -146,7 +149,7 @@ def variants(
         sizes = (min(dot.channels, _WAITING), dot.channels % _WAITING)
         dots = {size: replace(dot, channels=size) for size in sizes if size}
         # Groups never straddle two calls, so the stream is the same as for one call.
-        args = {STREAM: _stream(dot, layer.weights)} | general_scales(layer)
+        args = {STREAM: _stream(dot, layer.weights)} | Epilogue.general(layer).constants
         cycles = sources * dot.cycles + outputs * _GENERAL_FINISH_CYCLES
     else:
         dot = replace(dot, clamp=Clamp(rescale.zero_point, rescale.low, rescale.high))
@@ -156,10 +159,12 @@ def variants(
         cycles = sources * dot.cycles
 
     params = {
-        "layer": layer,
+        "window": WindowGeometry.of(layer),
+        "epilogue": Epilogue.general(layer),
+        "groups": channel_groups(dot.channels, _WAITING),
         "traversal": traversal,
         "dot": dot,
-        "dots": tuple(dots.values()),
+        "dots": dots,
         "sources": sources,
         "channel_bytes": args[STREAM].size // outputs,
     }

@@ -32,16 +32,20 @@ class Stage(NamedTuple):
     """One link of a chain."""
 
     form: StageForm
-    #: Indices of the chain's operands, with None for the result of the stage before.
-    operands: tuple[int | None, ...]
+    #: The C variables that hold its two operands. That of the stage before is `value`.
+    operands: tuple[str, str]
     #: Each is a number, or the name of the argument that brings it.
     numbers: Mapping[str, int | str]
     clamp: tuple[int, int] = (-128, 127)
 
 
 class _ChainOperand(NamedTuple):
+    #: The C pointer to it, and the variable that holds its current value.
     name: str
-    in_flash: bool
+    value: str
+    in_flash: bool = False
+    #: For a constant that has rows, how far each is from the last. Inputs come moved to their row.
+    row_step: int = 0
 
 
 class Elementwise:
@@ -58,6 +62,8 @@ class Elementwise:
         self.tensors = [tensor for tensor in used if tensor not in results]
         self.inputs = tuple(tensor for tensor in self.tensors if tensor.data is None)
         self.loops = _loops(layer.output.shape, self.tensors)
+        #: How often the outer loop runs for each row.
+        self.per_row = self.loops[0].times // self.height
         self.reads = tuple(map(self._read, self.inputs))
         self._args: dict[str, int | Array] = {}
         self._operands = tuple(map(self._operand, self.tensors))
@@ -74,11 +80,11 @@ class Elementwise:
             "stages": self.stages,
             "operands": self._operands,
             "loops": tuple(self.loops),
-            "per_row": self.loops[0].times // self.height,
+            "per_row": self.per_row,
         }
-        constants = [tensor for tensor in self.tensors if tensor.data is not None]
-        takes = ("count", "row") if any(map(self._outer_stride, constants)) else ("count",)
-        slots = len(self.loops) + 2 + 3 * len(self.stages)
+        moves_constants = any(operand.row_step for operand in self._operands)
+        takes = ("count", "row") if moves_constants else ("count",)
+        slots = len(self.loops) + len(self.tensors) + 2 + 3 * len(self.stages)
         return Code("elementwise", params, self._args, takes=takes, stack_slots=slots)
 
     def _outer_stride(self, tensor: Tensor) -> int:
@@ -90,16 +96,18 @@ class Elementwise:
 
     def _operand(self, tensor: Tensor) -> _ChainOperand:
         if tensor.data is None:
-            return _ChainOperand(f"in{self.inputs.index(tensor)}", in_flash=False)
+            return _ChainOperand(f"in{self.inputs.index(tensor)}", self._value(tensor))
         name = f"constant{self.tensors.index(tensor)}"
         self._args[name] = tensor.data
-        return _ChainOperand(name, in_flash=True)
+        row_step = self.per_row * self._outer_stride(tensor)
+        return _ChainOperand(name, self._value(tensor), in_flash=True, row_step=row_step)
+
+    def _value(self, tensor: Tensor) -> str:
+        return f"x{self.tensors.index(tensor)}" if tensor in self.tensors else "value"
 
     def _stage(self, position: int) -> Stage:
         link = self.links[position]
-        operands = tuple(
-            self.tensors.index(tensor) if tensor in self.tensors else None for tensor in link.inputs
-        )
+        operands = (self._value(link.inputs[0]), self._value(link.inputs[-1]))
         if isinstance(link, Lookup):
             self._args[f"table{position}"] = link.table
             return Stage("lookup", operands, {"table": f"table{position}"})

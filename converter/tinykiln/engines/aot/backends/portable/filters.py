@@ -1,27 +1,33 @@
-"""Convolution, depthwise convolution and Dense for cores without SMLAD."""
+"""Convolution, depthwise convolution and Dense in plain C."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from tinykiln.arithmetic import divide_up, round_up
 from tinykiln.cpus import Cpu
 from tinykiln.engines.aot.kernels import KernelVariant, timed_variants
-from tinykiln.engines.aot.kernels.requantize import (
-    RequantizeForm,
-    cheapest_requantizer,
-    general_scales,
-)
+from tinykiln.engines.aot.kernels.epilogue import Epilogue
+from tinykiln.engines.aot.kernels.geometry import WindowGeometry, channel_groups
 from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.model.graph import Array
 from tinykiln.model.layers import Code, Conv, Depthwise, Filter
 
-#: The channels whose sums wait on the stack to be finished.
-_WAITING = 16
+#: The most channels whose sums wait on the stack for the epilogue.
+_BATCH = 16
 #: A depthwise window with more taps than this is walked by a loop, which is so much slower.
-_MOST_UNROLLED_TAPS, _LOOP_PACE = 25, 1.6
+_MOST_UNROLLED_TAPS = 25
+_LOOP_PACE = 1.6
+#: Finding a row of the window takes as long as copying this many of its inputs.
+_ROW_INPUTS = 3
+#: The most constants that an epilogue has for a channel, and about what each kernel's code takes.
+_EPILOGUE_BYTES = 12
+_SINGLE_CODE_BYTES = 300
+_PAIRED_CODE_BYTES = 500
+_TAP_CODE_BYTES = 60
 
 
 @dataclass(frozen=True)
@@ -39,157 +45,207 @@ class FilterTuning:
     requantize: float = 16
     #: Whether negative sums go straight to the lower clamp, which pays where multiplying is slow.
     skips_negative_sums: bool = False
-    proves_requantization: bool = True
 
 
-class _Scaling(NamedTuple):
-    form: RequantizeForm
-    skips_negative: bool
+class _Batches(NamedTuple):
+    """A layer's output channels, taken `size` at a time. The `last` batch, if any, has fewer."""
+
+    channels: int
+    size: int
+    last: int
+    last_start: int
+
+    @classmethod
+    def of(cls, channels: int) -> "_Batches":
+        size = min(channels, _BATCH)
+        return cls(channels, size, channels % size, channels - channels % size)
 
 
-def _flash(layer: Filter) -> int:
-    return layer.weights.size + 12 * layer.target.channels + 400
+def _constant_bytes(layer: Filter) -> int:
+    return layer.weights.size + _EPILOGUE_BYTES * layer.target.channels
 
 
-def _code(
-    tuning: FilterTuning,
-    template: str,
-    layer: Filter,
-    weights: Array,
-    takes: tuple[str, ...],
-    padded: bool,
-    **params: object,
-) -> Code:
-    low, high = layer.sum_range()
-    args, scaling = general_scales(layer), None
-    if tuning.proves_requantization and (
-        requantizer := cheapest_requantizer(layer.rescale, low, high)
-    ):
-        rectifies = (low >= requantizer.centre) | (
-            layer.rescale(requantizer.centre - 1) == layer.rescale.low
-        )
-        scaling = _Scaling(requantizer.form, tuning.skips_negative_sums and bool(rectifies.all()))
-        args = {"biases": (layer.folded_bias - requantizer.centre).astype(np.int32)}
-        args["scales"] = requantizer.words[: 1 if requantizer.form.uniform else None].astype(
-            np.int32
-        )
-    if padded:
-        args["padding"] = np.full(layer.x.size * layer.source.channels, layer.zero_point, np.int8)
-    params |= {"layer": layer, "scaling": scaling}
-    slots = 64 + 3 * min(layer.y.size * layer.x.size, _MOST_UNROLLED_TAPS)
-    return Code(template, params, {"weights": weights} | args, takes=takes, stack_slots=slots)
+def _padding(layer: Filter) -> dict[str, Array]:
+    """A row of the window that is all padding, for a layer that has any."""
+    if not layer.padded:
+        return {}
+    return {"padding": np.full(layer.x.size * layer.source.channels, layer.zero_point, np.int8)}
 
 
 def _interleave(weights: Array, group: int, run: int = 1) -> Array:
-    """By group of channels, then by run of inputs, then by channel."""
+    """Orders weights by group of channels, then by run of inputs, then by channel."""
     runs = weights.reshape(len(weights), -1, run)
     groups = np.split(runs, range(group, len(runs), group))
     return np.concatenate([part.swapaxes(0, 1).ravel() for part in groups])
 
 
-def _conv(tuning: FilterTuning, layer: Conv, traversal: Traversal, paired: bool) -> Code:
-    weights = layer.weights.reshape(len(layer.weights), -1)
-    if paired:
-        even = np.pad(weights, [(0, size % 2) for size in weights.shape])
-        weights = _interleave(even, tuning.channel_group, run=2)
-    takes = ("count", "scratch") if paired or traversal.kind != "flat" else ("count",)
-    return _code(
-        tuning,
+def _single_conv(tuning: FilterTuning, layer: Conv, traversal: Traversal) -> Code:
+    epilogue = Epilogue.cheapest(layer, tuning.skips_negative_sums)
+    params = {
+        "window": WindowGeometry.of(layer),
+        "traversal": traversal,
+        "batches": _Batches.of(layer.target.channels),
+        "epilogue": epilogue,
+    }
+    return Code(
         "conv",
-        layer,
-        weights,
-        takes,
-        paired and layer.padded,
-        traversal=traversal,
-        paired=paired,
-        waiting=_WAITING,
+        params,
+        {"weights": layer.weights, **epilogue.constants},
+        takes=("count",) if traversal.kind == "flat" else ("count", "scratch"),
+        stack_slots=24 + _BATCH,
+        layouts={"weights": "By output channel, row, column and input channel."},
+    )
+
+
+def _paired_conv(tuning: FilterTuning, layer: Conv, traversal: Traversal) -> Code:
+    epilogue = Epilogue.cheapest(layer, tuning.skips_negative_sums)
+    batches = _Batches.of(layer.target.channels)
+    weights = layer.weights.reshape(len(layer.weights), -1)
+    even = np.pad(weights, [(0, size % 2) for size in weights.shape])
+    params = {
+        "window": WindowGeometry.of(layer),
+        "traversal": traversal,
+        "batches": batches,
+        "epilogue": epilogue,
+        "steps": divide_up(weights.shape[1], 2),
+        "sum_count": 2 * round_up(batches.size, 2),
+    }
+    packed = _interleave(even, tuning.channel_group, run=2)
+    layout = (
+        f"By group of {tuning.channel_group} output channels, then by pair of inputs, then by "
+        "channel. Zeros make the numbers of channels and of inputs even."
+    )
+    return Code(
+        "conv_pairs",
+        params,
+        {"weights": packed, **epilogue.constants, **_padding(layer)},
+        takes=("count", "scratch"),
+        stack_slots=32 + 2 * _BATCH,
+        layouts={"weights": layout},
     )
 
 
 def conv(
     cpu: Cpu, tuning: FilterTuning, layer: Conv, traversal: Traversal
-) -> Iterable[KernelVariant]:
-    length, outputs = int(layer.weights[0].size), layer.target.channels
-    gather = tuning.im2col * (length + 3 * layer.y.size)
+) -> Iterator[KernelVariant]:
+    """One pixel at a time, or two, whose inputs share a word so that one multiply serves both."""
+    inputs = int(layer.weights[0].size)
+    outputs = layer.target.channels
+    im2col = tuning.im2col * (inputs + _ROW_INPUTS * layer.y.size)
 
-    patch = 0 if traversal.kind == "flat" else length
-    cycles = outputs * (length * tuning.single_mac + tuning.requantize) + (patch and 2 * gather)
-    code = partial(_conv, tuning, layer, traversal, False)
-    cycles *= traversal.pixels
+    single_pixel = outputs * (inputs * tuning.single_mac + tuning.requantize)
+    patch_bytes = 0
+    if traversal.kind != "flat":
+        # Short runs go through the C library's copy, which takes twice as long as pairing them.
+        single_pixel += 2 * im2col
+        patch_bytes = inputs
     yield from timed_variants(
         cpu,
-        code,
+        partial(_single_conv, tuning, layer, traversal),
         traversal.height,
         traversal.reads,
-        method="C",
-        cycles=cycles,
-        flash=_flash(layer),
-        scratch=patch,
+        method="C, a pixel at a time",
+        cycles=single_pixel * traversal.pixels,
+        flash=_constant_bytes(layer) + _SINGLE_CODE_BYTES,
+        scratch=patch_bytes,
     )
 
-    cycles = (
-        (outputs + outputs % 2) * length * tuning.paired_mac + outputs * tuning.requantize + gather
-    )
-    code, column = partial(_conv, tuning, layer, traversal, True), 4 * (length + length % 2)
+    products = round_up(outputs, 2) * inputs * tuning.paired_mac
+    paired_pixel = products + outputs * tuning.requantize + im2col
 
-    def work(band: int) -> float:
+    def paired_cycles(band: int) -> float:
         """A band with an odd number of pixels works out its last one twice."""
-        return 2 * cycles * replace(traversal, kind="flat").tiling(2, band).total()
+        pairs = replace(traversal, kind="flat").tiling(2, band).total()
+        return 2 * paired_pixel * pairs
 
     yield from timed_variants(
         cpu,
-        code,
+        partial(_paired_conv, tuning, layer, traversal),
         traversal.height,
         traversal.reads,
         method="C, two pixels to a multiply",
-        cycles=work,
-        flash=_flash(layer) + 200,
-        scratch=column,
+        cycles=paired_cycles,
+        flash=_constant_bytes(layer) + _PAIRED_CODE_BYTES,
+        scratch=4 * round_up(inputs, 2),
+    )
+
+
+def dense_rows_params(layer: Conv, epilogue: Epilogue) -> dict[str, object]:
+    """The values that `kernels/dense_rows.c.j2` needs."""
+    return {
+        "epilogue": epilogue,
+        "channels": layer.target.channels,
+        "height": layer.source.height,
+        "row_bytes": layer.weights[0, 0].size,
+        "row_weights": layer.weights[:, 0].size,
+    }
+
+
+def _dense_rows(tuning: FilterTuning, layer: Conv) -> Code:
+    epilogue = Epilogue.cheapest(layer, tuning.skips_negative_sums)
+    return Code(
+        "dense_rows",
+        dense_rows_params(layer, epilogue),
+        {"weights": layer.weights.swapaxes(0, 1), **epilogue.constants},
+        takes=("count", "row", "sums"),
+        stack_slots=16,
+        layouts={"weights": "By row of the input, then by output, then by input within the row."},
     )
 
 
 def dense_by_rows(
     cpu: Cpu, tuning: FilterTuning, layer: Conv, traversal: Traversal
-) -> Iterable[KernelVariant]:
-    code = partial(
-        _code,
-        tuning,
-        "dense_rows",
-        layer,
-        layer.weights.swapaxes(0, 1),
-        ("count", "row", "sums"),
-        False,
-    )
-    cycles = layer.weights.size * tuning.single_mac + layer.target.channels * tuning.requantize
+) -> Iterator[KernelVariant]:
     return timed_variants(
-        cpu, code, traversal.height, traversal.reads, method="C", cycles=cycles, flash=_flash(layer)
+        cpu,
+        partial(_dense_rows, tuning, layer),
+        traversal.height,
+        traversal.reads,
+        method="C",
+        cycles=layer.weights.size * tuning.single_mac + layer.target.channels * tuning.requantize,
+        flash=_constant_bytes(layer) + _SINGLE_CODE_BYTES,
+    )
+
+
+def _depthwise(tuning: FilterTuning, layer: Depthwise, unrolled: bool) -> Code:
+    epilogue = Epilogue.cheapest(layer, tuning.skips_negative_sums)
+    window = WindowGeometry.of(layer)
+    multiplier = layer.target.channels // layer.source.channels
+    group = tuning.channel_group if unrolled else FilterTuning.channel_group
+    # With a multiplier, the channels of a group share one input channel.
+    parts = np.split(layer.weights, layer.source.channels if multiplier > 1 else 1)
+    weights = np.concatenate([_interleave(part, group) for part in parts])
+    params = {
+        "window": window,
+        "epilogue": epilogue,
+        "multiplier": multiplier,
+        "groups": channel_groups(len(parts[0]), group),
+        "unrolled": unrolled,
+    }
+    return Code(
+        "depthwise",
+        params,
+        {"weights": weights, **epilogue.constants, **_padding(layer)},
+        stack_slots=64 + (3 * len(window.taps) if unrolled else 0),
+        layouts={"weights": f"By group of {group} channels, then by tap, then by channel."},
     )
 
 
 def depthwise(
     cpu: Cpu, tuning: FilterTuning, layer: Depthwise, traversal: Traversal
-) -> Iterable[KernelVariant]:
+) -> Iterator[KernelVariant]:
+    """With its taps unrolled, if they are few, or with a loop over them, which takes less code."""
     taps = layer.weights[0].size
-    inputs, outputs = layer.source.channels, layer.target.channels
-    # With a multiplier, the channels of a group share one input channel.
-    parts = np.split(layer.weights, inputs if outputs > inputs else 1)
-    unrolled = taps <= _MOST_UNROLLED_TAPS
-    group = tuning.channel_group if unrolled else FilterTuning.channel_group
-    weights = np.concatenate([_interleave(part, group) for part in parts])
-    code = partial(
-        _code,
-        tuning,
-        "depthwise",
-        layer,
-        weights,
-        ("count",),
-        layer.padded,
-        group=group,
-        unrolled=unrolled,
-    )
-    mac = tuning.depthwise_mac * (1 if unrolled else _LOOP_PACE)
-    cycles = outputs * (taps * mac + tuning.requantize) + taps * tuning.im2col
-    cycles *= traversal.pixels
-    return timed_variants(
-        cpu, code, traversal.height, traversal.reads, method="C", cycles=cycles, flash=_flash(layer)
-    )
+    for unrolled in (True, False) if taps <= _MOST_UNROLLED_TAPS else (False,):
+        mac = tuning.depthwise_mac * (1 if unrolled else _LOOP_PACE)
+        pixel = layer.target.channels * (taps * mac + tuning.requantize) + taps * tuning.im2col
+        code_bytes = _PAIRED_CODE_BYTES + (taps * _TAP_CODE_BYTES if unrolled else 0)
+        yield from timed_variants(
+            cpu,
+            partial(_depthwise, tuning, layer, unrolled),
+            traversal.height,
+            traversal.reads,
+            method="C, unrolled" if unrolled else "C",
+            cycles=pixel * traversal.pixels,
+            flash=_constant_bytes(layer) + code_bytes,
+        )
