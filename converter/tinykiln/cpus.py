@@ -40,6 +40,9 @@ class Cpu:
     c_pace: float = 1.0
     #: The cycles lost to flash wait states when one kernel takes over from another.
     refill_cycles: int = 0
+    #: The RAM to leave for Arduino's core with `Serial`: its buffers, its other variables and an
+    #: interrupt's stack. It is 0 where chips have many such cores, so that no one figure is right.
+    arduino_ram_bytes: int = 0
 
     def __str__(self) -> str:
         return self.name
@@ -83,6 +86,7 @@ AVR = Cpu(
     optimization="-Os",
     arduino_architectures="avr",
     c_pace=4.0,
+    arduino_ram_bytes=256,
 )
 RV32IMAC = Cpu(
     name="rv32imac",

@@ -2,7 +2,7 @@
 
 #include "runner.h"
 
-#define CRC_SEED 0xFFFFFFFFul
+#define TINYKILN_CRC_SEED 0xFFFFFFFFul
 
 static struct {
     uint32_t crc;
@@ -49,7 +49,7 @@ static uint8_t next_byte(void)
 
 void tinykiln_frame_begin(void)
 {
-    frame.crc = CRC_SEED;
+    frame.crc = TINYKILN_CRC_SEED;
     frame.run = 0;
     frame.zero_follows = false;
     frame.ended = false;
@@ -88,10 +88,10 @@ void tinykiln_frame_send(uint16_t tag, uint8_t status, const void *payload, uint
     trailer[1] = (uint8_t)(tag >> 8);
     trailer[2] = status;
 
-#define BYTE_AT(i) ((i) < count ? bytes[i] : trailer[(i) - count])
-    uint32_t crc = CRC_SEED;
+#define TINYKILN_BYTE_AT(i) ((i) < count ? bytes[i] : trailer[(i) - count])
+    uint32_t crc = TINYKILN_CRC_SEED;
     for (uint8_t i = 0; i < count + 3; i++) {
-        crc = add_to_crc(crc, BYTE_AT(i));
+        crc = add_to_crc(crc, TINYKILN_BYTE_AT(i));
     }
     for (uint8_t i = 3; i < sizeof trailer; i++, crc >>= 8) {
         trailer[i] = (uint8_t)~crc;
@@ -101,12 +101,12 @@ void tinykiln_frame_send(uint16_t tag, uint8_t status, const void *payload, uint
     tinykiln_put_byte(0);
     for (uint8_t i = 0; i <= total; i++) {
         uint8_t zero = i;
-        while (zero < total && BYTE_AT(zero) != 0) {
+        while (zero < total && TINYKILN_BYTE_AT(zero) != 0) {
             zero++;
         }
         tinykiln_put_byte((uint8_t)(zero - i + 1));
         for (; i < zero; i++) {
-            tinykiln_put_byte(BYTE_AT(i));
+            tinykiln_put_byte(TINYKILN_BYTE_AT(i));
         }
     }
     tinykiln_put_byte(0);

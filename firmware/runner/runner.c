@@ -1,3 +1,5 @@
+/* The serial runner. TINYKILN_CHECKSUMS, from runner_model.h, is the size of its table of layer
+ * checksums. If that is 0, the runner has no validation hooks, and gives only outputs. */
 #include "runner.h"
 
 #include "frames.h"
@@ -13,20 +15,29 @@
 #define tinykiln_stack_peak() 0u
 #endif
 
-/* Keeps the saving of registers out of an idle hook, which is inside the time of an invoke. */
-#ifdef __GNUC__
-#define OUT_OF_LINE __attribute__((noinline))
-#else
-#define OUT_OF_LINE
-#endif
-
-#define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
-#define HEADER_BYTES 10
+#define TINYKILN_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
+#define TINYKILN_HEADER_BYTES 10
 
 enum command {
-    HELLO, INIT, WRITE, INVOKE, INVOKE_TRACED, READ, READ_STEPS, READ_STACK, INVOKE_TIMED
+    TINYKILN_HELLO,
+    TINYKILN_INIT,
+    TINYKILN_WRITE,
+    TINYKILN_INVOKE,
+    TINYKILN_INVOKE_TRACED,
+    TINYKILN_READ,
+    TINYKILN_READ_STEPS,
+    TINYKILN_READ_STACK,
+    TINYKILN_INVOKE_TIMED
 };
-enum status { DONE, REFUSED, RESTARTED, MODEL_FAILED, FAULT, WATCHED_BYTES };
+
+enum status {
+    TINYKILN_DONE,
+    TINYKILN_REFUSED,
+    TINYKILN_RESTARTED,
+    TINYKILN_MODEL_FAILED,
+    TINYKILN_FAULT,
+    TINYKILN_WATCHED_BYTES
+};
 
 static struct {
     uint32_t offset;
@@ -45,17 +56,27 @@ static struct {
 
 static bool greeted;
 
-/* What the last invoke noted of its steps. To cost no RAM, one invoke times only half of them. */
-static union {
-    uint16_t checksums[RUNNER_STEPS];
-    uint32_t cycles[(RUNNER_STEPS + 1) / 2];
-} steps;
-
 static void reply(uint8_t status, const void *payload, uint8_t count)
 {
     const uint16_t tag = (uint16_t)((unsigned)request.command << 8 | request.number);
     tinykiln_frame_send(tag, status, payload, count);
 }
+
+#if TINYKILN_CHECKSUMS > 0
+
+/* Keeps the saving of registers out of an idle hook, which is inside the time of an invoke. */
+#ifdef __GNUC__
+#define TINYKILN_OUT_OF_LINE __attribute__((noinline))
+#else
+#define TINYKILN_OUT_OF_LINE
+#endif
+
+/* What the last invoke noted of its steps, from the one that its request named, as far as there
+ * is room. Cycles share the checksums' RAM, so one invoke times half as many steps. */
+static union {
+    uint16_t checksums[TINYKILN_CHECKSUMS];
+    uint32_t cycles[(TINYKILN_CHECKSUMS + 1) / 2];
+} steps;
 
 /* CRC-16/CCITT-FALSE. */
 static uint16_t add_to_checksum(uint16_t crc, const uint8_t *bytes, size_t count)
@@ -69,35 +90,51 @@ static uint16_t add_to_checksum(uint16_t crc, const uint8_t *bytes, size_t count
     return crc;
 }
 
-OUT_OF_LINE static void trace(unsigned step, const uint8_t *bytes, size_t count)
+TINYKILN_OUT_OF_LINE static void trace(unsigned step, const uint8_t *bytes, size_t count)
 {
-    steps.checksums[step] = add_to_checksum(steps.checksums[step], bytes, count);
+    /* For an earlier step this wraps around, to a slot past the end. */
+    const unsigned slot = step - (unsigned)request.offset;
+    if (slot < TINYKILN_LENGTH(steps.checksums)) {
+        steps.checksums[slot] = add_to_checksum(steps.checksums[slot], bytes, count);
+    }
     while (step == request.index && count != 0) {
         const uint8_t part = (uint8_t)(count < TINYKILN_MAX_REPLY ? count : TINYKILN_MAX_REPLY);
-        reply(WATCHED_BYTES, bytes, part);
+        reply(TINYKILN_WATCHED_BYTES, bytes, part);
         bytes += part;
         count -= part;
     }
 }
 
-OUT_OF_LINE static void lap(unsigned step)
+/* Gives a step the cycles since the last call, and starts counting again. */
+TINYKILN_OUT_OF_LINE static void add_cycles(unsigned step)
 {
     const uint32_t cycles = tinykiln_stop_cycles();
     const unsigned slot = step - request.index;
-    if (slot < LENGTH(steps.cycles)) {
+    if (slot < TINYKILN_LENGTH(steps.cycles)) {
         steps.cycles[slot] += cycles;
     }
     tinykiln_start_cycles();
 }
 
-void RUNNER_TRACE(unsigned step, const void *bytes, size_t count)
+void TINYKILN_MODEL_TRACE(unsigned step, const void *bytes, size_t count)
 {
-    if (request.command == INVOKE_TIMED) {
-        lap(step);
-    } else if (request.command == INVOKE_TRACED) {
+    if (request.command == TINYKILN_INVOKE_TIMED) {
+        add_cycles(step);
+    } else if (request.command == TINYKILN_INVOKE_TRACED) {
         trace(step, (const uint8_t *)bytes, count);
     }
 }
+
+static void clear_steps(void)
+{
+    /* Cycles start from zero, and each checksum from all ones. */
+    const uint32_t start = request.command == TINYKILN_INVOKE_TIMED ? 0 : (uint32_t)0xFFFFFFFFul;
+    for (size_t i = 0; i < TINYKILN_LENGTH(steps.cycles); i++) {
+        steps.cycles[i] = start;
+    }
+}
+
+#endif
 
 static bool within(size_t size)
 {
@@ -106,12 +143,13 @@ static bool within(size_t size)
 
 static bool repeated(void)
 {
-    return request.number == last.number && request.command != HELLO;
+    return request.number == last.number && request.command != TINYKILN_HELLO;
 }
 
 static bool writable(void)
 {
-    return request.index < LENGTH(runner_input_bytes) && within(runner_input_bytes[request.index]);
+    return request.index < TINYKILN_LENGTH(runner_input_bytes) &&
+           within(runner_input_bytes[request.index]);
 }
 
 /* The header has a CRC of its own, so a chunk can go straight to where it belongs. If it then
@@ -119,11 +157,11 @@ static bool writable(void)
 static bool receive(void *arena)
 {
     tinykiln_frame_begin();
-    bool intact = tinykiln_frame_read((uint8_t *)&request, HEADER_BYTES);
-    if (intact && request.command == WRITE) {
+    bool intact = tinykiln_frame_read((uint8_t *)&request, TINYKILN_HEADER_BYTES);
+    if (intact && request.command == TINYKILN_WRITE) {
         uint8_t *to = NULL;
         if (greeted && !repeated() && writable()) {
-            to = (uint8_t *)RUNNER_INPUT(arena, (int)request.index) + request.offset;
+            to = (uint8_t *)TINYKILN_MODEL_INPUT(arena, (int)request.index) + request.offset;
         }
         intact = tinykiln_frame_read(to, request.count);
     }
@@ -133,27 +171,28 @@ static bool receive(void *arena)
 static uint8_t carry_out(void *arena)
 {
     switch (request.command) {
-    case INIT:
-        return RUNNER_INIT(arena) == 0 ? DONE : MODEL_FAILED;
-    case WRITE:
-        return writable() ? DONE : REFUSED;
-    case INVOKE:
-    case INVOKE_TIMED:
-    case INVOKE_TRACED: {
-        /* All ones are the seed of each checksum. */
-        for (size_t i = 0; i < LENGTH(steps.cycles); i++) {
-            steps.cycles[i] = request.command == INVOKE_TIMED ? 0 : (uint32_t)0xFFFFFFFFul;
-        }
+    case TINYKILN_INIT:
+        return TINYKILN_MODEL_INIT(arena) == 0 ? TINYKILN_DONE : TINYKILN_MODEL_FAILED;
+    case TINYKILN_WRITE:
+        return writable() ? TINYKILN_DONE : TINYKILN_REFUSED;
+#if TINYKILN_CHECKSUMS > 0
+    case TINYKILN_INVOKE_TIMED:
+    case TINYKILN_INVOKE_TRACED:
+#endif
+    case TINYKILN_INVOKE: {
+#if TINYKILN_CHECKSUMS > 0
+        clear_steps();
+#endif
         tinykiln_start_cycles();
-        const int result = RUNNER_INVOKE(arena);
+        const int result = TINYKILN_MODEL_INVOKE(arena);
         last.figure = tinykiln_stop_cycles();
-        return result == 0 ? DONE : MODEL_FAILED;
+        return result == 0 ? TINYKILN_DONE : TINYKILN_MODEL_FAILED;
     }
-    case READ_STACK:
+    case TINYKILN_READ_STACK:
         last.figure = tinykiln_stack_peak();
-        return DONE;
+        return TINYKILN_DONE;
     default:
-        return REFUSED;
+        return TINYKILN_REFUSED;
     }
 }
 
@@ -161,23 +200,27 @@ static void send_part(const void *bytes, size_t size)
 {
     if (request.count <= TINYKILN_MAX_REPLY && within(size)) {
         const uint8_t *const part = (const uint8_t *)bytes + request.offset;
-        reply(DONE, part, (uint8_t)request.count);
+        reply(TINYKILN_DONE, part, (uint8_t)request.count);
     } else {
-        reply(REFUSED, NULL, 0);
+        reply(TINYKILN_REFUSED, NULL, 0);
     }
 }
 
 static void answer(void *arena)
 {
-    if (request.command == HELLO) {
+    if (request.command == TINYKILN_HELLO) {
         greeted = true;
-        reply(DONE, runner_identity, sizeof runner_identity);
+        reply(TINYKILN_DONE, runner_identity, sizeof runner_identity);
     } else if (!greeted) {
-        reply(RESTARTED, NULL, 0);
-    } else if (request.command == READ && request.index < LENGTH(runner_output_bytes)) {
-        send_part(RUNNER_OUTPUT(arena, (int)request.index), runner_output_bytes[request.index]);
-    } else if (request.command == READ_STEPS) {
+        reply(TINYKILN_RESTARTED, NULL, 0);
+    } else if (request.command == TINYKILN_READ &&
+               request.index < TINYKILN_LENGTH(runner_output_bytes)) {
+        const void *const output = TINYKILN_MODEL_OUTPUT(arena, (int)request.index);
+        send_part(output, runner_output_bytes[request.index]);
+#if TINYKILN_CHECKSUMS > 0
+    } else if (request.command == TINYKILN_READ_STEPS) {
         send_part(&steps, sizeof steps);
+#endif
     } else {
         if (!repeated()) {
             last.status = carry_out(arena);
@@ -193,13 +236,13 @@ void tinykiln_serve(void *arena)
         answer(arena);
     }
     /* The firmware may now invoke the model for itself, which must not be traced. */
-    request.command = HELLO;
+    request.command = TINYKILN_HELLO;
 }
 
 void tinykiln_report_fault(uint32_t address)
 {
     for (;;) {
-        tinykiln_frame_send(0, FAULT, &address, sizeof address);
+        tinykiln_frame_send(0, TINYKILN_FAULT, &address, sizeof address);
         while (tinykiln_get_byte() != 0) {
         }
     }

@@ -2,12 +2,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define RUNNER_STEPS 3
-#define RUNNER_INIT(arena) 0
-#define RUNNER_INPUT(arena, index) inputs[index]
-#define RUNNER_OUTPUT(arena, index) outputs[index]
-#define RUNNER_INVOKE(arena) invoke()
-#define RUNNER_TRACE hook
+#define TINYKILN_CHECKSUMS 3
+#define TINYKILN_MODEL_INIT(arena) 0
+#define TINYKILN_MODEL_INPUT(arena, index) inputs[index]
+#define TINYKILN_MODEL_OUTPUT(arena, index) outputs[index]
+#define TINYKILN_MODEL_INVOKE(arena) invoke()
+#define TINYKILN_MODEL_TRACE hook
 
 static uint8_t in0[5], in1[600], out0[300], out1[1];
 static uint8_t *const inputs[] = {in0, in1}, *const outputs[] = {out0, out1};

@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import pytest
 
+from tests.support.builder import Builder
 from tests.support.firmware import firmware_of, heavy_dense, small_cnn, wide_cnn
 from tinykiln.engines import compile_graph
-from tinykiln.linking import Limits, OverBudgetError, fit_board
+from tinykiln.linking import Limits, OverBudgetError, fit_board, fit_library
 from tinykiln.linking.elf import symbols
 from tinykiln.model.graph import parse
 from tinykiln.targets import load_board
@@ -13,7 +14,7 @@ from tinykiln.targets import load_board
 def fitted(model, board, **limits):
     board, graph = load_board(board), parse(model)
     return fit_board(
-        lambda room: compile_graph(graph, board.cpu, max_arena=room),
+        lambda goal, room: compile_graph(graph, board.cpu, optimize=goal, max_arena=room),
         board,
         replace(Limits(board.flash.usable, board.ram.usable), **limits),
     )
@@ -59,3 +60,31 @@ def test_firmware_too_large_for_the_chip_still_gets_figures(units, linked):
     assert result.budget.linked or not linked
     with pytest.raises(OverBudgetError, match=r"flash is(.*\n){2}.*heavy"):
         result.require()
+
+
+def test_an_input_that_alone_exceeds_the_ram_is_named_as_the_cause():
+    b = Builder(0)
+    model = b.build(b.mean(b.conv(b.input((1, 416, 416, 3)), 4, stride=2, name="innocent")))
+    with pytest.raises(OverBudgetError, match="the input alone exceeds the RAM") as refusal:
+        fitted(model, "stm32f7").require()
+    assert "(1x416x416x3) takes 519,168 bytes" in str(refusal.value)
+    assert "innocent" not in str(refusal.value)
+
+
+def test_so_is_an_output():
+    b = Builder(0)
+    model = b.build(b.conv(b.input((1, 16, 16, 1)), 64, size=1))
+    with pytest.raises(OverBudgetError, match=r"output alone exceeds the RAM\n.*16,384 bytes"):
+        fitted(model, "atmega328p").require()
+
+
+@pytest.mark.parametrize(("deeper_by", "arena"), [(10, 980), (20, 1000), (30, 1000)])
+def test_optimizing_for_ram_never_takes_more_than_the_default(deeper_by, arena):
+    library = compile_graph(parse(small_cnn()), load_board("host").cpu)
+    plans = {
+        "speed": replace(library, arena_bytes=1000, stack_bytes=100),
+        "ram": replace(library, arena_bytes=980, stack_bytes=100 + deeper_by, files={}),
+    }
+    result = fit_library(lambda goal, _: plans[goal], "generic", Limits(None, None), "ram")
+    assert result.library.arena_bytes == arena
+    assert result.budget.least_ram == result.budget.ram.used <= 1100

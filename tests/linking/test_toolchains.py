@@ -20,7 +20,7 @@ def test_every_object_is_built_for_the_chips_own_fpu(monkeypatch, board, expecte
     monkeypatch.setattr(Recipe, "make", lambda recipe: recipes.append(recipe) or make(recipe))
     firmware = firmware_of(heavy_dense(8, 4), board)
     toolchain = toolchain_for(firmware.board)
-    compiles, linking, _ = recipes[0].stages
+    compiles, linking = (recipe.stages[0] for recipe in recipes)
     flags = set(toolchain.machine_flags(firmware.board))
     assert all(flags <= set(command) for command in [*compiles, *linking])
 

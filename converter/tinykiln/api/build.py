@@ -1,5 +1,6 @@
 """From a model to C files or firmware, behind the memory gate."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -8,18 +9,26 @@ from typing import Literal
 
 from tinykiln import engines, progress, projects
 from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
-from tinykiln.api.options import BuildOptions
-from tinykiln.cpus import CPUS, GENERIC, Architecture, Cpu, cpu_named
+from tinykiln.api.options import BuildOptions, Goal
+from tinykiln.cpus import CPUS, GENERIC, Cpu, cpu_named
 from tinykiln.errors import InputError
 from tinykiln.files import write_directory
-from tinykiln.linking import Budget, Compile, Fitted, fit_board, fit_library
+from tinykiln.linking import (
+    Budget,
+    Firmware,
+    Fitted,
+    PlanLibrary,
+    fit_board,
+    fit_library,
+    hook_shortfall,
+    with_hooks,
+)
 from tinykiln.linking.tflm import pointer_bytes
 from tinykiln.targets import Board, BoardLike, bare_chip, load_board
 
-DEFAULTS = BuildOptions()
+_log = logging.getLogger(__name__)
 
-#: Arduino's AVR core with `Serial`: its buffers, its other variables and an interrupt's stack.
-_ARDUINO_RAM = 256
+DEFAULTS = BuildOptions()
 
 
 @dataclass(frozen=True)
@@ -36,7 +45,10 @@ def check(
     data: DataLike | None = None,
     options: BuildOptions = DEFAULTS,
 ) -> Budget:
-    """Flash and RAM of the linked firmware. `fits` is the verdict, which `require` raises."""
+    """Measures the flash and RAM of the library as it ships, linked into firmware for a board.
+
+    The result's `fits` is the verdict, which its `require` raises.
+    """
     target = load_board(board)
     return gate(load_model(model, data), target, options).budget
 
@@ -49,16 +61,18 @@ def build(
     data: DataLike | None = None,
     options: BuildOptions = DEFAULTS,
 ) -> Written:
-    """Writes the firmware as ELF, HEX, BIN and map, or raises `OverBudgetError`."""
+    """Writes the firmware that `flash` would, as ELF, HEX, BIN and map.
+
+    It has as many validation hooks as fit. Over budget raises `OverBudgetError`.
+    """
     target = load_board(board)
     target.require_port()
     fitted = gate(load_model(model, data), target, options)
-    firmware = fitted.require()
-    files = {
-        f"{options.name}{path.suffix}": path.read_bytes()
-        for path in sorted(firmware.folder.iterdir())
-    }
-    paths = write_directory(Path(output), files, owner=f"{options.name}-firmware")
+    firmware = _add_hooks(fitted, in_application=False)
+    files = {f"{options.name}{path.suffix}": path.read_bytes() for path in firmware.files}
+    paths = write_directory(
+        Path(output), files, owner=f"{options.name}-firmware", executables=[f"{options.name}.elf"]
+    )
     return Written(paths, fitted.budget)
 
 
@@ -73,7 +87,7 @@ def export(
     data: DataLike | None = None,
     options: BuildOptions = DEFAULTS,
 ) -> Written:
-    """Writes the C library for a board or a core, or raises `OverBudgetError`.
+    """Writes the C library for a board or a CPU, or raises `OverBudgetError`.
 
     For a board it is the very library that `check` measures and `flash` validates.
     """
@@ -81,32 +95,26 @@ def export(
         raise InputError(f"unknown format {format!r}", hint=f"Use {', '.join(projects.FORMATS)}.")
     if with_runner and board is None:
         raise InputError("--with-runner needs --board, the one that `validate` will be given")
-    target = None if board is None else load_board(board)
-    if target is None and cpu and options.max_flash is not None and options.max_ram is not None:
-        target, cpu = bare_chip(str(cpu), options.max_flash, options.max_ram), None
-    core = _core(target, cpu)
-    if core is None and options.interpreted:
-        core = GENERIC
-    if core is None:
-        raise InputError(
-            "export needs a target", hint=f"Give --board, or --cpu {'|'.join(map(str, CPUS))}."
-        )
-    if target:
-        untouched = options.limits(target).ram == target.ram.usable and options.max_ram is None
-        if format == "arduino" and core.architecture is Architecture.AVR and untouched:
-            options = replace(options, reserve_ram=_ARDUINO_RAM)
-        fitted = gate(load_model(model, data), target, options)
-    elif options.max_flash is None:
-        limits = options.limits(None)
-        fitted = fit_library(_compiler(load_model(model, data), core, options), core.name, limits)
+    target, target_cpu = _export_target(board, cpu, options)
+
+    if target is None:
+        plan = _planner(load_model(model, data), target_cpu, options)
+        fitted = fit_library(plan, target_cpu.name, options.limits(None), options.optimize)
     else:
-        raise InputError("--max-flash needs --board or --max-ram, to link the code and measure it")
+        if format == "arduino":
+            options = _leaving_ram_for_arduino(options, target)
+        fitted = gate(load_model(model, data), target, options)
     fitted.budget.require()
-    library, budget = fitted.library, fitted.budget
+
+    library = fitted.library
     if with_runner and target:
-        library = projects.with_runner(library, target)
-    files = projects.lay_out(library, core, format)
-    return Written(write_directory(Path(output), files, owner=options.name), budget)
+        # Without the user's TFLite Micro nothing is linked, and its allowance covers the hooks.
+        checksums = len(library.steps)
+        if fitted.firmware:
+            checksums = _add_hooks(fitted, in_application=True).checksums
+        library = projects.with_runner(library, target, checksums)
+    files = projects.lay_out(library, target_cpu, format)
+    return Written(write_directory(Path(output), files, owner=options.name), fitted.budget)
 
 
 def gate(
@@ -115,18 +123,25 @@ def gate(
     options: BuildOptions,
     extend: Callable[[engines.Library], engines.Library] = lambda library: library,
 ) -> Fitted:
-    """`extend` adds code of its own, which then counts against the budget too."""
-    compile_within = _compiler(model, board.cpu, options, pointer_bytes(board))
-    return fit_board(lambda room: extend(compile_within(room)), board, options.limits(board))
+    """Plans a model for a board, and measures it.
+
+    `extend` may add code of its own to the library, which then counts against the budget too.
+    """
+    plan = _planner(model, board.cpu, options, pointer_bytes(board))
+
+    def plan_extended(goal: Goal, max_arena: int | None) -> engines.Library:
+        return extend(plan(goal, max_arena))
+
+    return fit_board(plan_extended, board, options.limits(board), options.optimize)
 
 
-def _compiler(model: Model, core: Cpu, options: BuildOptions, pointer: int = 4) -> Compile:
-    def compile_within(max_arena: int | None) -> engines.Library:
+def _planner(model: Model, cpu: Cpu, options: BuildOptions, pointer: int = 4) -> PlanLibrary:
+    def plan(goal: Goal, max_arena: int | None) -> engines.Library:
         with progress.task("Generating C"):
             if options.interpreted:
                 return engines.compile_tflm(
                     model.graph,
-                    core,
+                    cpu,
                     name=options.name,
                     keep_input=options.keep_input,
                     runtime=None if options.tflm is None else Path(options.tflm),
@@ -134,25 +149,72 @@ def _compiler(model: Model, core: Cpu, options: BuildOptions, pointer: int = 4) 
                 )
             return engines.compile_graph(
                 model.graph,
-                core,
+                cpu,
                 name=options.name,
-                optimize=options.optimize,
+                optimize=goal,
                 max_arena=max_arena,
                 keep_input=options.keep_input,
                 dma_inputs=options.dma_inputs,
             )
 
-    return compile_within
+    return plan
 
 
-def _core(board: Board | None, cpu: Cpu | str | None) -> Cpu | None:
+def _add_hooks(fitted: Fitted, *, in_application: bool) -> Firmware:
+    """Returns the firmware with as many validation hooks as fit, and says what came of that."""
+    gated = fitted.require()
+    firmware = with_hooks(gated, fitted.budget, in_application=in_application)
+    if firmware.checksums:
+        _log.info(
+            "Validation hooks add %s bytes of flash and %s of RAM, which the gate does not count",
+            f"{firmware.flash_bytes - gated.flash_bytes:,}",
+            f"{firmware.ram_bytes - gated.ram_bytes:,}",
+        )
+    if shortfall := hook_shortfall(firmware.checksums, len(firmware.library.steps)):
+        _log.warning(shortfall)
+    return firmware
+
+
+def _leaving_ram_for_arduino(options: BuildOptions, board: Board) -> BuildOptions:
+    """A user who gives a RAM limit or a reserve is taken to have allowed for Arduino's core."""
+    if options.max_ram is not None or options.limits(board).reserved_ram:
+        return options
+    return replace(options, reserve_ram=board.cpu.arduino_ram_bytes)
+
+
+def _export_target(
+    board: BoardLike | None, cpu: Cpu | str | None, options: BuildOptions
+) -> tuple[Board | None, Cpu]:
+    """Returns the board to link for, if the options describe one, and the CPU."""
+    if board is not None:
+        target = load_board(board)
+        return target, _cpu_of(target, cpu)
+    if cpu is not None and options.max_flash is not None and options.max_ram is not None:
+        target = bare_chip(str(cpu), options.max_flash, options.max_ram)
+        return target, target.cpu
+    if cpu is None and not options.interpreted:
+        raise InputError(
+            "export needs a target", hint=f"Give --board, or --cpu {'|'.join(map(str, CPUS))}."
+        )
+    named = GENERIC if cpu is None else _named_cpu(cpu)
+    if options.max_flash is not None:
+        raise InputError("--max-flash needs --board or --max-ram, to link the code and measure it")
+    return None, named
+
+
+def _cpu_of(board: Board, cpu: Cpu | str | None) -> Cpu:
+    """A CPU that is named beside a board must be one whose code the board would get anyway."""
     if cpu is None:
-        return board.cpu if board else None
+        return board.cpu
+    named = _named_cpu(cpu)
+    gets_generic_code = board.cpu.backend == GENERIC.backend
+    if named is board.cpu or (named is GENERIC and gets_generic_code):
+        return named
+    raise InputError(f"{board.name} has a {board.core} core, not {named}", hint="Drop --cpu.")
+
+
+def _named_cpu(cpu: Cpu | str) -> Cpu:
     try:
-        core = cpu_named(str(cpu))
+        return cpu_named(str(cpu))
     except ValueError as error:
         raise InputError(f"unknown cpu {cpu!r}", evidence=[str(error)]) from None
-    portable = board and core is GENERIC and board.cpu.backend == GENERIC.backend
-    if board and board.cpu is not core and not portable:
-        raise InputError(f"{board.name} has a {board.core} core, not {core}", hint="Drop --cpu.")
-    return core

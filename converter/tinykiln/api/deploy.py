@@ -20,7 +20,7 @@ from tinykiln.conversion.samples import Record, Sample, dequantize, quantized
 from tinykiln.conversion.samples.dataset import fitted
 from tinykiln.device import Mismatch, Profile, Scorer, Session, Validation
 from tinykiln.errors import InputError, TinykilnError
-from tinykiln.linking import Budget, link
+from tinykiln.linking import Budget, hook_shortfall, link, with_hooks
 from tinykiln.model.graph import Array
 from tinykiln.targets import BoardLike
 
@@ -43,6 +43,12 @@ class Device:
         self.strict = False
         #: The latest of each thing that has been measured.
         self.figures: dict[str, object] = {}
+        #: What validation loses if the firmware has no room for all its hooks, or else None.
+        self.hook_shortfall = hook_shortfall(
+            session.checksum_capacity, len(session.firmware.library.steps)
+        )
+        if self.hook_shortfall:
+            _log.warning(self.hook_shortfall)
         self._job, self._session = job, session
         self._cycles: int | None = None
         self.reset()
@@ -107,6 +113,7 @@ class Device:
         self.reset()
         self.figures |= {
             "samples": result.samples,
+            "layer_checksums": result.layers,
             "wrong_bytes": result.wrong_bytes,
             "stack_peak": result.stack_peak,
             "accuracy": result.accuracy and result.accuracy.share,
@@ -178,7 +185,7 @@ class Device:
         if not (self._job.emulator and self._job.counts_cycles):
             return self._note_cycles(self._job.counts_cycles and _cycles(self._session, sample))
         # Even an idle hook costs a call, and another build costs an emulator next to nothing.
-        plain = link(self._session.firmware.library, self.board, trace=False)
+        plain = link(self._session.firmware.library, self.board, checksums=0)
         with device.emulate(plain) as line:
             return self._note_cycles(_cycles(device.connect(line, plain), sample))
 
@@ -217,7 +224,8 @@ def deploy(
     """
     job = Job.of(board, options, port, emulate, probe, bench)
     loaded = load_model(model, data)
-    budget, firmware = job.build(loaded, on_budget)
+    budget, gated = job.build(loaded, on_budget)
+    firmware = with_hooks(gated, budget)
     with job.open(firmware, loaded, program) as line:
         with progress.task(f"Connecting to {line.name}"):
             session = device.connect(line, firmware)

@@ -27,6 +27,10 @@ class RestartError(ToolError):
     """It was reset in mid-run."""
 
 
+class RefusedError(ToolError):
+    """Its firmware does not know a command, or has no such range of bytes."""
+
+
 class CrashError(ToolError):
     """Its fault handler spoke."""
 

@@ -1,8 +1,10 @@
 """Running a model on a device whose firmware is known to be the right one."""
 
+import bisect
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from tinykiln.device import chunks
 from tinykiln.device.failures import (
@@ -11,6 +13,7 @@ from tinykiln.device.failures import (
     HangError,
     NoFirmwareError,
     NoisyLineError,
+    RefusedError,
     RestartError,
     WrongFirmwareError,
 )
@@ -48,8 +51,8 @@ _CLOCK_FAULTS = {
 @dataclass(frozen=True)
 class Result:
     outputs: tuple[bytes, ...]
-    #: One for each step, if the invoke was traced.
-    checksums: tuple[int, ...]
+    #: By the index of each step that was traced.
+    checksums: Mapping[int, int]
     #: What the watched step wrote. Nothing acknowledges it, so compare it with its checksum.
     watched: bytes
     #: As the device counted them, with the work of tracing if there was any.
@@ -79,31 +82,53 @@ class Session:
         """Calls the model's `init`, which also clears its state."""
         self._ask(Request(Command.INIT))
 
-    def run(self, inputs: Sequence[Array], *, trace: bool = True, watch: int = NO_STEP) -> Result:
-        """One invoke. If it is traced, the step to `watch` also sends all that it writes."""
-        command = Command.INVOKE_TRACED if trace else Command.INVOKE
-        *watched, cycles = self._invoke(inputs, command, watch)
+    @cached_property
+    def checksum_capacity(self) -> int:
+        """How many steps one invoke can trace, which is 0 for firmware without validation hooks.
 
+        The device is asked, since a user's own firmware may have less room for them than ours.
+        """
+        steps = len(self.firmware.library.steps)
+        if not self._lacks_room_for(steps):
+            return steps
+        return bisect.bisect_left(range(1, steps), True, key=self._lacks_room_for)
+
+    def run(
+        self, inputs: Sequence[Array], *, trace: bool = True, first: int = 0, watch: int = NO_STEP
+    ) -> Result:
+        """One invoke, which traces as many steps as it can from the `first` on, or else none.
+
+        If it is traced, the step to `watch` also sends all that it writes.
+        """
         library = self.firmware.library
-        steps = len(library.steps) if trace else 0
-        return Result(
-            tuple(
-                self._read(Command.READ, index, tensor.nbytes)
-                for index, tensor in enumerate(library.graph.outputs.values())
-            ),
-            struct.unpack(f"<{steps}H", self._read(Command.READ_STEPS, 0, 2 * steps)),
-            b"".join(watched),
-            int.from_bytes(cycles, "little"),
+        traced = range(first, len(library.steps))[: self.checksum_capacity if trace else 0]
+        request = (
+            Request(Command.INVOKE_TRACED, watch, first) if traced else Request(Command.INVOKE)
         )
+        *watched, cycles = self._invoke(inputs, request)
+
+        outputs = tuple(
+            self._read(Command.READ, index, tensor.nbytes)
+            for index, tensor in enumerate(library.graph.outputs.values())
+        )
+        table = struct.unpack(
+            f"<{len(traced)}H", self._read(Command.READ_STEPS, 0, 2 * len(traced))
+        )
+        checksums = dict(zip(traced, table, strict=True))
+        return Result(outputs, checksums, b"".join(watched), int.from_bytes(cycles, "little"))
 
     def time_steps(self, inputs: Sequence[Array]) -> tuple[int, ...]:
-        """The cycles of each step, from a fresh state. An invoke has room to time half of them."""
+        """The cycles of each step from a fresh state, or none if the firmware has no hooks."""
+        # A count of cycles takes the room of two checksums.
+        at_once = (self.checksum_capacity + 1) // 2
+        if at_once == 0:
+            return ()
         count = len(self.firmware.library.steps)
-        half, cycles = max((count + 1) // 2, 1), list[int]()
-        for first in range(0, count, half):
+        cycles: list[int] = []
+        for first in range(0, count, at_once):
             self.reset()
-            self._invoke(inputs, Command.INVOKE_TIMED, first)
-            cycles += struct.unpack(f"<{half}I", self._read(Command.READ_STEPS, 0, 4 * half))
+            self._invoke(inputs, Request(Command.INVOKE_TIMED, first))
+            cycles += struct.unpack(f"<{at_once}I", self._read(Command.READ_STEPS, 0, 4 * at_once))
         return tuple(cycles[:count])
 
     def stack_peak(self) -> int | None:
@@ -122,10 +147,18 @@ class Session:
             ) from None
         return Identity.decode(hello[-1])
 
-    def _invoke(self, inputs: Sequence[Array], command: Command, step: int) -> list[bytes]:
+    def _lacks_room_for(self, checksums: int) -> bool:
+        """The runner refuses a read that starts past the end of its table."""
+        try:
+            self._ask(Request(Command.READ_STEPS, offset=2 * checksums))
+        except RefusedError:
+            return True
+        return False
+
+    def _invoke(self, inputs: Sequence[Array], request: Request) -> list[bytes]:
         for index, array in enumerate(inputs):
             self._write(index, array.astype(array.dtype.newbyteorder("<")).tobytes())
-        return self._ask(Request(command, step), busy=self._invoke_seconds)
+        return self._ask(request, busy=self._invoke_seconds)
 
     def _write(self, index: int, data: bytes) -> None:
         def request(offset: int, count: int) -> Request:
@@ -191,9 +224,10 @@ class Session:
             raise RestartError(
                 f"{name} restarted in mid-run", hint="Check its power supply and its cable."
             )
+        if last.status == Status.MODEL_FAILED:
+            raise ToolError(f"{request.command.name} failed on {name}")
         if last.status != Status.DONE:
-            outcome = "failed" if last.status == Status.MODEL_FAILED else "was refused"
-            raise ToolError(f"{request.command.name} {outcome} on {name}")
+            raise RefusedError(f"{request.command.name} was refused on {name}")
         return payloads
 
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import hexdump
 import numpy as np
 
 from tinykiln import progress
 from tinykiln.device.accuracy import DeviceAccuracy
-from tinykiln.device.protocol import checksum
+from tinykiln.device.protocol import NO_STEP, checksum
 from tinykiln.device.session import Result, Session
 from tinykiln.engines import Library
 from tinykiln.errors import GateError
@@ -70,7 +71,7 @@ class Mismatch:
 @dataclass(frozen=True)
 class Validation:
     samples: int
-    #: The steps whose checksums were compared.
+    #: How many layers' checksums were compared for one sample, at most.
     layers: int
     #: In the outputs of all samples, and in the first layer that differs if it is an inner one.
     wrong_bytes: int
@@ -83,6 +84,8 @@ class Validation:
     cycles: int | None = None
     #: Of the device's own outputs, if the samples have labels.
     accuracy: DeviceAccuracy | None = None
+    #: Whether the firmware had room for the checksums of all its layers.
+    all_layers: bool = True
 
     @property
     def passed(self) -> bool:
@@ -96,6 +99,8 @@ class Validation:
         return {
             "passed": self.passed,
             "samples": self.samples,
+            "layer_checksums": self.layers,
+            "all_layers": self.all_layers,
             "wrong_bytes": self.wrong_bytes,
             "mismatch": self.mismatch and self.mismatch.as_dict(),
             "cycles": self.cycles,
@@ -118,91 +123,153 @@ class ValidationError(GateError):
         )
 
 
+class _Failure(NamedTuple):
+    """The first sample that went wrong, as it was seen then."""
+
+    sample: int
+    #: Every tensor, as the reference computed it.
+    values: Mapping[Tensor, Array]
+    result: Result
+
+
 def compare(
     session: Session,
     samples: Callable[[], Iterable[Inputs]],
     count: int,
     on_outputs: Callable[[Sequence[bytes]], None] = lambda _: None,
 ) -> Validation:
-    """Runs the samples, about `count`, in order from a fresh state. They may be asked for again."""
+    """Runs about `count` samples in order from a fresh state. They may be asked for again.
+
+    Where one invoke cannot trace every step, each sample traces the steps after the last one's.
+    """
     library = session.firmware.library
-    reference, outputs = Reference(library.graph), library.graph.outputs
-    first: tuple[int, Mapping[Tensor, Array], Result] | None = None
-    done = wrong_bytes = 0
+    reference = Reference(library.graph)
+    windows = cycle(_trace_windows(session))
+    failure = None
+    done = 0
+    wrong_bytes = 0
+    layers = 0
     session.reset()
     with progress.task("Validating", count) as advance:
         for inputs in samples():
-            result, values = session.run(inputs), reference.run(inputs)
-            wrong = sum(
-                len(_differences(values[tensor].tobytes(), actual))
-                for tensor, actual in zip(outputs.values(), result.outputs, strict=True)
-            )
-            if first is None and (wrong or _first_wrong_step(library, values, result) is not None):
-                first = done, values, result
-            done, wrong_bytes = done + 1, wrong_bytes + wrong
+            result = session.run(inputs, first=next(windows))
+            values = reference.run(inputs)
+            wrong = _count_wrong_output_bytes(library, values, result)
+            wrong_step = _first_wrong_step(library, values, result)
+            if failure is None and (wrong or wrong_step is not None):
+                failure = _Failure(done, values, result)
+            done += 1
+            wrong_bytes += wrong
+            compared = [step for step in result.checksums if library.steps[step].tensor]
+            layers = max(layers, len(compared))
             on_outputs(result.outputs)
             advance(1)
 
     mismatch = None
-    if first:
-        mismatch, inner = _diagnose(session, samples, *first)
-        wrong_bytes += len(mismatch.offsets) if inner else 0
-    layers = sum(step.tensor is not None for step in library.steps)
-    return Validation(done, layers, wrong_bytes, mismatch, session.stack_peak())
+    if failure:
+        mismatch, is_inner_layer = _diagnose(session, samples, failure)
+        if is_inner_layer:
+            wrong_bytes += len(mismatch.offsets)
+    all_layers = session.checksum_capacity == len(library.steps)
+    return Validation(
+        done, layers, wrong_bytes, mismatch, session.stack_peak(), all_layers=all_layers
+    )
+
+
+def _trace_windows(session: Session) -> Sequence[int]:
+    """Returns the first step of each run of steps that one invoke can trace."""
+    if session.checksum_capacity == 0:
+        return [0]
+    return range(0, len(session.firmware.library.steps), session.checksum_capacity)
+
+
+def _count_wrong_output_bytes(
+    library: Library, values: Mapping[Tensor, Array], result: Result
+) -> int:
+    count = 0
+    for tensor, actual in zip(library.graph.outputs.values(), result.outputs, strict=True):
+        count += len(_differences(values[tensor].tobytes(), actual))
+    return count
 
 
 def _first_wrong_step(
     library: Library, values: Mapping[Tensor, Array], result: Result
 ) -> int | None:
-    for index, step in enumerate(library.steps):
-        expected = step.expected(values)
-        if expected is not None and checksum(expected) != result.checksums[index]:
+    for index, actual in result.checksums.items():
+        expected = library.steps[index].expected(values)
+        if expected is not None and checksum(expected) != actual:
             return index
     return None
 
 
 def _diagnose(
-    session: Session,
-    samples: Callable[[], Iterable[Inputs]],
-    sample: int,
-    values: Mapping[Tensor, Array],
-    result: Result,
+    session: Session, samples: Callable[[], Iterable[Inputs]], failure: _Failure
 ) -> tuple[Mismatch, bool]:
-    """The mismatch, and whether it is in an inner layer."""
+    """Returns the first place where a sample differs, and whether that is an inner layer."""
     library = session.firmware.library
-    outputs = library.graph.outputs
-    index = _first_wrong_step(library, values, result)
-    if index is None:
-        return next(
-            (Mismatch(sample, f"output {name}", values[tensor].tobytes(), actual), False)
-            for (name, tensor), actual in zip(outputs.items(), result.outputs, strict=True)
-            if values[tensor].tobytes() != actual
-        )
-
     # The arena keeps no inner layer, so the sample is run again, after all that led to its state.
-    step, start = library.steps[index], 0 if has_state(library.graph) else sample
-    expected = step.expected(values) or b""
+    start = 0 if has_state(library.graph) else failure.sample
+    history = list(islice(samples(), start, failure.sample + 1))
+
     with progress.task("Fetching the layer that differs"):
-        actual = _capture(
-            session, lambda: islice(samples(), start, sample + 1), index, len(expected)
-        )
-    same_fault = actual is not None and checksum(actual) == result.checksums[index]
-    mismatch = Mismatch(sample, step.name, expected, actual if same_fault else None, actual is None)
-    return mismatch, step.tensor not in outputs.values()
+        found = _find_wrong_step(session, history, failure)
+        if found is None:
+            return _first_wrong_output(library, failure), False
+        index, wrong_checksum = found
+        step = library.steps[index]
+        expected = step.expected(failure.values) or b""
+        actual = _capture(session, history, index, len(expected))
+
+    lost = actual is None
+    if actual is not None and checksum(actual) != wrong_checksum:
+        # These bytes are not those of the fault that was seen.
+        actual = None
+    mismatch = Mismatch(failure.sample, step.name, expected, actual, lost)
+    return mismatch, step.tensor not in library.graph.outputs.values()
 
 
-def _capture(
-    session: Session, samples: Callable[[], Iterable[Inputs]], step: int, size: int
-) -> bytes | None:
+def _find_wrong_step(
+    session: Session, history: Sequence[Inputs], failure: _Failure
+) -> tuple[int, int] | None:
+    """Returns the first step whose checksum is wrong, and that checksum."""
+    if session.checksum_capacity == 0:
+        return None
+    for first in _trace_windows(session):
+        result = failure.result
+        if first not in result.checksums:
+            result = _run_again(session, history, first)
+        index = _first_wrong_step(session.firmware.library, failure.values, result)
+        if index is not None:
+            return index, result.checksums[index]
+    return None
+
+
+def _first_wrong_output(library: Library, failure: _Failure) -> Mismatch:
+    outputs = library.graph.outputs.items()
+    for (name, tensor), actual in zip(outputs, failure.result.outputs, strict=True):
+        expected = failure.values[tensor].tobytes()
+        if expected != actual:
+            return Mismatch(failure.sample, f"output {name}", expected, actual)
+    raise AssertionError("a sample failed, though none of its steps or outputs differs")
+
+
+def _capture(session: Session, history: Sequence[Inputs], step: int, size: int) -> bytes | None:
+    """Fetches all that a step writes for the last sample, or None if the line keeps losing it."""
     for _ in range(_CAPTURE_ATTEMPTS):
-        session.reset()
-        *earlier, last = samples()
-        for inputs in earlier:
-            session.run(inputs, trace=False)
-        result = session.run(last, watch=step)
-        if (len(result.watched), checksum(result.watched)) == (size, result.checksums[step]):
+        result = _run_again(session, history, first=step, watch=step)
+        if len(result.watched) == size and checksum(result.watched) == result.checksums[step]:
             return result.watched
     return None
+
+
+def _run_again(
+    session: Session, history: Sequence[Inputs], first: int, watch: int = NO_STEP
+) -> Result:
+    """Runs some samples from a fresh state, and traces only the last."""
+    session.reset()
+    for inputs in history[:-1]:
+        session.run(inputs, trace=False)
+    return session.run(history[-1], first=first, watch=watch)
 
 
 def has_state(graph: Graph) -> bool:

@@ -2,21 +2,24 @@
 
 from tinykiln.linking.budget import Budget, LayerCost, Limits, OverBudgetError, Time, Usage
 from tinykiln.linking.firmware import Firmware, link
-from tinykiln.linking.fitting import Compile, Fitted, fit_board, fit_library
+from tinykiln.linking.fitting import Fitted, PlanLibrary, fit_board, fit_library
+from tinykiln.linking.hooks import hook_shortfall, with_hooks
 from tinykiln.linking.identity import Identity
 
 __all__ = [
     "Budget",
-    "Compile",
     "Firmware",
     "Fitted",
     "Identity",
     "LayerCost",
     "Limits",
     "OverBudgetError",
+    "PlanLibrary",
     "Time",
     "Usage",
     "fit_board",
     "fit_library",
+    "hook_shortfall",
     "link",
+    "with_hooks",
 ]

@@ -1,17 +1,21 @@
-"""The memory gate: what is used, what is allowed, and what costs most."""
+"""The gate's figures: what is used, what is allowed, and the error that says what costs most."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
+from typing import NamedTuple
 
 from tinykiln.errors import GateError
 from tinykiln.targets import describe_size
 
 _LAYERS_SHOWN = 5
+#: The most that the serial runner and its port add to a `main` that only invokes the model.
+RUNNER_FLASH_BYTES = 2560
+RUNNER_RAM_BYTES = 160
 
 
 @dataclass(frozen=True)
 class Limits:
-    """In bytes. None is no limit."""
+    """The most flash and RAM, in bytes, and the most cycles. None is no limit."""
 
     flash: int | None
     ram: int | None
@@ -23,6 +27,8 @@ class Limits:
 
 @dataclass(frozen=True)
 class Usage:
+    """The use of one memory, in bytes."""
+
     limit: int | None
     #: Bytes by what they are for.
     parts: Mapping[str, int]
@@ -39,6 +45,10 @@ class Usage:
     def excess(self) -> int:
         return 0 if self.limit is None else max(0, self.used - self.limit)
 
+    def allows(self, more: int) -> bool:
+        """Whether this many more bytes would still be within the limit."""
+        return self.limit is None or self.used + more <= self.limit
+
     def as_dict(self) -> dict[str, int | None]:
         return {"used": self.used, "limit": self.limit, "reserved": self.reserved, **self.parts}
 
@@ -53,7 +63,9 @@ class Time:
 
     @property
     def excess(self) -> int:
-        return 0 if self.limit is None or self.cycles is None else max(0, self.cycles - self.limit)
+        if self.limit is None or self.cycles is None:
+            return 0
+        return max(0, self.cycles - self.limit)
 
 
 @dataclass(frozen=True)
@@ -64,9 +76,21 @@ class LayerCost:
     cycles: int = 0
 
 
+class WholeTensors(NamedTuple):
+    """Tensors that are in RAM whole under every plan, so that no plan can need less."""
+
+    #: `input`, `output` or `state`.
+    role: str
+    size: int
+    #: Their shapes, as text.
+    shapes: str = ""
+
+
 @dataclass(frozen=True)
 class Budget:
-    #: The board, or else the core.
+    """What a model takes on one target, and what it may take."""
+
+    #: The name of the board, or else of the CPU.
     target: str
     flash: Usage
     ram: Usage
@@ -82,6 +106,7 @@ class Budget:
     estimates: tuple[str, ...] = field(default=(), kw_only=True)
     #: Where RAM comes in banks. The limit of `ram` is no more than they can hold.
     banks: Mapping[str, Usage] = field(default_factory=dict, kw_only=True)
+    whole_tensors: tuple[WholeTensors, ...] = field(default=(), kw_only=True)
 
     @property
     def estimated(self) -> bool:
@@ -89,17 +114,21 @@ class Budget:
 
     @property
     def remarks(self) -> tuple[str, ...]:
-        """What every report says beside the figures."""
-        cost = f"To fit RAM, this plan takes an estimated {self.slowdown:.1%} more cycles."
-        return (*self.estimates, cost) if self.slowdown and self.fits else self.estimates
+        """The sentences that every report gives beside the figures."""
+        if self.slowdown and self.fits:
+            cost = f"To fit RAM, this plan takes an estimated {self.slowdown:.1%} more cycles."
+            return (*self.estimates, cost)
+        return self.estimates
 
     @property
     def memories(self) -> dict[str, Usage]:
-        """Every memory that a report shows. A bank never takes the name of a whole figure."""
-        return {"flash": self.flash, "RAM": self.ram} | {
-            f"{name} bank" if name in ("flash", "RAM", "time") else name: usage
-            for name, usage in self.banks.items()
-        }
+        """Every memory that a report shows, by its name there."""
+        memories = {"flash": self.flash, "RAM": self.ram}
+        for name, usage in self.banks.items():
+            # A bank never takes the name of a whole figure.
+            label = f"{name} bank" if name in ("flash", "RAM", "time") else name
+            memories[label] = usage
+        return memories
 
     @property
     def fits(self) -> bool:
@@ -127,39 +156,104 @@ class Budget:
 class OverBudgetError(GateError):
     def __init__(self, budget: Budget, subject: str = "the model") -> None:
         self.budget = budget
-        at_least = "" if budget.linked else "an estimated " if budget.estimated else "at least "
-        causes, hints = [], []
-        evidence: list[str] = []
-        for memory, usage in (("flash", budget.flash), ("RAM", budget.ram)):
-            if usage.excess:
-                causes.append(f"{memory} is {at_least}{usage.used:,} bytes of {usage.limit:,}")
-                evidence += filter(None, [usage.reason])
+        overruns = []
         if budget.flash.excess:
-            costs = [(layer.flash_bytes, layer.name) for layer in budget.layers]
-            evidence += _ranking("flash, by each layer's constants:", costs, budget.flash.used)
-            hints.append("Fewer weights in the layers at the top save most flash.")
+            overruns.append(_flash_overrun(budget))
         if budget.ram.excess:
-            costs = [(layer.ram_bytes, layer.name) for layer in budget.layers]
-            evidence += _ranking("RAM in use while each layer runs:", costs, budget.ram.used)
+            overruns.append(_ram_overrun(budget))
+        if budget.time.excess:
+            overruns.append(_time_overrun(budget))
+
+        causes = ", and ".join(overrun.cause for overrun in overruns)
+        hints = [overrun.hint for overrun in overruns if overrun.hint]
+        if _might_fit_without_runner(budget):
             hints.append(
-                "The aot engine may need far less RAM than TFLite Micro does."
-                if budget.estimates
-                else f"The least RAM that any plan needs is {at_least}{budget.least_ram:,} bytes. "
-                "A smaller input, earlier strides or fewer channels lower that."
+                "The figures count our serial runner in the place of your own main. "
+                "If yours is smaller, `check --elf` gates it exactly."
             )
-        if (time := budget.time).excess:
-            how = "a measured" if time.measured else "an estimated"
-            causes.append(f"invoke takes {how} {time.cycles:,} cycles of {time.limit:,}")
-            costs = [(layer.cycles, layer.name) for layer in budget.layers]
-            total = sum(cycles for cycles, _ in costs)
-            evidence += _ranking("estimated cycles:", costs, total, "{:,}".format)
-            if budget.slowdown:
-                hints.append(f"Fitting the RAM limit added {budget.slowdown:.1%} to the cycles.")
         super().__init__(
-            f"{subject} does not fit {budget.target}: {', and '.join(causes)}",
-            evidence=evidence,
+            f"{subject} does not fit {budget.target}: {causes}",
+            evidence=[line for overrun in overruns for line in overrun.evidence],
             hint=" ".join(hints),
         )
+
+
+class _Overrun(NamedTuple):
+    """What the error says about one limit."""
+
+    cause: str
+    evidence: list[str]
+    hint: str
+
+
+def _flash_overrun(budget: Budget) -> _Overrun:
+    flash = budget.flash
+    evidence = [flash.reason] if flash.reason else []
+    costs = [(layer.flash_bytes, layer.name) for layer in budget.layers]
+    evidence += _ranking("flash, by each layer's constants:", costs, flash.used)
+    hint = "Fewer weights in the layers at the top save most flash."
+    if flash.parts.get("code", 0) > flash.used / 2:
+        hint = "Most of the flash is code, which fewer layers or fewer kinds of layer would save."
+    return _Overrun(f"flash is {_qualifier(budget)}{_of_limit(flash)}", evidence, hint)
+
+
+def _ram_overrun(budget: Budget) -> _Overrun:
+    ram = budget.ram
+    cause = f"RAM is {_qualifier(budget)}{_of_limit(ram)}"
+    evidence = [ram.reason] if ram.reason else []
+    least = f"The least RAM that any plan needs is {_qualifier(budget)}{budget.least_ram:,} bytes."
+    if budget.estimates:
+        hint = "The aot engine may need far less RAM than TFLite Micro does."
+    else:
+        hint = f"{least} A smaller input, earlier strides or fewer channels lower that."
+
+    nothing = WholeTensors("input", 0)
+    largest = max(budget.whole_tensors, key=lambda tensors: tensors.size, default=nothing)
+    exceeds_alone = ram.limit is not None and largest.size > ram.limit
+    takes_most = largest.size > ram.used / 2
+    if exceeds_alone or takes_most:
+        shapes = f" ({largest.shapes})" if largest.shapes else ""
+        evidence.append(f"the {largest.role}{shapes} takes {largest.size:,} bytes under any plan")
+    if exceeds_alone:
+        cause += f": the {largest.role} alone exceeds the RAM"
+        hint = f"{least} No plan can fit without a smaller {largest.role} or more RAM."
+    # A ranking would blame whichever layers read such an input, though none of them makes it.
+    if not (largest.role == "input" and exceeds_alone and takes_most):
+        costs = [(layer.ram_bytes, layer.name) for layer in budget.layers]
+        evidence += _ranking("RAM in use while each layer runs:", costs, ram.used)
+    return _Overrun(cause, evidence, hint)
+
+
+def _time_overrun(budget: Budget) -> _Overrun:
+    time = budget.time
+    how = "a measured" if time.measured else "an estimated"
+    costs = [(layer.cycles, layer.name) for layer in budget.layers]
+    total = sum(layer.cycles for layer in budget.layers)
+    evidence = list(_ranking("estimated cycles:", costs, total, "{:,}".format))
+    hint = ""
+    if budget.slowdown:
+        hint = f"Fitting the RAM limit added {budget.slowdown:.1%} to the cycles."
+    return _Overrun(f"invoke takes {how} {time.cycles:,} cycles of {time.limit:,}", evidence, hint)
+
+
+def _might_fit_without_runner(budget: Budget) -> bool:
+    return (
+        budget.linked
+        and not budget.time.excess
+        and budget.flash.excess <= RUNNER_FLASH_BYTES
+        and budget.ram.excess <= RUNNER_RAM_BYTES
+    )
+
+
+def _qualifier(budget: Budget) -> str:
+    """Returns the words that go before a figure that is not exact."""
+    if budget.linked:
+        return ""
+    return "an estimated " if budget.estimated else "at least "
+
+
+def _of_limit(usage: Usage) -> str:
+    return f"{usage.used:,} bytes of {usage.limit:,}"
 
 
 def _ranking(
@@ -168,8 +262,10 @@ def _ranking(
     total: int,
     describe: Callable[[int], str] = describe_size,
 ) -> Iterator[str]:
-    top = sorted((cost for cost in costs if cost[0]), key=lambda cost: -cost[0])[:_LAYERS_SHOWN]
-    if top:
+    """Lists the layers that cost most, each with its share of the total."""
+    costly = [(cost, name) for cost, name in costs if cost > 0]
+    costly.sort(key=lambda each: each[0], reverse=True)
+    if costly:
         yield title
-    for size, name in top:
-        yield f"  {describe(size):>10}  {size / total:4.0%}  {name}"
+    for cost, name in costly[:_LAYERS_SHOWN]:
+        yield f"  {describe(cost):>10}  {cost / total:4.0%}  {name}"

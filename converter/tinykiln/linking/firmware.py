@@ -1,6 +1,7 @@
-"""A model's library, the serial runner and a board's port, linked and measured."""
+"""Compiles and links a model's library with the serial runner and a board's port."""
 
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,15 +13,20 @@ from tinykiln.linking.identity import Identity
 from tinykiln.linking.recipe import Command, Recipe, firmware_source
 from tinykiln.linking.stack import worst_case_stack
 from tinykiln.linking.tflm import runtime_for
-from tinykiln.linking.toolchains import Toolchain, toolchain_for
+from tinykiln.linking.toolchains import toolchain_for
 from tinykiln.rendering import render
 from tinykiln.targets import Bank, Board
 
-_COMMON = ("main.c", "runner/runner.c", "runner/frames.c")
-_HEADERS = ("port.h", "runner/runner.h", "runner/frames.h")
+_COMMON_SOURCES = ("main.c", "runner/runner.c", "runner/frames.c")
+_COMMON_HEADERS = ("port.h", "runner/runner.h", "runner/frames.h")
 # Without jump tables, the code itself says where every branch goes, as the stack bound needs.
 _FLAGS = ("-std=gnu99", "-ffunction-sections", "-fdata-sections", "-fno-jump-tables")
-_PAINT = 0xA5
+#: Start-up code fills the stack with this byte, so that its deepest use can be found later.
+_STACK_PAINT = 0xA5
+#: What is added to each memory, to link firmware that overflows the real ones.
+_OVERFLOW_ROOM = 4 * 1024 * 1024
+#: The images that are made for a chip, with objcopy's name for the format of each.
+_IMAGES = {"firmware.hex": "ihex", "firmware.bin": "binary"}
 
 
 @dataclass(frozen=True)
@@ -30,113 +36,168 @@ class Firmware:
     #: Holds firmware.elf and firmware.map and, for a chip, firmware.hex and firmware.bin.
     folder: Path
     flash_bytes: int
-    #: RAM for variables, arena included.
+    #: The RAM for variables, arena included.
     static_bytes: int
     stack_bytes: int
     arena_bank: Bank
+    #: How many layer checksums its runner has room for. With 0, it has no validation hooks.
+    checksums: int
+
+    @property
+    def ram_bytes(self) -> int:
+        return self.static_bytes + self.stack_bytes
 
     @property
     def other_ram_bytes(self) -> int:
-        """All but the arena. It is always in the first bank."""
-        return self.static_bytes + self.stack_bytes - self.library.arena_bytes
+        """The RAM for all but the arena, which is always in the first bank."""
+        return self.ram_bytes - self.library.arena_bytes
 
     @property
     def elf(self) -> Path:
         return self.folder / "firmware.elf"
 
     @property
+    def files(self) -> list[Path]:
+        return [self.folder / name for name in _outputs(self.board)]
+
+    @property
     def identity(self) -> Identity:
         return Identity.of(self.library, self.board)
 
 
-def link(library: Library, board: Board, *, trace: bool = True, roomy: bool = False) -> Firmware:
-    """Without `trace`, the hooks compile to nothing, as in an exported library.
+def link(
+    library: Library, board: Board, *, checksums: int | None = None, arena_bank: Bank | None = None
+) -> Firmware:
+    """Builds and measures firmware, even if it overflows the board's memories.
 
-    `roomy` links for far larger memories than the board's, to measure what does not fit them.
+    By default it has a checksum for every step. With none, the library is compiled as it ships,
+    without its trace calls. By default the arena goes to the fastest bank that has room for it.
     """
-    # How much room the first bank has left is known only after linking.
-    bank = board.ram.arena_bank(library.arena_bytes, 0)
-    firmware = _link(library, board, trace, roomy or bool(board.ram.banks), bank)
-    better = board.ram.arena_bank(library.arena_bytes, firmware.other_ram_bytes)
-    return firmware if better == bank else _link(library, board, trace, True, better)
-
-
-def _link(library: Library, board: Board, trace: bool, roomy: bool, bank: Bank) -> Firmware:
-    toolchain = toolchain_for(board)
-    if toolchain.linker_script is None and sys.platform != "linux":
+    if toolchain_for(board).linker_script is None and sys.platform != "linux":
         raise ToolError(f"the board {board.name} is measured as an ELF program, which needs Linux")
+    if checksums is None:
+        checksums = len(library.steps)
     with progress.task(f"Compiling for {board.name}"):
-        folder = _recipe(library, board, toolchain, trace, roomy, bank).make()
-        program = folder / "firmware.elf"
-        flash_bytes, static_bytes = elf.footprint(program, placed=bool(toolchain.linker_script))
-        if toolchain.instruction_set and not isinstance(library, TflmLibrary):
-            objdump = toolchain.program("objdump")
-            stack_bytes = worst_case_stack(program, objdump, toolchain.instruction_set(board))
-        else:
-            # A process's stack is mostly the C library's, which is not in the ELF, and an
-            # interpreter's calls go through pointers.
-            stack_bytes = library.stack_bytes
-    return Firmware(board, library, folder, flash_bytes, static_bytes, stack_bytes, bank)
+        objects = _compile(library, board, checksums)
+        # How much room the first bank has left is known only after linking.
+        bank = arena_bank or board.ram.arena_bank(library.arena_bytes, other_bytes=0)
+        firmware = _link_and_measure(library, board, checksums, objects, bank)
+        best_bank = arena_bank or board.ram.arena_bank(
+            library.arena_bytes, firmware.other_ram_bytes
+        )
+        if best_bank != bank:
+            firmware = _link_and_measure(library, board, checksums, objects, best_bank)
+    return firmware
 
 
-def firmware_sources(library: Library, board: Board) -> dict[str, str]:
-    """All the C and assembly, by path."""
-    graph = library.graph
-    settings = board.settings() | {"ARENA_BYTES": max(library.arena_bytes, 1), "PAINT": _PAINT}
-    settings["ARENA_ALIGNMENT"] = library.arena_alignment
-    return {
-        **{f"library/{name}": text for name, text in library.files.items()},
-        **{path: firmware_source(path) for path in (*_COMMON, *_HEADERS, *board.port.sources)},
-        "board_settings.h": render("firmware/board_settings.h.j2", board=board, settings=settings),
-        "runner/runner_model.h": render(
-            "firmware/runner_model.h.j2",
-            name=library.name,
-            steps=max(len(library.steps), 1),
-            input_bytes=[tensor.nbytes for tensor in graph.inputs.values()],
-            output_bytes=[tensor.nbytes for tensor in graph.outputs.values()],
-            identity=list(Identity.of(library, board).encode()),
-        ),
+def firmware_sources(
+    library: Library, board: Board, checksums: int | None = None
+) -> dict[str, str]:
+    """Returns all the C and assembly, by path. `checksums` is as for `link`."""
+    sources = {f"library/{name}": text for name, text in library.files.items()}
+    for path in (*_COMMON_SOURCES, *_COMMON_HEADERS, *board.port.sources):
+        sources[path] = firmware_source(path)
+    settings = board.settings() | {
+        # C has no empty arrays.
+        "ARENA_BYTES": max(library.arena_bytes, 1),
+        "PAINT": _STACK_PAINT,
+        "ARENA_ALIGNMENT": library.arena_alignment,
     }
+    sources["board_settings.h"] = render(
+        "firmware/board_settings.h.j2", board=board, settings=settings
+    )
+    sources["runner/runner_model.h"] = render(
+        "firmware/runner_model.h.j2",
+        name=library.name,
+        checksums=len(library.steps) if checksums is None else checksums,
+        input_bytes=[tensor.nbytes for tensor in library.graph.inputs.values()],
+        output_bytes=[tensor.nbytes for tensor in library.graph.outputs.values()],
+        identity=list(Identity.of(library, board).encode()),
+    )
+    return sources
 
 
-def _recipe(
-    library: Library, board: Board, toolchain: Toolchain, trace: bool, roomy: bool, arena_bank: Bank
-) -> Recipe:
+def _compile(library: Library, board: Board, checksums: int) -> dict[str, bytes]:
+    """Returns the object files, by path. Linking them again costs little beside this."""
+    toolchain = toolchain_for(board)
     runtime = runtime_for(library, toolchain)
-    sources = firmware_sources(library, board) | dict(runtime.sources)
-    compiler, machine = toolchain.compiler.require(), toolchain.machine_flags(board)
-    model_flags = [*machine, toolchain.optimization, *_FLAGS]
-    if trace:
+    sources = firmware_sources(library, board, checksums) | dict(runtime.sources)
+    compiler = toolchain.compiler.require()
+    machine_flags = toolchain.machine_flags(board)
+
+    model_flags = [*machine_flags, toolchain.optimization, *_FLAGS]
+    if checksums:
         model_flags.append(f"-D{library.name.upper()}_TRACE")
-    own_flags = [*machine, "-Os", *_FLAGS, "-I."]
+    own_flags = [*machine_flags, "-Os", *_FLAGS, "-I."]
     if board.port.measures:
         own_flags.append("-DTINYKILN_MEASURES")
 
     units = [path for path in sources if path.endswith((".c", ".cpp", ".S"))]
-    compiles: list[Command] = [
-        [compiler, *flags, *runtime.flags_for(unit), "-c", unit, "-o", f"{unit}.o"]
-        for unit in units
-        for flags in [model_flags if unit.startswith("library/") else own_flags]
-    ]
-    linking: list[str | Path] = [
-        compiler,
-        *machine,
-        *toolchain.link_flags,
-        *(f"{unit}.o" for unit in units),
-        *runtime.libraries,
-    ]
-    linking += ["-lm", "-Wl,--gc-sections,-Map=firmware.map", "-o", "firmware.elf"]
-    stages: list[list[Command]] = [compiles, [linking]]
-    outputs = ["firmware.elf", "firmware.map"]
+    commands: list[Command] = []
+    for unit in units:
+        flags = model_flags if unit.startswith("library/") else own_flags
+        commands.append([compiler, *flags, *runtime.flags_for(unit), "-c", unit, "-o", f"{unit}.o"])
+    objects = [f"{unit}.o" for unit in units]
+    folder = Recipe(f"the firmware for {board.name}", sources, [commands], objects).make()
+    return {name: (folder / name).read_bytes() for name in objects}
 
+
+def _link_and_measure(
+    library: Library, board: Board, checksums: int, objects: Mapping[str, bytes], bank: Bank
+) -> Firmware:
+    try:
+        folder = _link_recipe(library, board, objects, bank, extra_room=0).make()
+    except ToolError:
+        # If the cause was not an overflow, this fails in the same way.
+        folder = _link_recipe(library, board, objects, bank, _OVERFLOW_ROOM).make()
+
+    toolchain = toolchain_for(board)
+    program = folder / "firmware.elf"
+    flash_bytes, static_bytes = elf.footprint(program, placed=bool(toolchain.linker_script))
+    if toolchain.instruction_set and not isinstance(library, TflmLibrary):
+        objdump = toolchain.program("objdump")
+        stack_bytes = worst_case_stack(program, objdump, toolchain.instruction_set(board))
+    else:
+        # A process's stack is mostly the C library's, which is not in the ELF, and an
+        # interpreter's calls go through pointers.
+        stack_bytes = library.stack_bytes
+    return Firmware(board, library, folder, flash_bytes, static_bytes, stack_bytes, bank, checksums)
+
+
+def _link_recipe(
+    library: Library, board: Board, objects: Mapping[str, bytes], bank: Bank, extra_room: int
+) -> Recipe:
+    toolchain = toolchain_for(board)
+    sources: dict[str, str | bytes] = dict(objects)
+    command: list[str | Path] = [
+        toolchain.compiler.require(),
+        *toolchain.machine_flags(board),
+        *toolchain.link_flags,
+        *objects,
+        *runtime_for(library, toolchain).libraries,
+        "-lm",
+        "-Wl,--gc-sections,-Map=firmware.map",
+        "-o",
+        "firmware.elf",
+    ]
+    conversions: list[Command] = []
     if toolchain.linker_script:
-        bank = board.ram.all_banks.index(arena_bank)
         sources["board.ld"] = render(
-            toolchain.linker_script, board=board, arena_bank=bank, spare=(1 << 22) * roomy
+            toolchain.linker_script,
+            board=board,
+            arena_bank=board.ram.all_banks.index(bank),
+            spare=extra_room,
         )
-        linking += ["-nostartfiles", "-Tboard.ld"]
-        images = {"firmware.hex": "ihex", "firmware.bin": "binary"}
-        objcopy = toolchain.program("objcopy")
-        stages.append([[objcopy, "-O", form, "firmware.elf", to] for to, form in images.items()])
-        outputs += images
-    return Recipe(f"the firmware for {board.name}", sources, stages, outputs)
+        command += ["-nostartfiles", "-Tboard.ld"]
+        for image, image_format in _IMAGES.items():
+            objcopy = toolchain.program("objcopy")
+            conversions.append([objcopy, "-O", image_format, "firmware.elf", image])
+    title = f"the firmware for {board.name}"
+    return Recipe(title, sources, [[command], conversions], _outputs(board))
+
+
+def _outputs(board: Board) -> list[str]:
+    names = ["firmware.elf", "firmware.map"]
+    if toolchain_for(board).linker_script:
+        names += _IMAGES
+    return sorted(names)

@@ -1,92 +1,128 @@
-"""Choosing the plan that fits: plan, measure, and plan again if that shows it to be over."""
+"""Chooses the plan that fits: plan, measure, and plan again if the measurement is over the limit.
+
+What is measured is the library as it ships, without validation hooks.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from tinykiln.engines import Library, TflmLibrary
 from tinykiln.errors import InputError, ToolError
 from tinykiln.linking import tflm
-from tinykiln.linking.budget import Budget, LayerCost, Limits, OverBudgetError, Time, Usage
+from tinykiln.linking.budget import Budget, LayerCost, Limits, Time, Usage, WholeTensors
 from tinykiln.linking.firmware import Firmware, link
 from tinykiln.linking.layout import on_board
 from tinykiln.linking.toolchains import toolchain_for
 from tinykiln.targets import Board
 
-#: Compiles the model, given the most arena that it may use.
-Compile = Callable[[int | None], Library]
+Goal = Literal["speed", "ram"]
+#: Gives the model's library for a goal and for the most arena that it may use, if any.
+PlanLibrary = Callable[[Goal, int | None], Library]
 
-#: Past this many times a board's memory, compiling would take long to tell nothing new.
-_HOPELESS = 4
+#: Past this many times a board's memory, compiling would take long and tell nothing new.
+_LARGEST_SHARE_TO_LINK = 4
 
 
 @dataclass(frozen=True)
 class Fitted:
     library: Library
     budget: Budget
-    #: None where there is no board, or where the model is far too large to link.
+    #: It has no validation hooks. None where there is no board, or the model is far too large.
     firmware: Firmware | None
 
     def require(self) -> Firmware:
-        """The firmware, if it is within the budget."""
-        if self.budget.estimated and self.budget.fits:
+        """Returns the firmware, or raises if it is over the budget."""
+        self.budget.require()
+        if self.firmware is None:
+            # Only an estimate for TFLite Micro can fit a board without having been linked.
             raise tflm.missing_runtime()
-        if self.firmware is None or not self.budget.fits:
-            raise OverBudgetError(self.budget)
         return self.firmware
 
 
-def fit_board(compile_model: Compile, board: Board, limits: Limits) -> Fitted:
-    """The best plan whose whole firmware fits the RAM limit, or else the smallest."""
+def fit_board(plan: PlanLibrary, board: Board, limits: Limits, goal: Goal = "speed") -> Fitted:
+    """Returns the best plan whose linked firmware fits the RAM limit, or else the smallest."""
 
     def measure(library: Library) -> Fitted:
-        firmware = _link_to_measure(library, board)
+        firmware = _link_unless_hopeless(library, board)
         budget = _budget(board.name, library, firmware, limits)
         return Fitted(library, on_board(budget, board), firmware)
 
-    return _fit(compile_model, measure, limits)
+    return _fit(plan, measure, limits, goal)
 
 
-def fit_library(compile_model: Compile, target: str, limits: Limits) -> Fitted:
-    """Likewise without a board, where the limit is on the arena and the library's own stack."""
-    return _fit(
-        compile_model,
-        lambda library: Fitted(library, _budget(target, library, None, limits), None),
-        limits,
-    )
+def fit_library(plan: PlanLibrary, target: str, limits: Limits, goal: Goal = "speed") -> Fitted:
+    """Does the same without a board. The limit is then on the arena and the library's stack."""
+
+    def measure(library: Library) -> Fitted:
+        return Fitted(library, _budget(target, library, None, limits), None)
+
+    return _fit(plan, measure, limits, goal)
 
 
-def _fit(compile_model: Compile, measure: Callable[[Library], Fitted], limits: Limits) -> Fitted:
-    room = limits.ram
+def _fit(
+    plan: PlanLibrary, measure: Callable[[Library], Fitted], limits: Limits, goal: Goal
+) -> Fitted:
+    if goal == "ram":
+        return _least_ram(plan, measure)
+    return _fastest_within(limits.ram, plan, measure)
+
+
+def _least_ram(plan: PlanLibrary, measure: Callable[[Library], Fitted]) -> Fitted:
+    """The plan with the smallest arena may lose more on its stack than it saves."""
+    smallest = measure(plan("ram", None))
+    default = plan("speed", None)
+    saved = default.arena_bytes - smallest.library.arena_bytes
+    if default.files == smallest.library.files or saved >= smallest.budget.ram.parts["stack"]:
+        return smallest
+    # If they take the same RAM, the faster one comes first.
+    return _with_least_ram([measure(default), smallest])
+
+
+def _fastest_within(
+    max_ram: int | None, plan: PlanLibrary, measure: Callable[[Library], Fitted]
+) -> Fitted:
+    too_large = []
+    max_arena = max_ram
     while True:
-        fitted = measure(compile_model(room))
-        arena, excess = fitted.library.arena_bytes, fitted.budget.ram.excess
-        if room is None or not excess or arena > room or arena <= fitted.library.least_arena_bytes:
+        fitted = measure(plan("speed", max_arena))
+        excess = fitted.budget.ram.excess
+        if not excess:
             return fitted
-        # Another plan has its own stack and checksums, so it too must be measured.
-        room = max(arena - excess, 0)
+        too_large.append(fitted)
+        arena = fitted.library.arena_bytes
+        no_plan_was_within = max_arena is not None and arena > max_arena
+        if no_plan_was_within or arena <= fitted.library.least_arena_bytes:
+            return _with_least_ram(too_large)
+        # Another plan has a stack of its own, so it too must be measured.
+        max_arena = max(arena - excess, 0)
 
 
-def _link_to_measure(library: Library, board: Board) -> Firmware | None:
-    share = max(_constants(library) / board.flash.usable, library.arena_bytes / board.ram.usable)
-    if share > _HOPELESS or (isinstance(library, TflmLibrary) and library.runtime is None):
+def _with_least_ram(measured: list[Fitted]) -> Fitted:
+    """Picks the one that uses least, whose figure then replaces the estimate of the least RAM."""
+    best = min(measured, key=lambda fitted: fitted.budget.ram.used)
+    return replace(best, budget=replace(best.budget, least_ram=best.budget.ram.used))
+
+
+def _link_unless_hopeless(library: Library, board: Board) -> Firmware | None:
+    if isinstance(library, TflmLibrary) and library.runtime is None:
+        return None
+    flash_share = _constant_bytes(library) / board.flash.usable
+    ram_share = library.arena_bytes / board.ram.usable
+    share = max(flash_share, ram_share)
+    if share > _LARGEST_SHARE_TO_LINK:
         return None
     toolchain_for(board).compiler.require()
-    if share > 1:
-        try:
-            return link(library, board, roomy=True)
-        except ToolError:
-            # Even roomy memories end where the core's addresses do.
-            return None
     try:
-        return link(library, board)
+        return link(library, board, checksums=0)
     except ToolError:
-        firmware = link(library, board, roomy=True)
-        if firmware.flash_bytes <= board.flash.usable and firmware.static_bytes <= board.ram.usable:
+        if share <= 1:
             raise
-        return firmware
+        # It is known not to fit, and may be past all that the core can address.
+        return None
 
 
-def _constants(library: Library) -> int:
+def _constant_bytes(library: Library) -> int:
     if isinstance(library, TflmLibrary):
         return len(library.array)
     return sum(step.flash_bytes for step in library.steps)
@@ -98,23 +134,48 @@ def _budget(target: str, library: Library, firmware: Firmware | None, limits: Li
             "--max-cycles needs an estimate, which only the aot engine makes",
             hint="`validate` on a board that counts cycles measures them for either engine.",
         )
-    flash = {"constants": _constants(library)}
+    flash = {"constants": _constant_bytes(library)}
     ram = {"arena": library.arena_bytes, "stack": library.stack_bytes}
     if firmware:
+        # The compiler may have folded some constants into the code.
         flash["constants"] = min(flash["constants"], firmware.flash_bytes)
         flash["code"] = firmware.flash_bytes - flash["constants"]
         ram["stack"] = firmware.stack_bytes
         ram["variables"] = firmware.static_bytes - library.arena_bytes
     elif isinstance(library, TflmLibrary):
-        flash["code"], ram["variables"] = library.code_allowance, tflm.variables_allowance(library)
+        flash["code"] = library.code_allowance
+        ram["variables"] = tflm.variables_allowance(library)
+    layers = tuple(
+        LayerCost(step.name, step.flash_bytes, step.ram_bytes, step.cycles)
+        for step in library.steps
+    )
     return Budget(
         target,
         Usage(limits.flash, flash, limits.reserved_flash),
         Usage(limits.ram, ram, limits.reserved_ram),
-        tuple(LayerCost(s.name, s.flash_bytes, s.ram_bytes, s.cycles) for s in library.steps),
+        layers,
         linked=firmware is not None,
         least_ram=sum(ram.values()) - library.arena_bytes + library.least_arena_bytes,
         slowdown=library.slowdown,
         estimates=tflm.estimates(library, linked=firmware is not None),
         time=Time(library.cycles, limits.cycles),
+        whole_tensors=_whole_tensors(library),
     )
+
+
+def _whole_tensors(library: Library) -> tuple[WholeTensors, ...]:
+    graph = library.graph
+    state = sum(len(block.span) for block in library.blocks if block.kind == "state")
+    # Outputs may share their bytes, as a tensor and its reshape do, so only the largest is sure.
+    output = max(graph.outputs.values(), key=lambda tensor: tensor.nbytes)
+    inputs = graph.inputs.values()
+    shapes = " and ".join(_describe_shape(tensor.shape) for tensor in inputs)
+    return (
+        WholeTensors("input", sum(tensor.nbytes for tensor in inputs), shapes),
+        WholeTensors("output", output.nbytes, _describe_shape(output.shape)),
+        WholeTensors("state", state),
+    )
+
+
+def _describe_shape(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape))

@@ -11,11 +11,14 @@ from tinykiln.targets import Board
 RUNNER_HEADER = "tinykiln_runner.h"
 
 
-def with_runner(library: Library, board: Board) -> Library:
-    """The runner's files lie beside the model's, under names that no user's file will have."""
+def with_runner(library: Library, board: Board, checksums: int) -> Library:
+    """The runner's files lie beside the model's, under names that no user's file will have.
+
+    It has room for this many layer checksums. With none, the layers do not report to it.
+    """
     runner = {
         path.removeprefix("runner/"): text
-        for path, text in firmware_sources(library, board).items()
+        for path, text in firmware_sources(library, board, checksums).items()
         if path.startswith("runner/")
     }
 
@@ -26,6 +29,8 @@ def with_runner(library: Library, board: Board) -> Library:
         renamed(path): re.sub(r'(?<=#include ")[^"]+', lambda match: renamed(match[0]), text)
         for path, text in runner.items()
     }
-    header = f"{library.name}.h"
-    files[header] = render("projects/traced.h.j2", name=library.name, text=library.files[header])
+    if checksums:
+        header = f"{library.name}.h"
+        text = library.files[header]
+        files[header] = render("projects/traced.h.j2", name=library.name, text=text)
     return replace(library, files={**library.files, **files})

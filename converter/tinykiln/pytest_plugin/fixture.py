@@ -1,5 +1,6 @@
 """What the `kiln` fixture gives a test."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Unpack
@@ -44,6 +45,8 @@ class Kiln(ExitStack):
             )
         except TinykilnError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
+        if device.hook_shortfall:
+            warnings.warn(device.hook_shortfall, pytest.PytestWarning, stacklevel=2)
         device.strict = True
         self.enter_context(self._recording(device))
         return device
