@@ -1,5 +1,6 @@
 """Every board in its emulator. Renode is slow to start, so each test asks several things of it."""
 
+import re
 from dataclasses import replace
 from functools import cache
 
@@ -10,8 +11,12 @@ from tests.support.builder import Builder, random_inputs
 from tests.support.firmware import board_from, firmware_of, heavy_dense, validate_on, with_invoke
 from tinykiln import device
 from tinykiln.cli import reports
+from tinykiln.device.emulators import renode
+from tinykiln.device.failures import ClockError
 from tinykiln.linking.elf import symbols
+from tinykiln.rendering import render
 from tinykiln.targets import list_boards
+from tinykiln.tools.tool import run
 
 CHIPS = [board.name for board in list_boards() if board.port.measures]
 
@@ -87,3 +92,23 @@ def test_the_atmega2560_runs_code_that_lies_past_128_kib():
 
 def test_the_hifive1_starts_at_the_byte_that_its_bootloader_jumps_to():
     assert dict(symbols(firmware_of(varied_cnn(), "hifive1").elf))["reset"].start == 0x2001_0000
+
+
+@pytest.mark.parametrize("board", ["stm32f7", "nucleo_g071rb"])
+def test_the_instruction_after_each_sleep_is_an_isb(board):
+    firmware = firmware_of(varied_cnn(), board)
+    listing = run(["arm-none-eabi-objdump", "-d", firmware.elf], failure="cannot disassemble")
+    assert set(re.findall(r"\twfi\n.*\t.*\t(\w+)\t", listing)) == {"isb"}
+
+
+def test_a_crystal_that_never_starts_is_named(monkeypatch):
+    def with_a_dead_crystal(template, **values):
+        # RCC keeps what is written to it, so HSI is ready, as it is after a reset, and HSE never.
+        rcc = "rcc: Memory.ArrayMemory @ sysbus 0x40023800\n    size: 0x100\n"
+        rcc += "    init:\n        WriteDoubleWord 0 0x83\n"
+        return re.sub(r"rcc: .*\n.*\n", rcc, render(template, **values))
+
+    monkeypatch.setattr(renode, "render", with_a_dead_crystal)
+    firmware = firmware_of(varied_cnn(), "stm32f7")
+    with device.emulate(firmware) as line, pytest.raises(ClockError, match=r"(?s)HSE.*hse_hz = 0"):
+        device.connect(line, firmware)

@@ -10,6 +10,7 @@ from tests.support.firmware import firmware_of, heavy_dense, small_cnn, with_inv
 from tests.support.lockstep import FaultyLine
 from tinykiln import device
 from tinykiln.device import failures
+from tinykiln.device.chunks import ChunkSize
 from tinykiln.device.protocol import Command, Request
 
 RUNS = 40 * len(FAULTS)
@@ -65,6 +66,39 @@ def test_a_long_sample_gets_through_a_receive_buffer_of_64_bytes(long_input):
     wire.buffer = 64
     assert long_input.validate(wire).passed
     assert wire.now < 15
+
+
+def seconds_to_run(subject, wire, count):
+    session = device.connect(wire.line, subject.firmware)
+    started = wire.now
+    for _ in range(count):
+        session.run(subject.samples[0], trace=False)
+    return wire.now - started
+
+
+def test_a_line_that_loses_long_packets_is_not_tried_with_them_over_and_over(long_input):
+    clean = seconds_to_run(long_input, FaultyLine(long_input.firmware), 60)
+    wire = FaultyLine(long_input.firmware)
+    wire.longest_packet = 64
+    # Short frames alone take about twice as long, since each has a header and a reply.
+    assert seconds_to_run(long_input, wire, 60) < 2.5 * clean
+
+
+def test_chunks_grow_back_after_a_disturbance_and_cost_little_where_they_cannot():
+    now = 0.0
+    size, lost = ChunkSize(lambda: now), 0.0
+    while now < 3600:
+        if size.bytes > 32:
+            now, lost = now + 1, lost + 1
+            size.lost(size.bytes, seconds=1)
+        else:
+            now += 0.1
+            size.delivered()
+    assert lost < 3600 / 20
+    now += 3600
+    size.delivered()
+    size.delivered()
+    assert size.bytes == 1024
 
 
 def test_a_reply_to_an_earlier_session_is_not_taken_for_a_greeting(campaign):

@@ -7,9 +7,10 @@ from dataclasses import replace
 import pytest
 
 from tests.support.bootloaders import OLD_BYTE, Mega, Uno
-from tests.support.firmware import board_from, fake_program, firmware_of, small_cnn
+from tests.support.firmware import board_from, fake_program, firmware_of, small_cnn, validate_on
 from tests.support.remote import usb_port
-from tinykiln.device import Unit, locate, ports, program
+from tinykiln.device import Unit, connect, link, locate, open_port, ports, program
+from tinykiln.device.failures import NoFirmwareError
 from tinykiln.device.programmers import programmer_for
 from tinykiln.errors import InputError, ToolError
 from tinykiln.targets import list_boards, load_board
@@ -79,15 +80,108 @@ def test_what_will_be_written_is_said_first_and_a_missing_probe_is_named(
     assert caplog.messages == [f"Writing digits to stm32f7 through the ST-LINK (port uart): {span}"]
 
 
-@pytest.mark.parametrize(("board", "bootloader"), [("atmega328p", Uno), ("atmega2560", Mega)])
-def test_the_real_avrdude_writes_the_image_and_erases_nothing_else(board, bootloader):
-    firmware = firmware_of(small_cnn(), board)
+def test_text_stays_one_word_in_the_real_openocds_tcl():
+    hostile = 'A1; echo [set x "$y"] {\\\n'
+    command = programmer_for(load_board("stm32f7")).command(Unit("uart", probe=hostile))
+    (step,) = [word for word in command if word.startswith("adapter serial")]
+    printing = step.replace("adapter serial ", "echo <") + ">"
+    assert f"<{hostile}>" in run([command[0], "-c", printing, "-c", "shutdown"], failure="refused")
+
+
+def test_a_script_whose_name_would_be_run_as_tcl_is_refused(tmp_path):
+    board = board_from(tmp_path, "extends = 'stm32f7'\nprogrammer.config = ['a}; echo {b']")
+    with pytest.raises(InputError, match="brace"):
+        programmer_for(board).command(Unit("uart"))
+
+
+def openocd_that(script, tmp_path, monkeypatch):
+    """Returns a file with a line for each time that it was run."""
+    attach(monkeypatch, "A1")
+    fake_program(tmp_path, "openocd", f'echo "$@" >> {tmp_path}/runs\n{script}')
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    return tmp_path / "runs"
+
+
+#: As OpenOCD 0.12 and libjaylink print them.
+DENIED = {
+    "stm32f7": "Error: libusb_open() failed with LIBUSB_ERROR_ACCESS\nError: open failed",
+    "nrf52840dk": "Warn : Failed to open device: LIBUSB_ERROR_ACCESS\n"
+    "Error: No J-Link device found",
+}
+INIT_FAILED = "echo \"in procedure 'program'\n** OpenOCD init failed **\nshutdown command invoked\""
+NO_TARGET = f"echo 'Error: init mode failed (unable to connect to the target)'; {INIT_FAILED}"
+
+
+@pytest.mark.parametrize("board", DENIED)
+def test_a_probe_that_may_not_be_opened_is_not_called_absent(tmp_path, monkeypatch, board):
+    runs = openocd_that(f"echo '{DENIED[board]}'; {INIT_FAILED}; exit 1", tmp_path, monkeypatch)
+    with pytest.raises(ToolError, match=r"(?s)permission.*plug it in again.*plugdev") as error:
+        program(firmware_of(small_cnn(), board), Unit("/dev/portA1"), "digits")
+    assert "no probe" not in str(error.value)
+    assert len(runs.read_text().splitlines()) == 1
+
+
+def test_a_chip_that_shuts_the_probe_out_is_written_under_reset(tmp_path, monkeypatch):
+    script = f'case "$*" in *connect_assert_srst*) exit 0;; esac; {NO_TARGET}; exit 1'
+    runs = openocd_that(script, tmp_path, monkeypatch)
+    program(firmware_of(small_cnn(), "stm32f7"), Unit("/dev/portA1"), "digits")
+    assert ["connect_assert_srst" in line for line in runs.read_text().splitlines()] == [
+        False,
+        True,
+    ]
+
+
+@pytest.mark.parametrize(("output", "tries"), [(NO_TARGET, 2), ("echo '** Verify Failed **'", 1)])
+def test_only_a_failure_to_connect_is_tried_again_and_only_once(
+    tmp_path, monkeypatch, output, tries
+):
+    runs = openocd_that(f"{output}; exit 1", tmp_path, monkeypatch)
+    with pytest.raises(ToolError, match="power"):
+        program(firmware_of(small_cnn(), "stm32f7"), Unit("/dev/portA1"), "digits")
+    assert len(runs.read_text().splitlines()) == tries
+
+
+@pytest.mark.parametrize("board", OPENOCD_BOARDS, ids=lambda board: board.name)
+def test_the_real_openocd_takes_the_settings_for_connecting_under_reset(board):
+    openocd, *options, _ = programmer_for(board).command(Unit("uart"), under_reset=True)
+    report = "echo [reset_config]; shutdown"
+    output = run([openocd, "-c", NO_PROBE, *options, report], failure="OpenOCD refused")
+    assert {"srst_only", "srst_nogate", "connect_assert_srst"} <= set(output.split())
+
+
+def assert_only_the_image_was_written(chip, firmware):
     image = (firmware.folder / "firmware.bin").read_bytes()
-    with bootloader() as chip:
-        program(firmware, Unit(chip.port), "digits")
     assert chip.flash.startswith(image)
     assert set(chip.flash[firmware.board.flash.erased(len(image)).stop :]) == {OLD_BYTE}
+
+
+def test_the_real_avrdude_writes_an_uno_and_erases_nothing_else():
+    firmware = firmware_of(small_cnn(), "atmega328p")
+    with Uno() as chip:
+        program(firmware, Unit(chip.port), "digits")
+    assert_only_the_image_was_written(chip, firmware)
     assert not chip.destructive_commands
+
+
+def test_a_mega_is_flashed_through_its_real_bootloader_and_then_answers():
+    firmware = firmware_of(small_cnn(), "atmega2560")
+    with Mega() as chip:
+        program(firmware, Unit(chip.port), "digits")
+        with open_port(chip.port, firmware.board) as line:
+            assert validate_on(line, firmware).passed
+    assert_only_the_image_was_written(chip, firmware)
+
+
+def test_a_mega_that_is_greeted_at_once_stays_in_its_bootloader(tmp_path, monkeypatch):
+    monkeypatch.setattr(link, "PATIENCE", 1.5)
+    firmware = firmware_of(small_cnn(), "atmega2560")
+    hasty = board_from(tmp_path, 'extends = "atmega2560"\nserial.quiet_seconds = 0')
+    with (
+        Mega((firmware.folder / "firmware.bin").read_bytes()) as chip,
+        open_port(chip.port, hasty) as line,
+        pytest.raises(NoFirmwareError),
+    ):
+        connect(line, firmware)
 
 
 def test_an_older_bootloader_is_reached_by_the_speed_that_the_failure_suggests(tmp_path):

@@ -1,4 +1,4 @@
-/* An ATmega328P in simavr that runs only when it is told to, so that time can be virtual. */
+/* An ATmega in simavr that runs only when it is told to, so that time can be virtual. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -6,8 +6,8 @@
 #include <simavr/sim_core.h>
 #include <simavr/sim_elf.h>
 
-enum { STATUS = 0xC0, DATA = 0xC6, RECEIVED = 0x80, ROOM_TO_SEND = 0x20 };
-enum { INT0_VECTOR = 4, IDLE_POLLS = 4, BUFFER = 1 << 16 };
+enum { STATUS = 0xC0, DATA = 0xC6, RECEIVED = 0x80, SENT = 0x40, ROOM_TO_SEND = 0x20 };
+enum { INT0_VECTOR = 4, IDLE_POLLS = 4, BUFFER = 1 << 16, HERTZ = 16000000 };
 
 typedef struct {
     avr_t *avr;
@@ -20,7 +20,7 @@ static uint8_t read_status(avr_t *avr, avr_io_addr_t address, void *context)
 {
     chip_t *chip = context;
     chip->polls++;
-    return ROOM_TO_SEND | (chip->taken < chip->given ? RECEIVED : 0);
+    return ROOM_TO_SEND | SENT | (chip->taken < chip->given ? RECEIVED : 0);
 }
 
 static uint8_t read_data(avr_t *avr, avr_io_addr_t address, void *context)
@@ -41,17 +41,13 @@ static void quiet(avr_t *avr, int level, const char *format, va_list arguments)
 {
 }
 
-chip_t *chip_load(const char *elf)
+static chip_t *make_chip(const char *name)
 {
-    elf_firmware_t firmware = {.frequency = 16000000};
     avr_global_logger_set(quiet);
-    if (elf_read_firmware(elf, &firmware) != 0) {
-        return NULL;
-    }
     chip_t *chip = calloc(1, sizeof *chip);
-    avr_t *avr = chip->avr = avr_make_mcu_by_name("atmega328p");
+    avr_t *avr = chip->avr = avr_make_mcu_by_name(name);
     avr_init(avr);
-    avr_load_firmware(avr, &firmware);
+    avr->frequency = HERTZ;
 
     /* The firmware's own driver polls these registers. Behind them, bytes take no time. */
     avr->io[AVR_DATA_TO_IO(STATUS)].r.c = read_status;
@@ -60,10 +56,52 @@ chip_t *chip_load(const char *elf)
     avr->io[AVR_DATA_TO_IO(DATA)].r.param = chip;
     avr->io[AVR_DATA_TO_IO(DATA)].w.c = write_data;
     avr->io[AVR_DATA_TO_IO(DATA)].w.param = chip;
-
-    /* The last word of flash becomes a jump to itself. */
-    memcpy(avr->flash + avr->flashend - 1, "\xFF\xCF", 2);
     return chip;
+}
+
+/* An ATmega328P that holds this firmware and no bootloader. */
+chip_t *chip_load(const char *elf)
+{
+    chip_t *chip = make_chip("atmega328p");
+    elf_firmware_t firmware = {.frequency = HERTZ};
+    if (elf_read_firmware(elf, &firmware) != 0) {
+        return NULL;
+    }
+    avr_load_firmware(chip->avr, &firmware);
+    /* The last word of flash becomes a jump to itself. */
+    memcpy(chip->avr->flash + chip->avr->flashend - 1, "\xFF\xCF", 2);
+    return chip;
+}
+
+/* An ATmega2560 with this image in its whole flash, whose fuses start it in the bootloader. */
+chip_t *chip_load_mega(const uint8_t *image, size_t bootloader)
+{
+    chip_t *chip = make_chip("atmega2560");
+    memcpy(chip->avr->flash, image, chip->avr->flashend + 1);
+    chip->avr->codeend = chip->avr->flashend;
+    chip->avr->reset_pc = bootloader;
+    return chip;
+}
+
+const uint8_t *chip_flash(chip_t *chip)
+{
+    return chip->avr->flash;
+}
+
+/* Lets time pass with nothing on the line. A bootloader counts its polls to tell the time, so
+ * all of those are run; firmware that only waits is not. */
+void chip_wait(chip_t *chip, size_t cycles)
+{
+    avr_t *avr = chip->avr;
+    const avr_cycle_count_t start = avr->cycle;
+    while (avr->cycle - start < cycles && chip->sent < BUFFER && avr->state == cpu_Running) {
+        if (avr->pc >= avr->reset_pc) {
+            chip->polls = 0;
+        } else if (chip->polls >= IDLE_POLLS) {
+            return;
+        }
+        avr_run(avr);
+    }
 }
 
 /* RAM keeps what it held, as it does on silicon. */

@@ -23,18 +23,19 @@ class HostHungError(Exception):
 
 
 @cache
-def _simavr():
+def simavr():
     build = [catalog.SIMAVR.require(), "-O2", "-shared", "-fPIC", "chip.c", "-lsimavr", "-o", "so"]
     sources = {"chip.c": Path(__file__).with_suffix(".c").read_text()}
     library = ctypes.CDLL(str(Recipe("simavr", sources, [[build]], ["so"]).make() / "so"))
-    library.chip_load.restype = ctypes.c_void_p
+    for function in library.chip_load, library.chip_load_mega, library.chip_flash:
+        function.restype = ctypes.c_void_p
     library.chip_run.restype = library.chip_take.restype = ctypes.c_size_t
     return library
 
 
 @cache
 def _chip(elf):
-    return ctypes.c_void_p(_simavr().chip_load(bytes(elf)))
+    return ctypes.c_void_p(simavr().chip_load(bytes(elf)))
 
 
 class FaultyLine:
@@ -48,8 +49,10 @@ class FaultyLine:
         self.event, self.event_cycle = None, None
         #: How many bytes of a burst the receiver holds.
         self.buffer = None
+        #: A write that is longer than this is lost whole, as on a Nordic kit's J-Link.
+        self.longest_packet = None
         self.cycles, self.deaf_until, self.plugged = 0, 0.0, True
-        self._simavr, self._chip = _simavr(), _chip(firmware.elf)
+        self._simavr, self._chip = simavr(), _chip(firmware.elf)
         self._to_chip, self._to_host, self._arrived = deque(), deque(), b""
         self._scratch = ctypes.create_string_buffer(1 << 16)
         self._simavr.chip_reset(self._chip)
@@ -81,6 +84,9 @@ class FaultyLine:
 
     def write(self, data):
         self._check()
+        if self.longest_packet is not None and len(data) > self.longest_packet:
+            self.injected["too long"] += 1
+            return
         self._send(self._to_chip, data[: self.buffer])
 
     def read(self, size):
