@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -187,9 +189,24 @@ def test_every_unsupported_layer_is_named_at_once_with_a_replacement(either_kera
     with pytest.raises(InputError, match="3 layers") as refusal:
         quantize(stack(either_keras, (4, 4, 4, 1), *parts, batch_size=1))
     volume, soft, memory = refusal.value.evidence
-    assert volume.startswith("volume (Conv3D) needs CONV_3D; use the 2D layer")
-    assert soft.startswith("soft (Dense) needs EXP, LOG; use relu")
+    assert volume.startswith(
+        "volume (Conv3D) needs CONV_3D, which has no int8 kernel; use the 2D layer"
+    )
+    assert soft.startswith("soft (Dense) needs EXP and LOG, which have no int8 kernel; use")
     assert memory.startswith("memory (GRU) is stateful; use a plain LSTM")
+
+
+def test_the_refusal_of_a_layer_with_many_faults_is_one_sentence(keras, quantize):
+    sizes = {"fft_length": 32, "sequence_stride": 16, "num_mel_bins": 4}
+    with pytest.raises(InputError) as refusal:
+        quantize(stack(keras, (64,), keras.layers.MelSpectrogram(**sizes, name="mel")))
+    [sentence] = refusal.value.evidence
+    assert re.fullmatch(
+        r"mel \(MelSpectrogram\) needs RFFT2D(, \w+)* and \w+, which have no int8 kernel"
+        r"(; it also uses \w+, which [^;]+)*; compute the spectrogram ahead of the model",
+        sentence,
+    )
+    assert "complex64" not in sentence
 
 
 def test_an_untrained_model_whose_values_vanish_is_no_failure(keras, quantize):

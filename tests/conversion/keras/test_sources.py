@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from tinykiln.conversion.description import describe
+from tinykiln.conversion.job import ModelFile
 from tinykiln.conversion.samples import DataSource, dequantize
 from tinykiln.errors import InputError
 from tinykiln.model.reference import Reference
@@ -101,6 +103,42 @@ def test_a_model_may_keep_its_pruning_wrappers(keras2, quantize):
     assert_predicts_as(quantize(source, SAMPLES), source)
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["model.h5", "model.keras", None])
+def test_a_model_may_keep_its_clustering_wrappers(keras2, quantize, tmp_path, name):
+    import tensorflow_model_optimization as optimization
+
+    clustering = optimization.clustering.keras
+    source = clustering.cluster_weights(small(keras2), 4, clustering.CentroidInitialization.LINEAR)
+    source.compile("sgd", "mse")
+    source.train_on_batch(SAMPLES, np.zeros((24, 3)))
+    if name:
+        source.save(tmp_path / name)
+    model = quantize(tmp_path / name if name else source, SAMPLES)
+    assert_predicts_as(model, source)
+    assert len(np.unique(model.graph.nodes[-1].inputs[1].data[0])) <= 4
+
+
+@pytest.mark.parametrize("operation", [lambda x: x / 127.5, lambda x: x - 1, lambda x: x[:, 1:]])
+def test_an_h5_that_keras_3_cannot_load_is_to_be_saved_as_keras(
+    keras, quantize, tmp_path, operation
+):
+    x = keras.Input((6, 6, 2))
+    keras.Model(x, keras.layers.Dense(2)(operation(x))).save(tmp_path / "model.h5")
+    with pytest.raises(InputError, match=r"Keras 3 cannot load.*\n.*\nhint: Save .* as \.keras"):
+        quantize(tmp_path / "model.h5", SAMPLES)
+
+
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (np.inf, "infinite")])
+@pytest.mark.parametrize("weight", [0, 1])
+def test_weights_that_are_not_numbers_are_refused_as_that(keras, quantize, value, word, weight):
+    weights = (source := small(keras)).get_weights()
+    weights[weight].flat[0] = value
+    source.set_weights(weights)
+    with pytest.raises(InputError, match=rf"are {word}\n  depthwise \(DepthwiseConv2D\) has"):
+        quantize(source, SAMPLES)
+
+
 @pytest.mark.parametrize("saved", [False, True])
 def test_quantization_aware_training_keeps_the_ranges_that_it_learnt(
     keras2, quantize, tmp_path, saved
@@ -174,3 +212,27 @@ def test_a_tf_dataset_is_read_whether_batched_or_not(batch):
     dataset = DataSource.of(data.batch(batch) if batch else data).read({"x": (6, 6, 2)})
     np.testing.assert_array_equal([dataset[index][0] for index in range(24)], SAMPLES)
     assert dataset.labels.tolist() == list(range(24))
+
+
+def models_with_nested_inputs(keras):
+    z, a, m = (keras.Input((size,), name=name) for size, name in enumerate("zam", start=2))
+    y = keras.layers.Concatenate()([z, a, m])
+    yield keras.Model([z, a, m], y)
+    yield keras.Model({"z": z, "a": a, "m": m}, y)
+    yield keras.Model([m, [z, a]], y)
+    yield small(keras, shape=(6, 6, 2))
+    yield keras.Sequential([keras.layers.Conv2D(2, 3, input_shape=(None, 8, 1))])
+    yield keras.Sequential([keras.Input((6, 6, 2)), small(keras)])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_the_shapes_read_without_tensorflow_are_those_that_keras_loads(
+    either_keras, tmp_path, suffix
+):
+    from tinykiln.conversion.keras.load import load
+
+    file = ModelFile(tmp_path / f"model{suffix}", "model")
+    for source in models_with_nested_inputs(either_keras):
+        source.save(file.path)
+        assert list(describe(file).input_shapes.items()) == list(load(file).shapes.items())

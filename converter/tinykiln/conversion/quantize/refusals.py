@@ -1,5 +1,7 @@
 """Names every Keras layer that cannot run in int8, with something to use instead."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tinykiln.conversion.keras.trace import Traced
@@ -7,7 +9,8 @@ from tinykiln.conversion.quantize import flatbuffer, ranges
 from tinykiln.conversion.quantize.int8 import to_int8
 from tinykiln.errors import InputError
 from tinykiln.model import operators
-from tinykiln.model.graph import Graph, parse
+from tinykiln.model.graph import Graph, Node, Tensor, parse
+from tinykiln.model.operators.base import OPERATORS
 
 #: By a part of the name of the Keras class or of an operator. The first that fits is taken.
 _REPLACEMENTS = {
@@ -30,6 +33,8 @@ _MOST_DIMENSIONS = {
     **dict.fromkeys(("L2_NORMALIZATION", "STRIDED_SLICE"), 4),
     **dict.fromkeys(("BATCH_MATMUL", "BROADCAST_TO", "PAD", "PADV2", "SLICE", "TRANSPOSE"), 5),
 }
+#: TensorFlow's converter replaces infinity with this.
+_INFINITE = np.finfo(np.float32).max
 _OTHERWISE = "compute it outside the model, or build it from what docs/operators.md lists"
 
 
@@ -37,39 +42,94 @@ def check(name: str, traced: Traced, graph: Graph) -> None:
     """Tries the graph with made-up ranges, so that nothing of it has to run first."""
     if not graph.nodes:
         raise InputError(f"{name} computes nothing: its outputs are its inputs, or constants")
+    _refuse_non_finite_weights(name, traced, graph)
     computed = (*graph.inputs.values(), *(t for n in graph.nodes for t in (*n.inputs, *n.outputs)))
     trial, _ = to_int8(graph, dict.fromkeys(ranges.floats(computed), np.array([[-1.0, 1.0]])))
     runnable(name, traced, parse(flatbuffer.write(trial)[0]))
 
 
+def _refuse_non_finite_weights(name: str, traced: Traced, graph: Graph) -> None:
+    found: dict[str, str] = {}
+    for node in graph.nodes:
+        # Other constants may be infinite on purpose, as the open end of a clip is.
+        weighted = operators.traits_of(node.kind).weighted
+        learnt = {position for each in weighted for position in (each.weights, each.bias)}
+        for position, tensor in enumerate(node.inputs):
+            if tensor is None or tensor.data is None or tensor.dtype.kind != "f":
+                continue
+            if np.isnan(tensor.data).any():
+                found[node.name] = "NaN"
+            elif position in learnt and (np.abs(tensor.data) >= _INFINITE).any():
+                found.setdefault(node.name, "infinite")
+    if found:
+        raise InputError(
+            f"{name} has weights that are {_listed(sorted(set(found.values())))}",
+            evidence=[
+                f"{_title(traced, layer)} has {fault} weights" for layer, fault in found.items()
+            ],
+            hint="Training probably diverged: use an earlier checkpoint, or a lower learning rate. "
+            "A BatchNormalization counts as part of the layer before it.",
+        )
+
+
 def runnable(name: str, traced: Traced, graph: Graph) -> None:
-    needs: dict[str, dict[str, None]] = {}
+    """Raises one error, with a sentence for each layer that cannot run."""
     deep = [
         (node, f"has more than {most} dimensions")
         for node in graph.nodes
         if (most := _MOST_DIMENSIONS.get(node.kind))
         and any(tensor and len(tensor.shape) > most for tensor in (*node.inputs, *node.outputs))
     ]
+    faults_by_layer: dict[str, list[tuple[Node, str]]] = {}
     for node, fault in (*operators.problems(graph), *deep):
-        kind = node.kind.removeprefix("CUSTOM ")
-        need = kind if fault.startswith("is not supported") else f"{kind}, which {fault}"
-        needs.setdefault(node.name, {})[need] = None
+        faults_by_layer.setdefault(node.name, []).append((node, fault))
     reasons = {
-        layer: f"needs {', '.join(kinds)}; {_replacement(traced.kinds.get(layer, ''), *kinds)}"
-        for layer, kinds in needs.items()
-    } | traced.refusals
+        layer: _reason(traced.kinds.get(layer, ""), faults)
+        for layer, faults in faults_by_layer.items()
+    }
+    reasons |= traced.refusals
     if reasons:
         raise InputError(
             f"{name} has {len(reasons)} {'layer' if len(reasons) == 1 else 'layers'} "
             "that TFLite Micro cannot run in int8",
-            evidence=[
-                f"{layer} ({traced.kinds.get(layer, 'layer')}) {reason}"
-                for layer, reason in reasons.items()
-            ],
+            evidence=[f"{_title(traced, layer)} {reason}" for layer, reason in reasons.items()],
             hint="Replace these layers, and train again if that changes the model.",
         )
 
 
-def _replacement(*clues: str) -> str:
-    found = (text for key, text in _REPLACEMENTS.items() for clue in clues if key in clue)
-    return next(found, _OTHERWISE)
+def _title(traced: Traced, layer: str) -> str:
+    return f"{layer} ({traced.kinds.get(layer, 'layer')})"
+
+
+def _reason(keras_class: str, faults: Sequence[tuple[Node, str]]) -> str:
+    """Words that follow a layer's name: a clause for each cause, and then the remedy."""
+    missing: list[str] = []
+    clauses: list[str] = []
+    spoilt: set[Tensor] = set()
+    for node, fault in faults:
+        kind = node.kind.removeprefix("CUSTOM ")
+        if node.kind not in OPERATORS:
+            missing.append(kind)
+        elif spoilt.isdisjoint(node.inputs):
+            # An operator that is fed by a refused one would only repeat the complaint.
+            clauses.append(f"uses {kind}, which {fault}")
+        spoilt.update(node.outputs)
+    if missing:
+        kinds = list(dict.fromkeys(missing))
+        verb = "has" if len(kinds) == 1 else "have"
+        clauses.insert(0, f"needs {_listed(kinds)}, which {verb} no int8 kernel")
+    causes = "; it also ".join(dict.fromkeys(clauses))
+    return f"{causes}; {_replacement(keras_class, causes)}"
+
+
+def _listed(words: Sequence[str]) -> str:
+    if len(words) == 1:
+        return words[0]
+    return f"{', '.join(words[:-1])} and {words[-1]}"
+
+
+def _replacement(keras_class: str, causes: str) -> str:
+    for clue, replacement in _REPLACEMENTS.items():
+        if clue in keras_class or clue in causes:
+            return replacement
+    return _OTHERWISE

@@ -42,7 +42,11 @@ class Operand:
         if not self.types:
             return f"needs {self.statement}"
         if tensor.dtype.name not in self.types:
+            if self.types == ANY_TYPE:
+                return f"cannot have {tensor.dtype.name} values as its {self.role}"
             return f"needs {self.statement}, not {tensor.dtype.name}"
+        if np.isnan(tensor.scales).any():
+            return f"has NaN as a scale of its {self.role}, so the float model had NaN in it"
         if tensor.size > self.most_values:
             return f"has {tensor.size:,} values for its {self.role}"
         if self.constant:
