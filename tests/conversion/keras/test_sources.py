@@ -1,3 +1,6 @@
+import sys
+from importlib import import_module
+
 import numpy as np
 import pytest
 
@@ -120,9 +123,7 @@ def test_a_model_may_keep_its_clustering_wrappers(keras2, quantize, tmp_path, na
 
 
 @pytest.mark.parametrize("operation", [lambda x: x / 127.5, lambda x: x - 1, lambda x: x[:, 1:]])
-def test_an_h5_that_keras_3_cannot_load_is_to_be_saved_as_keras(
-    keras, quantize, tmp_path, operation
-):
+def test_an_h5_that_keras_3_cannot_load_needs_saving_again(keras, quantize, tmp_path, operation):
     x = keras.Input((6, 6, 2))
     keras.Model(x, keras.layers.Dense(2)(operation(x))).save(tmp_path / "model.h5")
     with pytest.raises(InputError, match=r"Keras 3 cannot load.*\n.*\nhint: Save .* as \.keras"):
@@ -176,6 +177,50 @@ def test_custom_layers_come_from_a_file_or_with_a_live_model(keras, quantize, tm
         quantize(path, SAMPLES)
     (tmp_path / "layers.py").write_text(CUSTOM)
     assert_predicts_as(quantize(path, SAMPLES, custom_layers=tmp_path / "layers.py"), source)
+    assert_predicts_as(quantize(source, SAMPLES), source)
+
+
+@pytest.fixture
+def own_modules(tmp_path, monkeypatch):
+    """A folder for modules that are forgotten after the test."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield tmp_path
+    for name in [name for name in sys.modules if name.startswith("own_")]:
+        del sys.modules[name]
+
+
+@pytest.mark.parametrize(
+    ("in_package", "statement"),
+    [
+        (False, "from own_blocks import Halve"),
+        (False, "import own_blocks"),
+        (True, "from .own_blocks import Halve"),
+        (True, "from own_package import own_blocks"),
+    ],
+)
+def test_a_file_of_custom_layers_may_import_its_neighbour(
+    keras, quantize, own_modules, in_package, statement
+):
+    exec(CUSTOM, names := {"__name__": "notebook"})
+    (source := small(keras, names["Halve"]())).save(path := own_modules / "model.keras")
+    (folder := own_modules / "own_package").mkdir()
+    if in_package:
+        (folder / "__init__.py").touch()
+    (folder / "own_blocks.py").write_text(CUSTOM)
+    (folder / "layers.py").write_text(statement)
+    assert_predicts_as(quantize(path, SAMPLES, custom_layers=folder / "layers.py"), source)
+
+
+def test_a_live_model_is_converted_with_the_code_that_it_has_in_memory(
+    keras, quantize, own_modules
+):
+    (own_modules / "own_settings.py").write_text("DIVISOR = 2")
+    layer = CUSTOM.replace("/ 2", "/ own_settings.DIVISOR")
+    (own_modules / "own_layers.py").write_text(f"import own_settings\n{layer}")
+    sys.path.append(str(own_modules))
+    quantize(source := small(keras, import_module("own_layers").Halve()), SAMPLES)
+    import_module("own_settings").DIVISOR = -3
     assert_predicts_as(quantize(source, SAMPLES), source)
 
 

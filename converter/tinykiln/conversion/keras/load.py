@@ -121,7 +121,7 @@ def _refuse_bare_operations(file: ModelFile, keras: Any, layers: Sequence[LayerC
         )
 
 
-def _operation_names(base: type, layer_class: type) -> Iterator[str]:
+def _operation_names(base: Any, layer_class: Any) -> Iterator[str]:
     for subclass in base.__subclasses__():
         if subclass is not layer_class:
             yield subclass.__name__
