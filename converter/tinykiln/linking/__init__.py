@@ -1,4 +1,4 @@
-"""C files and a board, to a linked ELF and its memory budget."""
+"""Links a model's C files into firmware for a board, and holds that to a memory budget."""
 
 from tinykiln.linking.budget import Budget, LayerCost, Limits, OverBudgetError, Time, Usage
 from tinykiln.linking.firmware import Firmware, link

@@ -1,53 +1,70 @@
-"""Facts about a linked program."""
+"""Reads sizes and symbols from a linked program."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
 
+class Placement(NamedTuple):
+    """Where a section lies in one memory."""
+
+    start: int
+    size: int
+    alignment: int
+
+    @property
+    def end(self) -> int:
+        return self.start + self.size
+
+
+def occupied_bytes(placements: Iterable[Placement]) -> int:
+    """Adds up some sections, and the gaps that alignment leaves between them."""
+    ordered = sorted(placements)
+    total = sum(placement.size for placement in ordered)
+    for earlier, later in pairwise(ordered):
+        gap = later.start - earlier.end
+        # A wider gap than alignment needs is free memory, or lies between two banks.
+        if 0 < gap < later.alignment:
+            total += gap
+    return total
+
+
 def footprint(path: Path, *, placed: bool) -> tuple[int, int]:
-    """Its bytes of flash and of RAM. If our script `placed` it, gaps for alignment count too."""
+    """Returns a program's bytes of flash and of RAM.
+
+    If our linker script `placed` its sections, the gaps that alignment leaves count too.
+    """
     with path.open("rb") as file:
         elf = ELFFile(file)
-        sections = [
-            section
-            for section in elf.iter_sections()
-            if section["sh_flags"] & SH_FLAGS.SHF_ALLOC and section["sh_size"]
-        ]
-        stored = [section for section in sections if section["sh_type"] != "SHT_NOBITS"]
-        in_ram = [section for section in sections if section["sh_flags"] & SH_FLAGS.SHF_WRITE]
-        if not placed:
-            return sum(s["sh_size"] for s in stored), sum(s["sh_size"] for s in in_ram)
-        loaded = [segment for segment in elf.iter_segments("PT_LOAD") if segment["p_filesz"]]
-        in_ram.sort(key=lambda section: section["sh_addr"])
-        # A gap that is wider than alignment needs lies between two banks.
-        padding = sum(
-            gap
-            for one, following in pairwise(in_ram)
-            if (gap := following["sh_addr"] - one["sh_addr"] - one["sh_size"])
-            < following["sh_addralign"]
-        )
-        return (
-            _span([(segment["p_paddr"], segment["p_filesz"]) for segment in loaded]),
-            sum(section["sh_size"] for section in in_ram) + padding,
-        )
+        headers = [section.header for section in elf.iter_sections()]
+        segments = [segment.header for segment in elf.iter_segments("PT_LOAD")]
+    allocated = [each for each in headers if each.sh_flags & SH_FLAGS.SHF_ALLOC and each.sh_size]
+    in_ram = [each for each in allocated if each.sh_flags & SH_FLAGS.SHF_WRITE]
+    if not placed:
+        stored = [each for each in allocated if each.sh_type != "SHT_NOBITS"]
+        return sum(each.sh_size for each in stored), sum(each.sh_size for each in in_ram)
+
+    in_image = [segment for segment in segments if segment.p_filesz]
+    image_start = min(segment.p_paddr for segment in in_image)
+    image_end = max(segment.p_paddr + segment.p_filesz for segment in in_image)
+    variables = [Placement(each.sh_addr, each.sh_size, each.sh_addralign) for each in in_ram]
+    return image_end - image_start, occupied_bytes(variables)
 
 
 def symbols(path: Path) -> Iterator[tuple[str, range]]:
-    """The name and addresses of each function and object."""
+    """Yields the name and the addresses of each function and object."""
     with path.open("rb") as file:
         table = ELFFile(file).get_section_by_name(".symtab")
-        if isinstance(table, SymbolTableSection):
-            for symbol in table.iter_symbols():
+        if not isinstance(table, SymbolTableSection):
+            return
+        for symbol in table.iter_symbols():
+            start = symbol["st_value"]
+            if symbol["st_info"]["type"] == "STT_FUNC":
                 # The lowest bit of a Thumb function's address only says that it is Thumb.
-                is_code = symbol["st_info"]["type"] == "STT_FUNC"
-                start = symbol["st_value"] & ~1 if is_code else symbol["st_value"]
-                yield symbol.name, range(start, start + symbol["st_size"])
-
-
-def _span(parts: list[tuple[int, int]]) -> int:
-    return max(start + size for start, size in parts) - min(start for start, _ in parts)
+                start &= ~1
+            yield symbol.name, range(start, start + symbol["st_size"])

@@ -49,7 +49,7 @@ class Firmware:
 
     @property
     def other_ram_bytes(self) -> int:
-        """The RAM for all but the arena, which is always in the first bank."""
+        """The RAM for the stack and the other variables, which are always in the first bank."""
         return self.ram_bytes - self.library.arena_bytes
 
     @property
@@ -73,7 +73,7 @@ def link(
     By default it has a checksum for every step. With none, the library is compiled as it ships,
     without its trace calls. By default the arena goes to the fastest bank that has room for it.
     """
-    if toolchain_for(board).linker_script is None and sys.platform != "linux":
+    if toolchain_for(board).hosted and sys.platform != "linux":
         raise ToolError(f"the board {board.name} is measured as an ELF program, which needs Linux")
     if checksums is None:
         checksums = len(library.steps)
@@ -82,10 +82,8 @@ def link(
         # How much room the first bank has left is known only after linking.
         bank = arena_bank or board.ram.arena_bank(library.arena_bytes, other_bytes=0)
         firmware = _link_and_measure(library, board, checksums, objects, bank)
-        best_bank = arena_bank or board.ram.arena_bank(
-            library.arena_bytes, firmware.other_ram_bytes
-        )
-        if best_bank != bank:
+        best_bank = board.ram.arena_bank(library.arena_bytes, firmware.other_ram_bytes)
+        if arena_bank is None and best_bank != bank:
             firmware = _link_and_measure(library, board, checksums, objects, best_bank)
     return firmware
 
@@ -125,7 +123,7 @@ def _compile(library: Library, board: Board, checksums: int) -> dict[str, bytes]
     compiler = toolchain.compiler.require()
     machine_flags = toolchain.machine_flags(board)
 
-    model_flags = [*machine_flags, toolchain.optimization, *_FLAGS]
+    model_flags = [*machine_flags, board.cpu.optimization, *_FLAGS]
     if checksums:
         model_flags.append(f"-D{library.name.upper()}_TRACE")
     own_flags = [*machine_flags, "-Os", *_FLAGS, "-I."]
@@ -153,7 +151,7 @@ def _link_and_measure(
 
     toolchain = toolchain_for(board)
     program = folder / "firmware.elf"
-    flash_bytes, static_bytes = elf.footprint(program, placed=bool(toolchain.linker_script))
+    flash_bytes, static_bytes = elf.footprint(program, placed=not toolchain.hosted)
     if toolchain.instruction_set and not isinstance(library, TflmLibrary):
         objdump = toolchain.program("objdump")
         stack_bytes = worst_case_stack(program, objdump, toolchain.instruction_set(board))
@@ -198,6 +196,6 @@ def _link_recipe(
 
 def _outputs(board: Board) -> list[str]:
     names = ["firmware.elf", "firmware.map"]
-    if toolchain_for(board).linker_script:
+    if not toolchain_for(board).hosted:
         names += _IMAGES
     return sorted(names)

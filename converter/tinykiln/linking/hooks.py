@@ -54,7 +54,7 @@ def hook_shortfall(checksums: int, steps: int) -> str | None:
         return None
     if checksums == 0:
         return (
-            "this firmware has no room for validation hooks, so validation compares "
+            "to fit, this firmware has no validation hooks, so validation compares "
             "its outputs alone, and its layers cannot be timed"
         )
     return (

@@ -4,36 +4,53 @@ import hashlib
 from dataclasses import dataclass
 from typing import Self
 
-from tinykiln.engines import Library
+from tinykiln.engines import Library, Step
 from tinykiln.targets import Board
 
 PROTOCOL_VERSION = 1
 
+_MODEL_HASH_BYTES = 8
+_STEPS_HASH_BYTES = 4
+_MOST_BOARD_NAME_BYTES = 24
+
 
 @dataclass(frozen=True)
 class Identity:
+    """What firmware answers to a `HELLO`. It is the same with and without validation hooks."""
+
     version: int
+    #: A hash of the `.tflite` file.
     model: bytes
-    #: Tells apart builds of one model whose checksums or arenas differ.
+    #: A hash that tells apart builds of one model whose steps or arenas differ.
     steps: bytes
     board: bytes
 
     @classmethod
     def of(cls, library: Library, board: Board) -> Self:
-        steps = [
-            step.tensor and (step.tensor.index, [int(channel) for channel in step.channels or ()])
-            for step in library.steps
-        ]
+        plan = ([_what_it_traces(step) for step in library.steps], int(library.arena_bytes))
         return cls(
             PROTOCOL_VERSION,
-            hashlib.sha256(library.graph.source).digest()[:8],
-            hashlib.sha256(repr((steps, int(library.arena_bytes))).encode()).digest()[:4],
-            board.name.encode(errors="replace")[:24],
+            hashlib.sha256(library.graph.source).digest()[:_MODEL_HASH_BYTES],
+            hashlib.sha256(repr(plan).encode()).digest()[:_STEPS_HASH_BYTES],
+            board.name.encode(errors="replace")[:_MOST_BOARD_NAME_BYTES],
         )
 
     @classmethod
     def decode(cls, hello: bytes) -> Self:
-        return cls(int.from_bytes(hello[:1]), hello[1:9], hello[9:13], hello[13:])
+        model_end = 1 + _MODEL_HASH_BYTES
+        steps_end = model_end + _STEPS_HASH_BYTES
+        return cls(
+            version=int.from_bytes(hello[:1]),
+            model=hello[1:model_end],
+            steps=hello[model_end:steps_end],
+            board=hello[steps_end:],
+        )
 
     def encode(self) -> bytes:
         return bytes([self.version]) + self.model + self.steps + self.board
+
+
+def _what_it_traces(step: Step) -> tuple[int | None, list[int]] | None:
+    if step.tensor is None:
+        return None
+    return step.tensor.index, [int(channel) for channel in step.channels or ()]

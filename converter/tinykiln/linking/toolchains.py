@@ -16,21 +16,26 @@ class Toolchain:
     compiler: Tool
     #: The flags that every object and the link share.
     machine_flags: Callable[[Board], tuple[str, ...]]
-    #: For the model. The rest of the firmware is always compiled for size.
-    optimization: str
+    #: What the header of an ELF file calls the architecture. It is None for this computer's.
+    elf_machine: str | None = None
     #: Both are None where an operating system loads the program.
     linker_script: str | None = None
     instruction_set: Callable[[Board], InstructionSet] | None = None
     link_flags: tuple[str, ...] = ()
+    #: Where RAM has an address space of its own: the addresses that stand for it in an ELF file.
+    ram_window: range | None = None
+
+    @property
+    def hosted(self) -> bool:
+        """Whether its programs are processes on this computer, rather than images for a chip."""
+        return self.linker_script is None
 
     def program(self, name: str) -> Path:
-        """One of the binary utilities that come with the compiler."""
+        """Returns one of the binary utilities that come with the compiler, such as objdump."""
         compiler = self.compiler.require()
-        sibling = compiler.name.replace("gcc", name)
+        sibling = compiler.with_name(compiler.name.replace("gcc", name))
         # A compiler cache puts links to compilers, and to nothing else, first on PATH.
-        return (
-            compiler.with_name(sibling) if compiler.with_name(sibling).exists() else Path(sibling)
-        )
+        return sibling if sibling.exists() else Path(sibling.name)
 
 
 def _cortex_m_flags(board: Board) -> tuple[str, ...]:
@@ -42,7 +47,7 @@ _TOOLCHAINS = {
     Architecture.CORTEX_M: Toolchain(
         catalog.ARM_GCC,
         _cortex_m_flags,
-        optimization="-O2",
+        elf_machine="EM_ARM",
         linker_script="firmware/32_bit.ld.j2",
         instruction_set=lambda board: thumb.instruction_set(has_fpu=board.fpu is not None),
         link_flags=("--specs=nano.specs",),
@@ -50,18 +55,20 @@ _TOOLCHAINS = {
     Architecture.RV32: Toolchain(
         catalog.RISCV_GCC,
         lambda _: (*RV32IMAC.flags, "--specs=picolibc.specs"),
-        optimization="-O2",
+        elf_machine="EM_RISCV",
         linker_script="firmware/32_bit.ld.j2",
         instruction_set=lambda _: riscv.RV32,
     ),
     Architecture.AVR: Toolchain(
         catalog.AVR_GCC,
         lambda board: board.port.flags,
-        optimization="-Os",
+        elf_machine="EM_AVR",
         linker_script="firmware/avr.ld.j2",
         instruction_set=lambda board: avr.instruction_set(board.flash.size),
+        # EEPROM, fuses and lock bits come after it.
+        ram_window=range(0x80_0000, 0x81_0000),
     ),
-    Architecture.NATIVE: Toolchain(catalog.HOST_GCC, lambda _: (), optimization="-O2"),
+    Architecture.NATIVE: Toolchain(catalog.HOST_GCC, lambda _: ()),
 }
 
 

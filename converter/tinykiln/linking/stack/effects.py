@@ -7,7 +7,7 @@ from typing import NamedTuple
 SP = "sp"
 
 
-class Line(NamedTuple):
+class AssemblyLine(NamedTuple):
     """An instruction as objdump prints it."""
 
     address: int
@@ -31,13 +31,16 @@ class Move(NamedTuple):
 
 @dataclass(frozen=True)
 class Effect:
+    """What one instruction does to the stack pointer, to its copies and to the flow of control."""
+
     moves: tuple[Move, ...] = ()
+    #: The address that it calls, or that it jumps to.
     calls: int | None = None
     jumps: int | None = None
     returns: bool = False
     #: It goes somewhere that only run time can tell.
     indirect: bool = False
-    #: If so, it is a jump that leaves no way back, as a `switch` makes.
+    #: That indirect jump saves no return address, so it may be the jump of a `switch`.
     switches: bool = False
     #: It may also do nothing.
     conditional: bool = False
@@ -47,6 +50,8 @@ class Effect:
 
 @dataclass(frozen=True)
 class InstructionSet:
+    """What the walk needs to know about an architecture."""
+
     #: The function that starts with an empty stack.
     entry: str
     #: What the core itself pushes for a call, and for an interrupt or fault.
@@ -54,4 +59,4 @@ class InstructionSet:
     interrupt_bytes: int
     address_bits: int
     #: Takes an instruction, and those that always run straight before it.
-    decode: Callable[[Line, Sequence[Line]], Effect]
+    decode: Callable[[AssemblyLine, Sequence[AssemblyLine]], Effect]

@@ -3,27 +3,39 @@
 import re
 from collections.abc import Sequence
 
-from tinykiln.linking.stack.effects import SP, Effect, InstructionSet, Line, Move
+from tinykiln.linking.stack.effects import SP, AssemblyLine, Effect, InstructionSet, Move
 
 _MNEMONIC = re.compile(
     r"(bl|bx|blx|b|cbn?z|tb[bh]|v?push|v?pop|v?(?:ld|st)m(?:ia|db)?|addw?|subw?|mov|ldr)s?"
     r"(eq|ne|cs|cc|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)?(?:\.[nw])?"
 )
 _READS_FIRST_OPERAND = ("cmp", "cmn", "tst", "teq", "str", "vstr", "pld")
+#: An address that also moves the stack pointer, before the access or after it.
 _STEP_SP = re.compile(r"\[sp(?:, #(-?\d+)\]!|\], #(-?\d+))")
+_WORD_BYTES = 4
+#: The words that an exception stacks, without and with the FPU's. It may add one to align them.
+_BASIC_FRAME_WORDS = 8
+_FPU_FRAME_WORDS = 26
 
 
 def instruction_set(*, has_fpu: bool) -> InstructionSet:
-    # An exception stacks 8 words, or 26 once the FPU has been used, and may add one to align them.
-    stacked = 4 * ((26 if has_fpu else 8) + 1)
-    return InstructionSet("reset", 0, interrupt_bytes=stacked, address_bits=32, decode=_decode)
+    frame_words = _FPU_FRAME_WORDS if has_fpu else _BASIC_FRAME_WORDS
+    return InstructionSet(
+        entry="reset",
+        call_bytes=0,
+        interrupt_bytes=_WORD_BYTES * (frame_words + 1),
+        address_bits=32,
+        decode=_decode,
+    )
 
 
-def _decode(line: Line, before: Sequence[Line]) -> Effect:
-    # `bls` is a branch if lower or the same, not a call that sets flags.
+def _decode(line: AssemblyLine, before: Sequence[AssemblyLine]) -> Effect:
+    # `bls` is a branch if lower or the same, not a call that sets flags. Any condition will do.
     match = _MNEMONIC.fullmatch(re.sub(r"^bls(\.[nw])?$", "bhi", line.mnemonic))
-    name, conditional = (match[1], bool(match[2])) if match else (line.mnemonic, False)
-    first, text = line.operands[0], ", ".join(line.operands)
+    name = match[1] if match else line.mnemonic
+    conditional = match is not None and match[2] is not None
+    first = line.operands[0]
+    text = ", ".join(line.operands)
 
     if name in ("b", "cbz", "cbnz"):
         return Effect(jumps=line.target, conditional=conditional or name != "b")
@@ -53,21 +65,36 @@ def _decode(line: Line, before: Sequence[Line]) -> Effect:
             switches=name == "mov",
             conditional=conditional,
         )
-    if name == "mov":
-        moves.append(Move(first, line.operands[1] if len(line.operands) == 2 else None))
-    elif name in ("add", "addw", "sub", "subw") and line.operands[-1].startswith("#"):
-        amount = int(line.operands[-1][1:], 0)
-        moves.append(Move(first, line.operands[-2], amount if "add" in name else -amount))
-    elif name == "add" and first == SP and line.operands[-2] == SP:
-        # The M0+ makes a frame of over 508 bytes through a register.
-        size = _constant(line.operands[-1], before)
-        moves.append(Move(SP) if size is None else Move(SP, SP, size))
-    elif not name.startswith(_READS_FIRST_OPERAND):
-        moves.append(Move(SP if first in ("MSP", "PSP") else first))
+    moves += _writes(name, line.operands, before)
     return Effect(tuple(moves), conditional=conditional)
 
 
-def _last_write(register: str, before: Sequence[Line]) -> int | None:
+def _writes(name: str, operands: Sequence[str], before: Sequence[AssemblyLine]) -> list[Move]:
+    """Returns what an instruction that does not branch does to its first operand."""
+    first = operands[0]
+    last = operands[-1]
+    if name == "mov":
+        # A third operand is a shift, whose result is not followed.
+        return [Move(first, last if len(operands) == 2 else None)]
+    if name in ("add", "addw") and last.startswith("#"):
+        return [Move(first, operands[-2], _immediate(last))]
+    if name in ("sub", "subw") and last.startswith("#"):
+        return [Move(first, operands[-2], -_immediate(last))]
+    if name == "add" and first == SP and operands[-2] == SP:
+        # The M0+ makes a frame of over 508 bytes through a register.
+        size = _constant(last, before)
+        return [Move(SP) if size is None else Move(SP, SP, size)]
+    if name.startswith(_READS_FIRST_OPERAND):
+        return []
+    return [Move(SP if first in ("MSP", "PSP") else first)]
+
+
+def _immediate(operand: str) -> int:
+    return int(operand.removeprefix("#"), 0)
+
+
+def _last_write(register: str, before: Sequence[AssemblyLine]) -> int | None:
+    """Returns the position of the last line that writes a register, unless a call follows it."""
     for position in reversed(range(len(before))):
         effect = _decode(before[position], ())
         if effect.calls is not None:
@@ -77,28 +104,31 @@ def _last_write(register: str, before: Sequence[Line]) -> int | None:
     return None
 
 
-def _was_popped(register: str, before: Sequence[Line]) -> bool:
+def _was_popped(register: str, before: Sequence[AssemblyLine]) -> bool:
     position = _last_write(register, before)
     return position is not None and before[position].mnemonic == "pop"
 
 
-def _constant(register: str, before: Sequence[Line]) -> int | None:
+def _constant(register: str, before: Sequence[AssemblyLine]) -> int | None:
+    """Returns the number that the code before has put in a register, if that can be told."""
     position = _last_write(register, before)
     if position is None:
         return None
     line = before[position]
-    name, last = line.mnemonic, line.operands[-1]
+    name = line.mnemonic
+    last = line.operands[-1]
     if name == "ldr":
         return line.literal
     if name == "movs" and last.startswith("#"):
-        return int(last[1:], 0)
+        return _immediate(last)
     if name == "lsls" and last.startswith("#"):
         value = _constant(line.operands[-2], before[:position])
-        return None if value is None else value << int(last[1:], 0)
+        return None if value is None else value << _immediate(last)
     return None
 
 
 def _register_list(name: str, base: str, registers: str, conditional: bool) -> Effect:
+    """Decodes a push, a pop, or a load or store of several registers."""
     names = registers.strip("{}").split(", ")
     on_stack = base == "sp!" or name.endswith(("push", "pop"))
     loads = "pop" in name or "ldm" in name
@@ -116,6 +146,8 @@ def _register_list(name: str, base: str, registers: str, conditional: bool) -> E
 
 
 def _bytes_of(registers: str) -> int:
+    """Returns the size of one register, or of a range such as `d8-d15`."""
     first, _, last = registers.partition("-")
     count = int(last[1:]) - int(first[1:]) + 1 if last else 1
-    return count * (8 if first.startswith("d") else 4)
+    words_each = 2 if first.startswith("d") else 1
+    return count * words_each * _WORD_BYTES
