@@ -95,7 +95,7 @@ def test_core_flash_and_ram_are_enough_to_check_and_export(tmp_path, saved, core
     board = board_from(tmp_path, f'core = "{core}"\nflash = "48 KiB"\nram = "6 KiB"')
     model = saved(small_cnn())
     budget = tinykiln.check(model, board)
-    assert (budget.fits, budget.linked) == (True, True)
+    assert (budget.fits, budget.linked) == (True, core != "generic")
     assert (budget.flash.limit, budget.ram.limit) == (48 * KIB, 6 * KIB)
     assert tinykiln.export(model, tmp_path / "out", board=board).budget == budget
     with pytest.raises(InputError, match=r"no \[port\] table"):

@@ -68,6 +68,7 @@ def build(
     target = load_board(board)
     target.require_port()
     fitted = gate(load_model(model, data), target, options)
+    target.require_on_chip(fitted.require().arena_bank)
     firmware = _add_hooks(fitted, in_application=False)
     files = {f"{options.name}{path.suffix}": path.read_bytes() for path in firmware.files}
     paths = write_directory(
@@ -127,12 +128,20 @@ def gate(
 
     `extend` may add code of its own to the library, which then counts against the budget too.
     """
-    plan = _planner(model, board.cpu, options, pointer_bytes(board))
+    plan = _planner(model, board.cpu, options, pointer_bytes(board.for_measuring()))
 
     def plan_extended(goal: Goal, max_arena: int | None) -> engines.Library:
         return extend(plan(goal, max_arena))
 
-    return fit_board(plan_extended, board, options.limits(board), options.optimize)
+    fitted = fit_board(plan_extended, board, options.limits(board), options.optimize)
+    if fitted.firmware and board.port.is_device_memory(fitted.firmware.arena_bank):
+        _log.warning(
+            "the arena goes to %s, which is Device memory until firmware says otherwise, and "
+            "unaligned loads fault there. Make it Normal memory with the MPU: docs/boards.md "
+            "shows how",
+            fitted.firmware.arena_bank.name,
+        )
+    return fitted
 
 
 def _planner(model: Model, cpu: Cpu, options: BuildOptions, pointer: int = 4) -> PlanLibrary:

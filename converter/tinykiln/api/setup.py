@@ -27,7 +27,7 @@ def setup(board: BoardLike | None = None, purpose: Purpose = "all") -> dict[str,
         raise InputError(f"cannot set up for {purpose!r}")
     tools = []
     for target in list_boards() if board is None else [load_board(board)]:
-        tools.append(toolchain_for(target).compiler)
+        tools.append(toolchain_for(target.for_measuring()).compiler)
         if purpose not in ("build", "emulate"):
             tools += programmer_tools(target)
         if purpose not in ("build", "flash"):

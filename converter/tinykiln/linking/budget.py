@@ -107,6 +107,8 @@ class Budget:
     #: Where RAM comes in banks. The limit of `ram` is no more than they can hold.
     banks: Mapping[str, Usage] = field(default_factory=dict, kw_only=True)
     whole_tensors: tuple[WholeTensors, ...] = field(default=(), kw_only=True)
+    #: Whether the engine is TFLite Micro's interpreter.
+    interpreted: bool = field(default=False, kw_only=True)
 
     @property
     def estimated(self) -> bool:
@@ -202,7 +204,7 @@ def _ram_overrun(budget: Budget) -> _Overrun:
     cause = f"RAM is {_qualifier(budget)}{_of_limit(ram)}"
     evidence = [ram.reason] if ram.reason else []
     least = f"The least RAM that any plan needs is {_qualifier(budget)}{budget.least_ram:,} bytes."
-    if budget.estimates:
+    if budget.interpreted:
         hint = "The aot engine may need far less RAM than TFLite Micro does."
     else:
         hint = f"{least} A smaller input, earlier strides or fewer channels lower that."

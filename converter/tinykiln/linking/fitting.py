@@ -22,6 +22,11 @@ PlanLibrary = Callable[[Goal, int | None], Library]
 
 #: Past this many times a board's memory, compiling would take long and tell nothing new.
 _LARGEST_SHARE_TO_LINK = 4
+_STAND_IN_ESTIMATES = (
+    "This is an estimate: the core `generic` names no instruction set, so code, variables and "
+    "stack were measured for RV32IMAC instead.",
+    "`check --elf` gates your own linked firmware exactly.",
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,8 @@ def fit_board(plan: PlanLibrary, board: Board, limits: Limits, goal: Goal = "spe
     def measure(library: Library) -> Fitted:
         firmware = _link_unless_hopeless(library, board)
         budget = _budget(board.name, library, firmware, limits)
+        if firmware and not board.has_known_instructions:
+            budget = replace(budget, linked=False, estimates=_STAND_IN_ESTIMATES)
         return Fitted(library, on_board(budget, board), firmware)
 
     return _fit(plan, measure, limits, goal)
@@ -107,6 +114,10 @@ def _with_least_ram(measured: list[Fitted]) -> Fitted:
 def _link_unless_hopeless(library: Library, board: Board) -> Firmware | None:
     if isinstance(library, TflmLibrary) and library.runtime is None:
         return None
+    if isinstance(library, TflmLibrary) and not board.has_known_instructions:
+        # The user's build of TFLite Micro is not for the stand-in's CPU.
+        return None
+    board = board.for_measuring()
     flash_share = _constant_bytes(library) / board.flash.usable
     ram_share = library.arena_bytes / board.ram.usable
     share = max(flash_share, ram_share)
@@ -160,6 +171,7 @@ def _budget(target: str, library: Library, firmware: Firmware | None, limits: Li
         estimates=tflm.estimates(library, linked=firmware is not None),
         time=Time(library.cycles, limits.cycles),
         whole_tensors=_whole_tensors(library),
+        interpreted=isinstance(library, TflmLibrary),
     )
 
 

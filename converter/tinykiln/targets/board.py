@@ -9,6 +9,7 @@ from tinykiln.errors import InputError
 from tinykiln.targets.emulators import AnyEmulator
 from tinykiln.targets.memory import AnyMemory, Bank, Flash, Ram, check_regions, describe_span
 from tinykiln.targets.ports import AnyPort
+from tinykiln.targets.ports.stand_ins import AnyRv32
 from tinykiln.targets.programmers import AnyProgrammer
 from tinykiln.targets.sizes import Size
 from tinykiln.targets.tables import Positive, Table, Word
@@ -100,6 +101,16 @@ class Board(Table, frozen=True):
         """The `BOARD_` macros of its firmware."""
         return self.port.settings(self.clock_hz, self.serial.baud)
 
+    def for_measuring(self) -> Self:
+        """The board to link firmware for: this one, or a 32-bit stand-in if its CPU is unknown."""
+        if self.has_known_instructions:
+            return self
+        port = AnyRv32()
+        bank = self.ram.all_banks[0]
+        aligned = Size(bank.origin - bank.origin % port.bank_alignment)
+        memories = (self.flash, structs.replace(bank, origin=aligned))
+        return structs.replace(self, port=port, memories=memories, emulator=None)
+
     def with_memories_of(self, size: int) -> Self:
         """An imaginary board like this one, whose flash and RAM each have `size` bytes."""
         flash = structs.replace(self.flash, size=Size(size))
@@ -121,8 +132,8 @@ class Board(Table, frozen=True):
                 raise InputError(
                     f"the model needs {bank.name} ({describe_span(bank.span)}), which is outside "
                     f"the chip, and tinykiln's firmware for {self.name} does not start it",
-                    hint="Use `export --with-runner` in firmware of your own that does, and then "
-                    "`validate`. docs/boards.md says what an arena in external RAM needs.",
+                    hint="Keep the arena on the chip with --max-ram. Or use `export --with-runner` "
+                    "in firmware of your own, as docs/boards.md describes, and then `validate`.",
                 )
 
     def _check_memories(self) -> None:
