@@ -44,11 +44,18 @@ def write_directory(
     Runs that write to one folder take turns, so it ends up with all the files of the last.
     """
     contents = {name: _encoded(content) for name, content in files.items()}
+    with taking_turns(directory):
+        _update(directory, directory / f".tinykiln-{owner}.json", contents, executables)
+    return tuple(directory / name for name in contents)
+
+
+@contextmanager
+def taking_turns(directory: Path) -> Iterator[None]:
+    """Makes a folder, and keeps other runs out of it while the block reads and replaces files."""
     with _reporting_failure(directory):
         directory.mkdir(parents=True, exist_ok=True)
         with _locked(directory):
-            _update(directory, directory / f".tinykiln-{owner}.json", contents, executables)
-    return tuple(directory / name for name in contents)
+            yield
 
 
 def _update(

@@ -13,7 +13,7 @@ from tests.support.reports import accuracy, result
 from tinykiln import InputError
 from tinykiln.linking import Usage
 from tinykiln.reports import Change, Report, render_report, write_report
-from tinykiln.reports.baseline import Growth, LayerGrowth
+from tinykiln.reports.growth import Growth, LayerGrowth
 
 FORMS = ("json", "junit", "markdown", "html")
 MARKUP = ["<script>", "</td>", '" onload="', "]]>", "-->", "&amp;", "|", "\\", "`", "``", "\n"]

@@ -3,7 +3,7 @@
 from tinykiln.conversion.accuracy import AccuracyReport, Classification, LayerError, Output
 from tinykiln.engines import ArenaBlock
 from tinykiln.linking import Budget, LayerCost, Time, Usage
-from tinykiln.reports import Build, Result
+from tinykiln.reports import BoardResult, Build
 
 BUILD = Build("m0de1", "p1an", "gcc 12", "0.1.0")
 
@@ -26,7 +26,7 @@ def result(layers=(("conv", 100, 40, 900), ("dense", 300, 10, 100)), board="chip
         ArenaBlock("tensor", step, range(layer.ram_bytes), range(step, step + 1))
         for step, layer in enumerate(costs)
     )
-    return Result(budget, BUILD, 16_000_000, blocks)
+    return BoardResult(budget, BUILD, 16_000_000, blocks)
 
 
 def accuracy(layers, classes):

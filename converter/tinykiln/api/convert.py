@@ -44,6 +44,8 @@ class Model:
     #: What quantizing cost, or None for a model that came as a `.tflite`.
     report: AccuracyReport | None = None
     data: DataSource | None = None
+    #: What converting it read besides the model and the data, such as modules of custom layers.
+    other_files: tuple[Path, ...] = ()
 
     @cached_property
     def dataset(self) -> Dataset | None:
@@ -119,7 +121,8 @@ def _quantized(
     limits.enforce(name, conversion.report)
     graph = graphs.parse(conversion.tflite)
     operators.check(graph)
-    return Model(name, graph, conversion.report, held_out or source)
+    other_files = tuple(Path(os.fsdecode(path)) for path in conversion.other_files)
+    return Model(name, graph, conversion.report, held_out or source, other_files)
 
 
 def convert(

@@ -14,6 +14,7 @@ from tinykiln.options import (
     Cycles,
     FilePath,
     Heading,
+    Number,
     OneOf,
     Option,
     SizeText,
@@ -52,6 +53,14 @@ BaselinePath = Annotated[
 MaxGrowth = Annotated[
     str | None,
     Option(Heading.BASELINE, SizeText(), "Fail if flash or RAM grew by more: bytes, KiB or %."),
+]
+MaxAccuracyFall = Annotated[
+    float | None,
+    Option(
+        Heading.BASELINE,
+        Number("POINTS", "0.5"),
+        "How far accuracy may fall below the baseline's. By default not at all.",
+    ),
 ]
 
 

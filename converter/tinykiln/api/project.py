@@ -7,19 +7,23 @@ from typing import Annotated, Any
 
 import msgspec
 
+from tinykiln.api.convert import Model, load_model
 from tinykiln.api.options import (
     MODEL,
     BaselinePath,
     Boards,
     BuildOptions,
     DataPath,
+    MaxAccuracyFall,
     MaxGrowth,
     Stack,
 )
+from tinykiln.api.report import report
 from tinykiln.conversion.options import ConvertOptions
 from tinykiln.cpus import Architecture
 from tinykiln.errors import InputError
 from tinykiln.options import call_with, declared_by
+from tinykiln.reports import Report
 from tinykiln.targets import Board, load_board
 from tinykiln.targets.tables import explain, read_toml
 
@@ -36,8 +40,31 @@ class Project:
     stack: Stack = None
     baseline: BaselinePath = None
     max_growth: MaxGrowth = None
+    max_accuracy_fall: MaxAccuracyFall = None
     options: BuildOptions = field(default_factory=BuildOptions)
     conversion: ConvertOptions = field(default_factory=ConvertOptions)
+
+    def load_model(self) -> Model:
+        """Reads or quantizes the project's model, with its data and its conversion options."""
+        return self._load(self.conversion)
+
+    def report(self, *, update_baseline: bool = False) -> Report:
+        """Checks the project as a bare `tinykiln check` does."""
+        return report(
+            self._load(replace(self.conversion, min_accuracy=None)),
+            self.board,
+            options=self.options,
+            baseline=self.baseline,
+            max_growth=self.max_growth,
+            min_accuracy=self.conversion.min_accuracy,
+            max_accuracy_fall=self.max_accuracy_fall,
+            update_baseline=update_baseline,
+        )
+
+    def _load(self, conversion: ConvertOptions) -> Model:
+        if self.model is None:
+            raise InputError("the project file names no model", hint='Add model = "FILE" to it.')
+        return load_model(self.model, self.data, conversion)
 
 
 _OPTIONS = declared_by(Project)

@@ -10,13 +10,15 @@ from os import PathLike
 from pathlib import Path
 
 from tinykiln import progress
+from tinykiln.api.baseline import BaselinePolicy
 from tinykiln.api.build import DEFAULTS, gate
 from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
 from tinykiln.api.options import BuildOptions, size_of
+from tinykiln.conversion.accuracy import AccuracyError, AccuracyLimits
 from tinykiln.errors import InputError
 from tinykiln.linking.foreign import measure_elf
 from tinykiln.linking.toolchains import toolchain_for
-from tinykiln.reports import Build, Report, Result, Stored, compare, read_baseline
+from tinykiln.reports import AccuracyGate, BoardResult, Build, Report
 from tinykiln.targets import Board, BoardLike, load_board
 from tinykiln.tools.tool import version
 
@@ -31,44 +33,74 @@ def report(
     stack: int | str | None = None,
     baseline: str | PathLike[str] | None = None,
     max_growth: int | str | None = None,
+    min_accuracy: float | None = None,
+    max_accuracy_fall: float | None = None,
+    update_baseline: bool = False,
 ) -> Report:
-    """As `check`, on every board. `passed` is the verdict, which `require` raises.
+    """Does what `check` does on every board. `passed` is the verdict, which `require` raises.
 
-    With `elf`, the memory is that firmware's plus its declared `stack`, and the model serves only
-    to estimate cycles. `max_growth` bounds flash and RAM each, in bytes or % of the baseline's.
+    With `elf`, the memory is that firmware's plus its declared `stack`, and a model gives only the
+    cycles and the accuracy. `max_growth` bounds flash and RAM each, in bytes or in % of the
+    baseline's. With `update_baseline` that file need not exist yet, and a report that passes is
+    saved in it, beside the boards that were not checked.
     """
     targets = _boards(boards, options)
     if stack is not None and elf is None:
         raise InputError("--stack goes with --elf", hint="A model's own stack is worked out.")
-    if max_growth is not None:
-        size_of("--max-growth", max_growth, 0)
-        if baseline is None:
-            raise InputError("--max-growth needs a --baseline to compare with")
-    stored = {} if baseline is None else _baseline(Path(baseline), targets, elf is not None)
+    policy = BaselinePolicy(
+        None if baseline is None else Path(baseline),
+        max_growth=max_growth,
+        max_accuracy_fall=max_accuracy_fall,
+        update=update_baseline,
+    )
+    stored = policy.read(targets, of_elf=elf is not None)
+    loaded = None if model is None else load_model(model, data)
+    check = _checker(loaded, None if elf is None else Path(elf), stack, options)
+    accuracy = _accuracy(loaded, min_accuracy)
+    if accuracy is None and max_accuracy_fall is not None:
+        raise InputError(
+            "--max-accuracy-fall needs labelled samples",
+            hint="Give a classifier --data with a label for each sample, or drop the option.",
+        )
 
-    loaded = None
-    if model is not None or elf is None or options.max_cycles is not None:
-        if model is None:
-            raise InputError(
-                "check needs a MODEL" + (" to estimate cycles" if elf else ""),
-                hint="Give one, or name it in tinykiln.toml.",
-            )
-        loaded = load_model(model, data)
-
-    def check(board: Board) -> Result:
-        result = _of_model(loaded, board, options) if loaded else None
-        if result is None or elf is not None:
-            result = _of_elf(Path(elf or ""), stack, board, options, result)
-        if baseline is None:
-            return result
-        return _compared(result, stored.get(board.name.lower()), max_growth)
-
-    results = _side_by_side(check, targets) if targets[1:] else map(check, targets)
+    results = _side_by_side(check, targets) if len(targets) > 1 else map(check, targets)
+    compared = [policy.compare(replace(result, accuracy=accuracy), stored) for result in results]
     subject = loaded.name if loaded and elf is None else Path(elf or "").name
-    return Report(subject, tuple(results), loaded.report if loaded else None)
+    found = Report(subject, tuple(compared), loaded.report if loaded else None)
+    policy.record(found)
+    return found
 
 
-def _side_by_side(check: Callable[[Board], Result], boards: list[Board]) -> Iterator[Result]:
+def _checker(
+    model: Model | None, elf: Path | None, stack: int | str | None, options: BuildOptions
+) -> Callable[[Board], BoardResult]:
+    """The function that measures one board."""
+    if elf is not None and (model is not None or options.max_cycles is None):
+        return lambda board: _of_elf(elf, stack, board, options, model)
+    if model is not None:
+        return lambda board: _of_model(model, board, options)
+    raise InputError(
+        "check needs a MODEL" + (" to estimate cycles" if elf else ""),
+        hint="Give one, or name it in tinykiln.toml.",
+    )
+
+
+def _accuracy(model: Model | None, floor: float | None) -> AccuracyGate | None:
+    """A missed floor is a result here, so that the reports are still written."""
+    accuracy = model.accuracy if model else None
+    floor_error = None
+    if floor is not None:
+        try:
+            name = model.name if model else "the firmware"
+            AccuracyLimits(min_accuracy=floor).enforce_floor(name, accuracy, None)
+        except AccuracyError as error:
+            floor_error = error
+    return AccuracyGate(accuracy, floor_error) if accuracy else None
+
+
+def _side_by_side(
+    check: Callable[[Board], BoardResult], boards: list[Board]
+) -> Iterator[BoardResult]:
     """One board is planned while the compiler works on another."""
     with (
         progress.task("Checking", len(boards)) as advance,
@@ -81,7 +113,9 @@ def _side_by_side(check: Callable[[Board], Result], boards: list[Board]) -> Iter
 
 def _boards(boards: BoardLike | Iterable[BoardLike], options: BuildOptions) -> list[Board]:
     named: dict[str, Board] = {}
-    for each in [boards] if isinstance(boards, Board | str | PathLike) else boards:
+    if isinstance(boards, Board | str | PathLike):
+        boards = [boards]
+    for each in boards:
         board = load_board(each)
         if named.setdefault(board.name.lower(), board) != board:
             raise InputError(f"two different boards have the name {board.name}")
@@ -94,51 +128,28 @@ def _boards(boards: BoardLike | Iterable[BoardLike], options: BuildOptions) -> l
     return list(named.values())
 
 
-def _baseline(path: Path, boards: list[Board], of_elf: bool) -> dict[str, Stored]:
-    stored = read_baseline(path)
-    if not any(board.name.lower() in stored for board in boards):
-        raise InputError(
-            f"the baseline {path} has no figures for {' or '.join(each.name for each in boards)}",
-            evidence=[f"it has: {', '.join(each.target for each in stored.values())}"],
-        )
-    if any((each.build.model is None) != of_elf for each in stored.values()):
-        raise InputError(
-            f"the baseline {path} was made {'without' if of_elf else 'with'} --elf, "
-            "so it measures other firmware"
-        )
-    return stored
-
-
-def _of_model(model: Model, board: Board, options: BuildOptions) -> Result:
+def _of_model(model: Model, board: Board, options: BuildOptions) -> BoardResult:
     fitted = gate(model, board, options)
-    library, compiler = fitted.library, None
+    library = fitted.library
+    compiler = None
     if fitted.firmware:
         compiler = version(toolchain_for(board).compiler.require()).partition("\n")[0].strip()
     places = [(block.span.start, block.span.stop, block.steps.start) for block in library.blocks]
     plan = repr((library.arena_bytes, [int(step.cycles) for step in library.steps], places))
     build = Build(_digest(model.graph.source), _digest(plan.encode()), compiler, _release())
-    return Result(fitted.budget, build, board.clock_hz, library.blocks)
+    return BoardResult(fitted.budget, build, board.clock_hz, library.blocks)
 
 
 def _of_elf(
-    path: Path, stack: int | str | None, board: Board, options: BuildOptions, model: Result | None
-) -> Result:
+    path: Path, stack: int | str | None, board: Board, options: BuildOptions, model: Model | None
+) -> BoardResult:
     declared = None if stack is None else size_of("--stack", stack, board.ram.usable)
     found = measure_elf(path, board, options.limits(board), declared)
-    budget = replace(found.budget, time=model.budget.time) if model else found.budget
+    budget = found.budget
+    if model:
+        budget = replace(budget, time=gate(model, board, options).budget.time)
     build = Build(None, None, found.compiler, _release())
-    return Result(budget, build, board.clock_hz, notes=found.notes)
-
-
-def _compared(result: Result, old: Stored | None, max_growth: int | str | None) -> Result:
-    if old is None:
-        note = "The baseline does not have this board, so its growth is not checked."
-        return replace(result, notes=(*result.notes, note))
-    flash, ram = (
-        None if max_growth is None else size_of("--max-growth", max_growth, usage.used)
-        for usage in (old.flash, old.ram)
-    )
-    return replace(result, change=compare(old, result.budget, result.build, flash, ram))
+    return BoardResult(budget, build, board.clock_hz, notes=found.notes)
 
 
 def _digest(content: bytes) -> str:

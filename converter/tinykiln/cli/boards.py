@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 import tinykiln
-from tinykiln.cli.command import Command
+from tinykiln.cli.command import Subcommand
 from tinykiln.cli.console import Console
 from tinykiln.cli.options import BOARD
 from tinykiln.options import Heading, OneOf, Option
@@ -52,5 +52,5 @@ def setup(
     out.report([f"{name}: {path}" for name, path in tools.items()], {"tools": tools})
 
 
-BOARDS = Command(boards)
-SETUP = Command(setup)
+BOARDS = Subcommand(boards)
+SETUP = Subcommand(setup)

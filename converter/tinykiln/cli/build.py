@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import tinykiln
 from tinykiln.api.options import BuildOptions, size_of
 from tinykiln.cli import reports
-from tinykiln.cli.command import Command
+from tinykiln.cli.command import Subcommand
 from tinykiln.cli.console import Console
 from tinykiln.cli.options import BOARD, CpuName, ModelSource, OutputFolder
 from tinykiln.cli.project import Defaults
@@ -57,6 +57,7 @@ def export(
     if target is None and chip_ram is not None:
         options = _within_ram(options, size_of("--chip-ram", chip_ram, None))
     model = source.load(out)
+    out.add_inputs(model.other_files)
     with _reporting_excess(out):
         written = tinykiln.export(
             model,
@@ -82,6 +83,7 @@ def build(
     """Write the firmware as ELF, HEX, BIN and map, if it fits."""
     target = tinykiln.load_board(board)
     model = source.load(out)
+    out.add_inputs(model.other_files)
     with _reporting_excess(out):
         written = tinykiln.build(model, target, output, options=options)
     _report(out, written)
@@ -118,5 +120,5 @@ def _report(out: Console, written: "tinykiln.Written") -> None:
     out.report(*reports.files(written.files))
 
 
-EXPORT = Command(export, unused=_unused, narrow_defaults=_narrow_defaults, lists_inputs=True)
-BUILD = Command(build, lists_inputs=True)
+EXPORT = Subcommand(export, unused=_unused, narrow_defaults=_narrow_defaults, lists_inputs=True)
+BUILD = Subcommand(build, lists_inputs=True)

@@ -13,11 +13,12 @@ from tinykiln.api.options import (
     Boards,
     BuildOptions,
     DataPath,
+    MaxAccuracyFall,
     MaxGrowth,
     Stack,
 )
 from tinykiln.cli import reports
-from tinykiln.cli.command import Command
+from tinykiln.cli.command import Subcommand
 from tinykiln.cli.console import Console
 from tinykiln.cli.options import CpuName, Html, ModelSource
 from tinykiln.cli.project import Defaults
@@ -41,15 +42,19 @@ def _document(text: str) -> Option:
 class Documents:
     """The files to write, whatever the verdict. One of them may be `-`, for standard output."""
 
-    save: Annotated[Path | None, _document("Write the JSON, as a later baseline.")] = None
+    save: Annotated[Path | None, _document("Write the JSON, which can be a later baseline.")] = None
     junit: Annotated[Path | None, _document("Write JUnit XML.")] = None
     markdown: Annotated[Path | None, _document("Write Markdown, for a pull request.")] = None
     html: Html = None
 
     @property
     def paths(self) -> dict["Form", Path]:
-        every: dict[Form, Path | None] = {"json": self.save, "junit": self.junit}
-        every |= {"markdown": self.markdown, "html": self.html}
+        every: dict[Form, Path | None] = {
+            "json": self.save,
+            "junit": self.junit,
+            "markdown": self.markdown,
+            "html": self.html,
+        }
         return {form: path for form, path in every.items() if path is not None}
 
     def saves_to(self, path: Path) -> bool:
@@ -88,16 +93,16 @@ def check(
     stack: Stack = None,
     baseline: BaselinePath = None,
     max_growth: MaxGrowth = None,
+    max_accuracy_fall: MaxAccuracyFall = None,
 ) -> None:
     """Gate on the flash, RAM and cycles of the linked firmware."""
     documents.claim(out)
     boards = _boards(board, cpu, options)
-    rolling = baseline if baseline and documents.saves_to(baseline) else None
-    if rolling and not rolling.exists():
-        baseline = max_growth = None
+    updates_baseline = baseline is not None and documents.saves_to(baseline)
     loaded = None
     if model is not None and boards:
-        loaded = ModelSource(model, data, conversion).load(out)
+        # The report applies the floor, so that its files are written whatever the verdict.
+        loaded = ModelSource(model, data, replace(conversion, min_accuracy=None)).load(out)
     report = tinykiln.report(
         loaded,
         boards,
@@ -106,12 +111,17 @@ def check(
         stack=stack,
         baseline=baseline,
         max_growth=max_growth,
+        min_accuracy=conversion.min_accuracy,
+        max_accuracy_fall=max_accuracy_fall,
+        update_baseline=updates_baseline,
     )
     out.report(_lines(report), report.as_dict())
-    if rolling and not all(gate.passed for each in report.results for gate in each.growth):
-        # Otherwise the same check would pass when it is run again.
+    if updates_baseline:
         documents = replace(documents, save=None)
-        out.report([f"kept {rolling}: remove it to accept the growth"], {})
+        if report.passed:
+            out.report([f"wrote {baseline}"], {})
+        else:
+            out.report([f"did not write {baseline}: a check that fails is no baseline"], {})
     documents.write(report, out)
     report.require()
 
@@ -137,14 +147,20 @@ def _boards(
 def _lines(report: "tinykiln.Report") -> list[str]:
     lines = []
     for result in report.results:
-        lines += reports.budget(result.budget)[0]
+        budget_lines, _ = reports.budget(result.budget)
+        lines += budget_lines
+        if result.accuracy:
+            lines.append(f"  {result.accuracy}")
         lines += [f"  {note}" for note in result.notes]
-        lines += _growth(result.change) if result.change else []
-    if len(report.results) > 1:
+        if result.change:
+            lines += _growth(result.change)
+    count = len(report.results)
+    if count > 1:
         failed = [result.budget.target for result in report.results if not result.passed]
-        count = len(report.results)
-        lines.append(f"Passed on {count - len(failed)} of {count} boards")
-        lines[-1] += f", and failed on {', '.join(failed)}" if failed else ""
+        summary = f"Passed on {count - len(failed)} of {count} boards"
+        if failed:
+            summary += f", and failed on {', '.join(failed)}"
+        lines.append(summary)
     return lines
 
 
@@ -159,10 +175,12 @@ def _growth(change: "Change") -> list[str]:
     for layer in change.layers[:_LAYERS_SHOWN]:
         name = layer.name if layer.status == "changed" else f"{layer.name} ({layer.status})"
         rows.append((name, *cells(layer.flash_bytes, layer.ram_bytes, layer.cycles)))
-    lines = table([row[: 1 + len(change.totals)] for row in rows])
+    # The column of cycles goes unless both checks have an estimate.
+    columns = 1 + len(change.totals)
+    lines = ["Growth since the baseline", *table([row[:columns] for row in rows])]
     if rest := change.layers[_LAYERS_SHOWN:]:
         lines.append(f"  and {len(rest)} more, which --json and --html list")
-    return ["Growth since the baseline", *lines, *(f"  {each}" for each in change.causes.values())]
+    return lines + [f"  {cause}" for cause in change.causes.values()]
 
 
 def _unused(values: Values) -> Unused:
@@ -192,4 +210,6 @@ def _narrow_defaults(defaults: Defaults) -> None:
         )
 
 
-CHECK = Command(check, unused=_unused, narrow_defaults=_narrow_defaults, first_fields=_no_verdict)
+CHECK = Subcommand(
+    check, unused=_unused, narrow_defaults=_narrow_defaults, first_fields=_no_verdict
+)

@@ -24,7 +24,7 @@ class _EveryCommand:
 
 
 @dataclass(frozen=True)
-class Command:
+class Subcommand:
     #: Takes the `Console` as `out`, and options or dataclasses of options. Its name and its
     #: docstring are those of the command.
     function: Callable[..., None]

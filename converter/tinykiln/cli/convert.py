@@ -5,9 +5,9 @@ from typing import Annotated
 
 import tinykiln
 from tinykiln.cli import reports
-from tinykiln.cli.command import Command
+from tinykiln.cli.command import Subcommand
 from tinykiln.cli.console import Console
-from tinykiln.cli.options import ModelSource, output_option
+from tinykiln.cli.options import ModelSource, output_option, reporting_inaccuracy
 
 
 def convert(
@@ -16,14 +16,8 @@ def convert(
     output: Annotated[Path, output_option("FILE", "The .tflite file to write.")],
 ) -> None:
     """Quantize a Keras model to fully-int8 TFLite, and report what that cost."""
-    from tinykiln.conversion.accuracy import AccuracyError
-
-    try:
+    with reporting_inaccuracy(out):
         model = tinykiln.convert(source.model, source.data, output, source.conversion)
-    except AccuracyError as error:
-        if error.report:
-            out.report(error.report.details(), {"accuracy": error.report.as_dict()})
-        raise
     out.report(*reports.accuracy(model))
     if model.report:
         out.report(model.report.details(), {})
@@ -31,4 +25,4 @@ def convert(
     out.report([f"wrote {output}: {size:,} B"], {"output": str(output), "bytes": size})
 
 
-CONVERT = Command(convert)
+CONVERT = Subcommand(convert)

@@ -8,7 +8,7 @@ import tinykiln
 from tinykiln.api.options import BuildOptions
 from tinykiln.apps.options import TrainOptions
 from tinykiln.cli import reports
-from tinykiln.cli.command import Command
+from tinykiln.cli.command import Subcommand
 from tinykiln.cli.console import Console
 from tinykiln.cli.options import BOARD, KERAS_OUTPUT
 from tinykiln.cli.train import trained
@@ -76,7 +76,7 @@ def fit(
     out.report(*reports.files(choice.files))
 
 
-def _table(candidates: Sequence["tinykiln.Candidate"]) -> reports.Report:
+def _table(candidates: Sequence["tinykiln.Candidate"]) -> reports.Section:
     from tinykiln.conversion.accuracy.report import table
 
     heading = ["", "parameters", "flash", "RAM", "MACs", "measured", "fits"]
@@ -111,4 +111,4 @@ def _unused(values: Values) -> Unused:
     return {}
 
 
-FIT = Command(fit, unused=_unused, first_fields=lambda: {"fits": False})
+FIT = Subcommand(fit, unused=_unused, first_fields=lambda: {"fits": False})

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import tinykiln
 from tinykiln.cli import reports
-from tinykiln.cli.command import Command
+from tinykiln.cli.command import Subcommand
 from tinykiln.cli.console import Console
 from tinykiln.cli.options import OutputFolder
 from tinykiln.options import Heading, OneOf, Option
@@ -22,4 +22,4 @@ def hook(
     out.report(*reports.files(tinykiln.hook(system, output).files))
 
 
-HOOK = Command(hook)
+HOOK = Subcommand(hook)

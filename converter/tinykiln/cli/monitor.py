@@ -8,7 +8,7 @@ import tinykiln
 from tinykiln.api.options import BuildOptions
 from tinykiln.apps.options import MonitorOptions
 from tinykiln.cli import reports
-from tinykiln.cli.command import Command
+from tinykiln.cli.command import Subcommand
 from tinykiln.cli.console import Console
 from tinykiln.cli.options import BOARD, Emulate, ModelSource, Port, output_option
 from tinykiln.cli.project import Defaults
@@ -49,7 +49,7 @@ def monitor(
         )
 
 
-def _watched(result: "tinykiln.Watched", board: str) -> reports.Report:
+def _watched(result: "tinykiln.Watched", board: str) -> reports.Section:
     where = f"{board}, emulated by {result.emulator}" if result.emulator else board
     same = len(result.reports) - len(result.wrong_frames)
     lines = [
@@ -79,7 +79,7 @@ def _narrow_defaults(defaults: Defaults) -> None:
         defaults.leave_out("board")
 
 
-MONITOR = Command(
+MONITOR = Subcommand(
     monitor,
     unused=_unused,
     narrow_defaults=_narrow_defaults,

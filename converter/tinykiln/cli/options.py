@@ -1,6 +1,8 @@
 """The options that several commands share, and that are no part of the API's dataclasses."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
@@ -37,6 +39,21 @@ OutputFolder = Annotated[Path, output_option("DIR", "The folder to write.")]
 KERAS_OUTPUT = output_option("M.keras", "The model to write. M.tflite goes beside it.")
 
 
+@contextmanager
+def reporting_inaccuracy(out: Console) -> Iterator[None]:
+    """Shows the figures of a model that fails the accuracy check, ahead of the error."""
+    from tinykiln.conversion.accuracy import AccuracyError
+
+    try:
+        yield
+    except AccuracyError as error:
+        if error.report:
+            out.report(error.report.details(), {"accuracy": error.report.as_dict()})
+        if error.accuracy:
+            out.report([], {"int8_accuracy": error.accuracy.as_dict()})
+        raise
+
+
 def board_and_bench(
     name: str, bench_file: Path | None
 ) -> tuple["tinykiln.Board", "tinykiln.Bench | None"]:
@@ -58,6 +75,7 @@ class ModelSource:
 
     def load(self, out: Console) -> "tinykiln.Model":
         """Loads or converts the model, and reports its accuracy."""
-        model = tinykiln.load_model(self.model, self.data, self.conversion)
+        with reporting_inaccuracy(out):
+            model = tinykiln.load_model(self.model, self.data, self.conversion)
         out.report(*reports.accuracy(model))
         return model

@@ -6,22 +6,24 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tinykiln import Board, Budget, Model, Validation
 
-Report = tuple[list[str], Mapping[str, object]]
+#: One part of a command's report: its lines, and its fields.
+Section = tuple[list[str], Mapping[str, object]]
 
 
-def accuracy(model: "Model") -> Report:
+def accuracy(model: "Model") -> Section:
     """What quantizing cost, in short."""
     if model.report is None:
         return [], {}
     return model.report.summary(), {"accuracy": model.report.as_dict()}
 
 
-def budget(result: "Budget") -> Report:
+def budget(result: "Budget") -> Section:
     lines = [f"Memory on {result.target}, in bytes" + ("" if result.linked else " (not linked)")]
     width = max(map(len, (*result.memories, "cycles")))
     for memory, usage in result.memories.items():
         parts = ", ".join(f"{part} {size:,}" for part, size in usage.parts.items())
-        parts += f"; {usage.reserved:,} more are reserved" * bool(usage.reserved)
+        if usage.reserved:
+            parts += f"; {usage.reserved:,} more are reserved"
         lines.append(f"  {memory:{width}} {_share(usage.used, usage.limit)}   {parts}".rstrip())
     if (cycles := result.time.cycles) is not None:
         lines.append(f"  {'cycles':{width}} {_share(cycles, result.time.limit):33}   estimated")
@@ -33,12 +35,12 @@ def _share(used: int, limit: int | None) -> str:
     return f"{used:>11,}" + (f" of {limit:>11,} {used / limit:6.1%}" if limit else "")
 
 
-def files(written: Iterable[object]) -> Report:
+def files(written: Iterable[object]) -> Section:
     paths = [str(path) for path in written]
     return [f"wrote {path}" for path in paths], {"files": paths}
 
 
-def validation(result: "Validation", board: "Board") -> Report:
+def validation(result: "Validation", board: "Board") -> Section:
     where = f"{board.name}, emulated by {result.emulator}" if result.emulator else board.name
     mark = " (emulated)" if result.emulator else ""
     lines = [
@@ -48,7 +50,7 @@ def validation(result: "Validation", board: "Board") -> Report:
         f"  wrong bytes  {result.wrong_bytes:,}",
     ]
     if score := result.accuracy:
-        rest = f"; --samples {score.available} runs all" * (score.samples < score.available)
+        rest = f"; --samples {score.available} runs all" if score.samples < score.available else ""
         lines.append(
             f"  accuracy     {score.share:.1%} on the device{mark}: "
             f"{score.correct:,} of {score.samples:,}{rest}"

@@ -9,7 +9,7 @@ import tinykiln
 from tinykiln.api.options import BuildOptions
 from tinykiln.cli import reports
 from tinykiln.cli.check import Documents
-from tinykiln.cli.command import Command
+from tinykiln.cli.command import Subcommand
 from tinykiln.cli.console import Console
 from tinykiln.cli.options import BOARD, Emulate, Html, ModelSource, Port, board_and_bench
 from tinykiln.options import FilePath, Heading, Integer, Option, Text
@@ -145,6 +145,6 @@ def _origin(result: "tinykiln.Profile") -> str:
     return "the compiler's estimate, since its firmware counts no cycles by layer"
 
 
-FLASH = Command(flash, runs_firmware=True, programs_board=True, first_fields=_no_verdict)
-VALIDATE = Command(validate, runs_firmware=True, first_fields=_no_verdict)
-PROFILE = Command(profile, runs_firmware=True)
+FLASH = Subcommand(flash, runs_firmware=True, programs_board=True, first_fields=_no_verdict)
+VALIDATE = Subcommand(validate, runs_firmware=True, first_fields=_no_verdict)
+PROFILE = Subcommand(profile, runs_firmware=True)

@@ -7,7 +7,7 @@ from typing import Annotated
 import tinykiln
 from tinykiln.apps.options import TrainOptions
 from tinykiln.cli import reports
-from tinykiln.cli.command import Command
+from tinykiln.cli.command import Subcommand
 from tinykiln.cli.console import Console
 from tinykiln.cli.options import KERAS_OUTPUT, ModelSource
 from tinykiln.cli.project import Defaults
@@ -27,7 +27,7 @@ def train(
     out.report(*reports.files(result.files))
 
 
-def trained(result: "tinykiln.Trained") -> reports.Report:
+def trained(result: "tinykiln.Trained") -> reports.Section:
     split = {part: len(indices) for part, indices in result.split._asdict().items()}
     summary, fields = reports.accuracy(result.model)
     lines = [
@@ -53,4 +53,4 @@ def _narrow_defaults(defaults: Defaults) -> None:
     defaults.leave_out("eval_data")
 
 
-TRAIN = Command(train, narrow_defaults=_narrow_defaults)
+TRAIN = Subcommand(train, narrow_defaults=_narrow_defaults)

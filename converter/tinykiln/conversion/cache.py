@@ -42,9 +42,11 @@ def cached(job: Job, scratch: Path, convert: Callable[[Job, Path], Conversion]) 
             if dependencies.unchanged(entry.dependencies):
                 return entry.conversion
         conversion = convert(job, scratch)
+        files_read = _other_files_read(job, scratch)
+        conversion = replace(conversion, other_files=tuple(files_read))
         # A file that was replaced meanwhile, as a checkpoint is, may have been read either way.
         if _key(job) == key:
-            entry = _Entry(_other_files_read(job, scratch), conversion)
+            entry = _Entry(files_read, conversion)
             cache.write(key, msgspec.msgpack.encode(entry))
         return conversion
 

@@ -35,3 +35,5 @@ class Job:
 class Conversion:
     tflite: bytes
     report: AccuracyReport
+    #: The files that it read besides the model and the data, such as modules of custom layers.
+    other_files: tuple[bytes, ...] = ()

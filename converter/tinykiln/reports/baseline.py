@@ -1,20 +1,25 @@
-"""A report that was stored as JSON, and what has changed since."""
+"""Reading a report that was stored as JSON, to compare with."""
 
 import json
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
 from tinykiln.errors import InputError
-from tinykiln.linking import Budget, LayerCost
 
 #: Goes up only when a key is removed or changes its meaning. Users keep these files.
 FORMAT_VERSION = 1
+#: The key for the figures that a report took over from the file that it replaced.
+EARLIER_BOARDS = "earlier_boards"
+ACCEPT_HINT = "If that is meant, store a new baseline: remove the file, and run with --save."
 
+#: The JSON object of one board.
+BoardEntry = dict[str, Any]
+
+#: A report on one board has that board's keys at the top level, beside these.
+_KEYS_OF_THE_WHOLE = ("generator", "format_version", "subject", "accuracy", "error", EARLIER_BOARDS)
 _MAX_FILE_BYTES = 1 << 25
 _HINT = "Write one with: tinykiln check --save FILE"
 _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
@@ -30,74 +35,54 @@ class Build:
     tinykiln: str
 
 
-class _Usage(msgspec.Struct, frozen=True):
+class _StoredUsage(msgspec.Struct, frozen=True):
     used: _Count
     stack: _Count | None = None
 
 
-class _Time(msgspec.Struct, frozen=True):
+class _StoredTime(msgspec.Struct, frozen=True):
     cycles: _Count | None
 
 
-class _Layer(msgspec.Struct, frozen=True):
+class StoredLayer(msgspec.Struct, frozen=True):
     name: str
     flash_bytes: _Count
     ram_bytes: _Count
     cycles: _Count
 
 
-class Stored(msgspec.Struct, frozen=True):
+class StoredAccuracy(msgspec.Struct, frozen=True):
+    correct: _Count
+    total: Annotated[int, msgspec.Meta(ge=1, le=1 << 62)]
+    #: A digest of the samples and labels that it was measured on.
+    data: str
+
+    @property
+    def share(self) -> float:
+        return self.correct / self.total
+
+
+class StoredBoard(msgspec.Struct, frozen=True):
     """One board of a baseline. It may have more keys, which a later release added."""
 
     target: str
-    flash: _Usage
-    ram: _Usage
-    time: _Time
+    flash: _StoredUsage
+    ram: _StoredUsage
+    time: _StoredTime
     linked: bool
-    layers: tuple[_Layer, ...]
+    layers: tuple[StoredLayer, ...]
     build: Build
+    passed: bool = True
+    int8_accuracy: StoredAccuracy | None = None
 
 
-@dataclass(frozen=True)
-class Growth:
-    before: int
-    after: int
-    limit: int | None = None
-
-    @property
-    def amount(self) -> int:
-        return self.after - self.before
+def read_baseline(path: Path) -> dict[str, StoredBoard]:
+    """The boards of a baseline, by their names in lower case."""
+    return {name: _stored(entry) for name, entry in read_entries(path).items()}
 
 
-@dataclass(frozen=True)
-class LayerGrowth:
-    name: str
-    #: `added`, `removed` or `changed`.
-    status: str
-    flash_bytes: int
-    ram_bytes: int
-    cycles: int
-
-
-@dataclass(frozen=True)
-class Change:
-    #: Of `flash`, `RAM` and, if both sides have an estimate, `time`.
-    totals: dict[str, Growth]
-    #: Those that differ, the greatest change of memory first.
-    layers: tuple[LayerGrowth, ...]
-    #: A sentence for each field of `Build` that differs, and for what else spoils the comparison.
-    causes: dict[str, str]
-
-    def as_dict(self) -> dict[str, object]:
-        totals = {
-            name.lower(): {"before": total.before, "growth": total.amount, "limit": total.limit}
-            for name, total in self.totals.items()
-        }
-        return {**totals, "changed": list(self.causes), "layers": list(map(asdict, self.layers))}
-
-
-def read_baseline(path: Path) -> dict[str, Stored]:
-    """Its boards, by their names in lower case."""
+def read_entries(path: Path) -> dict[str, BoardEntry]:
+    """As `read_baseline`, with each board's JSON object whole, to be written again."""
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_FILE_BYTES + 1)
@@ -105,7 +90,7 @@ def read_baseline(path: Path) -> dict[str, Stored]:
             raise ValueError(f"it is larger than {_MAX_FILE_BYTES:,} bytes")
         if not content.strip():
             raise ValueError("it is empty, as it is when a shell redirects output to it")
-        boards = msgspec.convert(_boards(json.loads(content)), list[Stored], strict=False)
+        return {_stored(entry).target.lower(): entry for entry in _entries(json.loads(content))}
     except OSError as error:
         raise InputError(
             f"cannot read the baseline {path}: {error.strerror}", hint=_HINT
@@ -114,77 +99,22 @@ def read_baseline(path: Path) -> dict[str, Stored]:
         raise InputError(
             f"the baseline {path} cannot be used", evidence=[str(error)], hint=_HINT
         ) from error
-    return {board.target.lower(): board for board in boards}
 
 
-def _boards(document: Any) -> Any:
+def _stored(entry: BoardEntry) -> StoredBoard:
+    return msgspec.convert(entry, StoredBoard, strict=False)
+
+
+def _entries(document: Any) -> list[BoardEntry]:
+    """Where a board is there twice, the later entry is the one to compare with."""
     if not isinstance(document, dict) or "format_version" not in document:
         raise ValueError("it has no format_version, so it is not a report of `tinykiln check`")
     if (version := document["format_version"]) != FORMAT_VERSION:
         raise ValueError(
             f"it has format version {version!r}, and this release reads {FORMAT_VERSION}"
         )
-    if "error" in document and not document.keys() & {"boards", "flash"}:
+    if "error" in document and "boards" not in document and "flash" not in document:
         raise ValueError("it records a check that stopped before it had any figures")
-    return document.get("boards", [document])
-
-
-def compare(
-    old: Stored, budget: Budget, build: Build, most_flash: int | None, most_ram: int | None
-) -> Change:
-    """`most_flash` and `most_ram` are the bytes by which each may have grown."""
-    totals = {
-        "flash": Growth(old.flash.used, budget.flash.used, most_flash),
-        "RAM": Growth(old.ram.used, budget.ram.used, most_ram),
-    }
-    if old.time.cycles is not None and budget.time.cycles is not None:
-        totals["time"] = Growth(old.time.cycles, budget.time.cycles)
-    layers = sorted(
-        _layer_growth(old.layers, budget.layers, timed="time" in totals),
-        key=lambda layer: (-abs(layer.flash_bytes) - abs(layer.ram_bytes), -abs(layer.cycles)),
-    )
-    return Change(totals, tuple(layers), dict(_causes(old, budget, build)))
-
-
-def _causes(old: Stored, budget: Budget, build: Build) -> Iterator[tuple[str, str]]:
-    before = old.build
-    if before.model != build.model:
-        yield "model", "The model changed."
-    if before.plan != build.plan:
-        yield "plan", "The plan changed."
-    if old.linked != budget.linked:
-        yield "linked", "Only one of the two was linked, and the other's figures are not exact."
-    elif before.compiler != build.compiler:
-        yield "compiler", f"The compiler changed from {before.compiler} to {build.compiler}."
-    if before.tinykiln != build.tinykiln:
-        yield "tinykiln", f"tinykiln changed from {before.tinykiln} to {build.tinykiln}."
-    if (old.ram.stack is None) == ("stack" in budget.ram.parts):
-        yield "stack", "Only one of the two counts a stack."
-
-
-def _layer_growth(
-    old: Iterable[_Layer], new: Iterable[LayerCost], timed: bool
-) -> Iterator[LayerGrowth]:
-    before, after = _by_name(old, timed), _by_name(new, timed)
-    for key in after | before:
-        was, now = before.get(key), after.get(key)
-        if was != now:
-            status = "added" if was is None else "removed" if now is None else "changed"
-            pairs = zip(was or (0, 0, 0), now or (0, 0, 0), strict=True)
-            yield LayerGrowth(key[0], status, *(second - first for first, second in pairs))
-
-
-def _by_name(
-    layers: Iterable[_Layer | LayerCost], timed: bool
-) -> dict[tuple[str, int], tuple[int, int, int]]:
-    """Layers that share a name are paired in order."""
-    seen: Counter[str] = Counter()
-    costs = {}
-    for layer in layers:
-        seen[layer.name] += 1
-        costs[layer.name, seen[layer.name]] = (
-            layer.flash_bytes,
-            layer.ram_bytes,
-            layer.cycles * timed,
-        )
-    return costs
+    only_board = {key: value for key, value in document.items() if key not in _KEYS_OF_THE_WHOLE}
+    boards = msgspec.convert(document.get("boards", [only_board]), list[BoardEntry])
+    return boards + msgspec.convert(document.get(EARLIER_BOARDS, []), list[BoardEntry])

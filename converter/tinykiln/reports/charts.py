@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tinykiln.conversion.accuracy.report import Matrix
 from tinykiln.engines import ArenaBlock
 from tinykiln.linking import LayerCost
-from tinykiln.reports.model import Gate, Result
+from tinykiln.reports.model import BoardResult, Gate
 from tinykiln.targets import describe_size as size
 
 __all__ = ["FEW", "arena", "bar", "confusion", "costliest", "percent", "size"]
@@ -14,6 +14,9 @@ __all__ = ["FEW", "arena", "bar", "confusion", "costliest", "percent", "size"]
 #: So many layers can each have a name on a chart, and a row in a table that is always open.
 FEW = 16
 _MOST_CLASSES = 24
+#: The chart of the arena is as high as this many lines of text.
+_LINES_OF_TEXT = 14
+_COSTLIEST = 5
 
 
 class Bar(NamedTuple):
@@ -23,7 +26,7 @@ class Bar(NamedTuple):
     mark: str
 
 
-class Box(NamedTuple):
+class ArenaBox(NamedTuple):
     kind: str
     label: str
     title: str
@@ -33,9 +36,9 @@ class Box(NamedTuple):
     height: str
 
 
-class Arena(NamedTuple):
+class ArenaChart(NamedTuple):
     size: int
-    boxes: list[Box]
+    boxes: list[ArenaBox]
     #: The bytes in use, as the points of a line in a box of `size` by the number of layers.
     line: str
     kinds: list[str]
@@ -61,53 +64,67 @@ def bar(gate: Gate) -> Bar:
     )
 
 
-def arena(result: Result) -> Arena:
+def arena(result: BoardResult) -> ArenaChart:
     layers = result.budget.layers
     top = max(block.span.stop for block in result.blocks)
-    line = " ".join(
-        f"{step + end},{top - min(layer.ram_bytes, top)}"
-        for step, layer in enumerate(layers)
-        for end in (0, 1)
-    )
+    points = []
+    for step, layer in enumerate(layers):
+        # SVG measures down from the top.
+        y = top - min(layer.ram_bytes, top)
+        points += [f"{step},{y}", f"{step + 1},{y}"]
     kinds = list(dict.fromkeys(block.kind for block in result.blocks))
-    return Arena(top, list(_boxes(result, top)), line, kinds)
+    return ArenaChart(top, list(_boxes(result, top)), " ".join(points), kinds)
 
 
-def _boxes(result: Result, top: int) -> Iterator[Box]:
+def _boxes(result: BoardResult, top: int) -> Iterator[ArenaBox]:
     layers = result.budget.layers
-    line_of_text, labelled = top / 14, list[ArenaBlock]()
+    line_height = top / _LINES_OF_TEXT
+    labelled: list[ArenaBlock] = []
     # Small blocks come last, so that they lie on top of those whose bytes they take over.
-    for block in sorted(result.blocks, key=lambda block: -len(block.span) * len(block.steps)):
+    for block in sorted(result.blocks, key=_area, reverse=True):
         name = block.kind if block.maker is None else layers[block.maker].name
-        roomy = len(block.span) > line_of_text and len(block.steps) >= len(layers) / FEW
-        roomy = roomy and not any(
-            other.steps.start == block.steps.start
-            and abs(other.span.stop - block.span.stop) < line_of_text
-            for other in labelled
-        )
-        labelled += [block] * roomy
-        yield Box(
+        has_room = len(block.span) > line_height and len(block.steps) >= len(layers) / FEW
+        label = ""
+        if has_room and not any(_labels_collide(block, other, line_height) for other in labelled):
+            labelled.append(block)
+            label = f"{name} scratch" if block.kind == "scratch" else name
+        yield ArenaBox(
             block.kind,
-            name + " scratch" * (block.kind == "scratch") if roomy else "",
-            f"{name}: {block.kind}, {len(block.span):,} bytes at {block.span.start:,}",
-            percent(block.steps.start, len(layers)),
-            percent(len(block.steps), len(layers)),
-            percent(block.span.start, top),
-            percent(len(block.span), top),
+            label,
+            title=f"{name}: {block.kind}, {len(block.span):,} bytes at {block.span.start:,}",
+            left=percent(block.steps.start, len(layers)),
+            width=percent(len(block.steps), len(layers)),
+            bottom=percent(block.span.start, top),
+            height=percent(len(block.span), top),
         )
+
+
+def _area(block: ArenaBlock) -> int:
+    return len(block.span) * len(block.steps)
+
+
+def _labels_collide(one: ArenaBlock, other: ArenaBlock, line_height: float) -> bool:
+    """A label is in the top left corner of its block."""
+    return (
+        one.steps.start == other.steps.start and abs(one.span.stop - other.span.stop) < line_height
+    )
 
 
 def costliest(layers: Sequence[LayerCost]) -> list[LayerCost]:
-    """Those that take most flash or most time, in the order that they run."""
+    """The layers that take most flash or most time, in the order that they run."""
     places = range(len(layers))
-    by_flash = sorted(places, key=lambda at: -layers[at].flash_bytes)
-    by_time = sorted(places, key=lambda at: -layers[at].cycles)
-    return [layers[at] for at in sorted({*by_flash[:5], *by_time[:5]})]
+    by_flash = sorted(places, key=lambda at: layers[at].flash_bytes, reverse=True)
+    by_time = sorted(places, key=lambda at: layers[at].cycles, reverse=True)
+    return [layers[at] for at in sorted({*by_flash[:_COSTLIEST], *by_time[:_COSTLIEST]})]
 
 
 def confusion(classes: Sequence[str], matrix: Matrix) -> Confusion:
     if len(classes) <= _MOST_CLASSES:
-        return Confusion([[(n, n / (sum(row) or 1)) for n in row] for row in matrix], [])
+        rows = []
+        for counts in matrix:
+            total = max(sum(counts), 1)
+            rows.append([(count, count / total) for count in counts])
+        return Confusion(rows, [])
     mistakes = [
         (count, classes[true], classes[chosen])
         for true, row in enumerate(matrix)

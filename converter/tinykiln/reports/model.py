@@ -8,7 +8,9 @@ from tinykiln.device import Validation
 from tinykiln.engines import ArenaBlock
 from tinykiln.errors import GateError
 from tinykiln.linking import Budget, OverBudgetError, Usage
-from tinykiln.reports.baseline import FORMAT_VERSION, Build, Change
+from tinykiln.reports.accuracy import AccuracyGate
+from tinykiln.reports.baseline import ACCEPT_HINT, FORMAT_VERSION, BoardEntry, Build
+from tinykiln.reports.growth import Change
 
 #: What every JSON report starts with.
 STAMP = {"generator": "tinykiln check", "format_version": FORMAT_VERSION}
@@ -36,14 +38,17 @@ class Gate:
         return self.limit is None or self.used <= self.limit
 
     def __str__(self) -> str:
-        words = [self.name, "is", self.caveat, f"{self.used:,}", self.unit]
-        words += [] if self.limit is None else [f"of {self.limit:,}"]
-        words += [f"({self.reason})"] if self.reason and not self.passed else []
-        return " ".join(filter(None, words))
+        caveat = f"{self.caveat} " if self.caveat else ""
+        text = f"{self.name} is {caveat}{self.used:,} {self.unit}"
+        if self.limit is not None:
+            text += f" of {self.limit:,}"
+        if self.reason and not self.passed:
+            text += f" ({self.reason})"
+        return text
 
 
 @dataclass(frozen=True)
-class Result:
+class BoardResult:
     """The findings on one board."""
 
     budget: Budget
@@ -55,6 +60,8 @@ class Result:
     #: Since the baseline, if there is one and it has this board.
     change: Change | None = None
     validation: Validation | None = None
+    #: None unless the model came with labelled data.
+    accuracy: AccuracyGate | None = None
 
     @property
     def is_elf(self) -> bool:
@@ -63,11 +70,15 @@ class Result:
 
     @property
     def limits(self) -> tuple[Gate, ...]:
-        budget, time = self.budget, self.budget.time
-        gates = [self._gate(name, usage) for name, usage in budget.memories.items()]
+        """A gate for each memory and, if there is a figure for it, for time."""
+        gates = [self._gate(name, usage) for name, usage in self.budget.memories.items()]
+        time = self.budget.time
         if time.cycles is not None:
-            emulated = self.validation and self.validation.emulator
-            caveat = "estimated" if not time.measured else "emulated" if emulated else ""
+            caveat = ""
+            if not time.measured:
+                caveat = "estimated"
+            elif self.validation and self.validation.emulator:
+                caveat = "emulated"
             gates.append(Gate("time", time.cycles, time.limit, "cycles", caveat))
         return tuple(gates)
 
@@ -82,15 +93,25 @@ class Result:
 
     @property
     def passed(self) -> bool:
-        exact = self.validation is None or self.validation.passed
-        return exact and self.budget.fits and all(gate.passed for gate in self.growth)
+        if self.validation and not self.validation.passed:
+            return False
+        if self.accuracy and not self.accuracy.passed:
+            return False
+        return self.within_budget
+
+    @property
+    def within_budget(self) -> bool:
+        return self.budget.fits and all(gate.passed for gate in self.growth)
 
     @property
     def remarks(self) -> list[str]:
-        budget, remarks = self.budget, [*self.budget.remarks, *self.notes]
+        budget = self.budget
+        remarks = [*budget.remarks, *self.notes]
         if not budget.linked and not budget.estimated:
             remarks.append("It is too large to link, so the figures are lower bounds.")
-        return remarks + list(self.change.causes.values() if self.change else ())
+        if self.change:
+            remarks += self.change.causes.values()
+        return remarks
 
     def errors(self) -> Iterator[GateError]:
         if not self.budget.fits and not self.is_elf:
@@ -98,51 +119,67 @@ class Result:
         elif causes := ", and ".join(str(gate) for gate in self.limits if not gate.passed):
             yield GateError(f"the firmware does not fit {self.budget.target}: {causes}")
         if self.change and not all(gate.passed for gate in self.growth):
-            grown = [
-                each for each in self.change.layers if max(each.flash_bytes, each.ram_bytes) > 0
-            ]
-            causes = ", and ".join(
-                f"{name} by {total.amount:,} bytes, where {total.limit:,} are allowed"
-                for name, total in self.change.totals.items()
-                if total.limit is not None and total.amount > total.limit
-            )
-            yield GateError(
-                f"the firmware has grown on {self.budget.target}: {causes}",
-                evidence=[
-                    f"flash {layer.flash_bytes:+,}, RAM {layer.ram_bytes:+,}: {layer.name}"
-                    for layer in grown[:_LAYERS_SHOWN]
-                ],
-                hint="If that is meant, remove the baseline and store a new one with --save.",
-            )
+            yield self._growth_error(self.change)
+        if self.accuracy:
+            yield from self.accuracy.errors()
 
-    def as_dict(self) -> dict[str, object]:
+    def as_dict(self) -> BoardEntry:
         fields = {"target": self.budget.target, **self.budget.as_dict(), "passed": self.passed}
         if "stack" not in self.budget.ram.parts:
             fields["ram"] = self.budget.ram.as_dict() | {"stack": None}
-        change = self.change and self.change.as_dict()
-        return fields | {"build": asdict(self.build), "notes": self.notes, "baseline": change}
+        change = None
+        if self.change:
+            change = self.change.as_dict()
+            change["accuracy"] = self.accuracy.change_as_dict() if self.accuracy else None
+        return fields | {
+            "int8_accuracy": self.accuracy.measured.as_dict() if self.accuracy else None,
+            "build": asdict(self.build),
+            "notes": self.notes,
+            "baseline": change,
+        }
+
+    def _growth_error(self, change: Change) -> GateError:
+        causes = [
+            f"{name} by {total.amount:,} bytes, where {total.limit:,} are allowed"
+            for name, total in change.totals.items()
+            if total.limit is not None and total.amount > total.limit
+        ]
+        grown = [layer for layer in change.layers if layer.flash_bytes > 0 or layer.ram_bytes > 0]
+        return GateError(
+            f"the firmware has grown on {self.budget.target}: {', and '.join(causes)}",
+            evidence=[
+                f"flash {layer.flash_bytes:+,}, RAM {layer.ram_bytes:+,}: {layer.name}"
+                for layer in grown[:_LAYERS_SHOWN]
+            ],
+            hint=ACCEPT_HINT,
+        )
 
     def _gate(self, name: str, usage: Usage) -> Gate:
-        budget = self.budget
-        partial = not budget.linked or (usage is budget.ram and "stack" not in usage.parts)
-        caveat = "estimated" if budget.estimated else "at least" if partial else ""
+        lacks_stack = usage is self.budget.ram and "stack" not in usage.parts
+        caveat = ""
+        if self.budget.estimated:
+            caveat = "estimated"
+        elif lacks_stack or not self.budget.linked:
+            caveat = "at least"
         return Gate(
             name,
             usage.used,
             usage.limit,
-            "bytes",
-            caveat,
-            usage.parts,
-            usage.reserved,
-            usage.reason,
+            caveat=caveat,
+            parts=usage.parts,
+            reserved=usage.reserved,
+            reason=usage.reason,
         )
 
 
 @dataclass(frozen=True)
 class Report:
+    """The findings on every board that was checked."""
+
     #: The name of the model, or of the ELF file.
     subject: str
-    results: tuple[Result, ...]
+    results: tuple[BoardResult, ...]
+    #: What quantizing cost, if the model was converted for this check.
     accuracy: AccuracyReport | None = None
 
     @property
@@ -155,21 +192,30 @@ class Report:
         return replace(self, results=(replace(result, budget=budget, validation=validation),))
 
     def require(self) -> None:
-        errors = [error for result in self.results for error in result.errors()]
+        """Raises `GateError` if a limit is broken on any board."""
+        # A fault of the model itself is the same on every board, and is reported once.
+        errors = {str(error): error for result in self.results for error in result.errors()}
         if len(errors) > 1:
-            lines = (line for error in errors for line in str(error).splitlines())
+            lines = [line for text in errors for line in text.splitlines()]
             raise GateError(f"{len(errors)} checks failed", evidence=lines)
-        if errors:
-            raise errors[0]
+        for error in errors.values():
+            raise error
 
     def as_dict(self) -> dict[str, object]:
+        return self.document([result.as_dict() for result in self.results])
+
+    def document(self, boards: list[BoardEntry]) -> dict[str, object]:
         """The keys of a single board stand at the top level, and those of several in `boards`."""
-        boards = [result.as_dict() for result in self.results]
-        return {
+        document: dict[str, object] = {
             **STAMP,
             "subject": self.subject,
-            "passed": self.passed,
-            "fits": all(result.budget.fits for result in self.results),
-            **(boards[0] if len(boards) == 1 else {"boards": boards}),
-            **({"accuracy": self.accuracy.as_dict()} if self.accuracy else {}),
+            "passed": all(board.get("passed") for board in boards),
+            "fits": all(board.get("fits") for board in boards),
         }
+        if len(boards) == 1:
+            document.update(boards[0])
+        else:
+            document["boards"] = boards
+        if self.accuracy:
+            document["accuracy"] = self.accuracy.as_dict()
+        return document
