@@ -78,10 +78,11 @@ def test_validate_falls_back_on_the_estimate_where_nothing_counts_cycles():
 
 
 def test_the_users_elf_needs_no_model_and_has_no_stack_unless_declared():
-    built = fields(f"build {AVR} -o out")
+    fields(f"build {AVR} -o out")
+    image_bytes = Path("out/model.bin").stat().st_size
     line = "check --board atmega328p --elf out/model.elf"
     report = fields(f"{line} --save elf.json --html r.html --markdown r.md --junit r.xml")
-    assert (report["flash"]["used"], report["ram"]["stack"]) == (built["flash"]["used"], None)
+    assert (report["flash"]["used"], report["ram"]["stack"]) == (image_bytes, None)
     assert "stack is unknown" in attempt(line).stdout
     grown = fields(f"{line} --stack 2K --baseline elf.json", status=1)
     assert (grown["baseline"]["ram"]["growth"], grown["baseline"]["changed"]) == (2048, ["stack"])
