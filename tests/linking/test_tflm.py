@@ -1,4 +1,4 @@
-"""The commands with the tflm engine. What they link against here is a stand-in."""
+"""The commands with the tflm engine. They link against a stand-in for a release build."""
 
 import shutil
 import subprocess

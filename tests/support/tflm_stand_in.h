@@ -6,6 +6,13 @@
 #include <stdint.h>
 #include <string.h>
 
+/* As in micro_log.h. The test's archive is a release build, which does not define the function. */
+#ifdef TF_LITE_STRIP_ERROR_STRINGS
+#define MicroPrintf(...) (void)0
+#else
+void MicroPrintf(const char *format, ...);
+#endif
+
 enum TfLiteStatus { kTfLiteOk, kTfLiteError };
 #define TF_LITE_ENSURE_STATUS(call) \
     if ((call) != kTfLiteOk) return kTfLiteError
@@ -32,10 +39,16 @@ inline const void *GetModel(const void *array) { return array; }
 
 template <unsigned> struct MicroMutableOpResolver {
     TFLMRegistration reshape;
+    volatile bool added = false;
 
     const TFLMRegistration *FindOp(BuiltinOperator) const { return &reshape; }
     TfLiteStatus AddReshape()
     {
+        if (added) {
+            MicroPrintf("the operator was added twice");
+            return kTfLiteError;
+        }
+        added = true;
         reshape.invoke = [](TfLiteContext *context, TfLiteNode *) {
             const TfLiteTensor &input = context->tensors[0];
             stand_in_copy(context->tensors[1].data.raw, input.data.raw, input.bytes);

@@ -155,7 +155,7 @@ def _budget(target: str, library: Library, firmware: Firmware | None, limits: Li
         ram["variables"] = firmware.static_bytes - library.arena_bytes
     elif isinstance(library, TflmLibrary):
         flash["code"] = library.code_allowance
-        ram["variables"] = tflm.variables_allowance(library)
+        ram["variables"] = tflm.VARIABLES_ALLOWANCE
     layers = tuple(
         LayerCost(step.name, step.flash_bytes, step.ram_bytes, step.cycles)
         for step in library.steps

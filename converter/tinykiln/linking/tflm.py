@@ -1,6 +1,6 @@
 """Linking against the user's own build of TFLite Micro."""
 
-import hashlib
+import itertools
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,17 +15,26 @@ from tinykiln.targets import Board
 from tinykiln.tools import catalog
 
 _ARCHIVE = "libtensorflow-microlite.a"
+#: Where the archive is looked for in a folder, nearest first.
+_ARCHIVE_FOLDERS = ("", "lib/", "*/lib/", "gen/*/lib/")
 _INTERPRETER = "tensorflow/lite/micro/micro_interpreter.h"
 #: Where its Makefile, its project generator and a plain copy put the libraries that it includes.
-_THIRD_PARTIES = ("tensorflow/lite/micro/tools/make/downloads", "third_party", ".")
+_THIRD_PARTY_FOLDERS = ("tensorflow/lite/micro/tools/make/downloads", "third_party", ".")
 _PACKAGES = ("flatbuffers/include", "gemmlowp", "ruy", "kissfft")
 _FLAGS = (
-    *("-std=gnu++17", "-fno-rtti", "-fno-exceptions", "-fno-threadsafe-statics"),
-    *("-DTF_LITE_STATIC_MEMORY", "-DTF_LITE_DISABLE_X86_NEON"),
+    "-std=gnu++17",
+    "-fno-rtti",
+    "-fno-exceptions",
+    "-fno-threadsafe-statics",
+    "-DTF_LITE_STATIC_MEMORY",
+    "-DTF_LITE_DISABLE_X86_NEON",
 )
-#: Symbols that only a build with CMSIS-NN has, and only one without TF_LITE_STATIC_MEMORY.
-_CMSIS_NN, _DYNAMIC = b"arm_convolve_wrapper_s8\0", b"TfLiteIntArrayCreate\0"
-_VARIABLES, _VARIABLES_EACH = 1024, 4
+#: A symbol that only a build with CMSIS-NN has.
+_CMSIS_NN_SYMBOL = b"arm_convolve_wrapper_s8\0"
+#: A symbol that only a build without TF_LITE_STATIC_MEMORY has.
+_DYNAMIC_MEMORY_SYMBOL = b"TfLiteIntArrayCreate\0"
+#: The RAM that is allowed for TFLite Micro's and the runner's variables, until they are linked.
+VARIABLES_ALLOWANCE = 1024
 _CXX = {catalog.ARM_GCC: catalog.ARM_GXX, catalog.HOST_GCC: catalog.HOST_GXX}
 _HOW = (
     f"Give --tflm the folder of a tflite-micro checkout in which `make microlite` has built "
@@ -35,7 +44,7 @@ _HOW = (
 
 @dataclass(frozen=True)
 class Runtime:
-    """What a library adds to the firmware's build."""
+    """The sources, flags and archives that TFLite Micro adds to the firmware's build."""
 
     sources: Mapping[str, str]
     cxx_flags: Sequence[str] = ()
@@ -46,42 +55,44 @@ class Runtime:
 
 
 def runtime_for(library: Library, toolchain: Toolchain) -> Runtime:
+    """A library of the compiled engine needs no runtime, and gets an empty one."""
     if not isinstance(library, TflmLibrary):
         return Runtime({})
     if library.runtime is None:
         raise missing_runtime()
     place = library.runtime.expanduser().absolute()
     try:
-        archives, root = _archives(place), _root(place)
+        archives = _archives(place)
+        root = _include_root(place)
         content = b"".join(archive.read_bytes() for archive in archives)
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}", hint=_HOW) from error
-    if _DYNAMIC in content:
+    if _DYNAMIC_MEMORY_SYMBOL in content:
         raise InputError(
             f"{archives[0]} was built without TF_LITE_STATIC_MEMORY",
             hint="Build it with that defined, as its own Makefile does by default.",
         )
     _CXX.get(toolchain.compiler, toolchain.compiler).require()
 
-    folders = [root, *(root / part / package for part in _THIRD_PARTIES for package in _PACKAGES)]
-    flags = [*_FLAGS, *(f"-isystem{folder}" for folder in folders if folder.is_dir())]
-    # Builds are kept by their sources, which must therefore change with the archive.
-    sources = {"tflm/archives.sha256": hashlib.sha256(content).hexdigest()}
+    flags = [*_FLAGS, f"-isystem{root}"]
+    for folder, package in itertools.product(_THIRD_PARTY_FOLDERS, _PACKAGES):
+        if (root / folder / package).is_dir():
+            flags.append(f"-isystem{root / folder / package}")
+    if _CMSIS_NN_SYMBOL in content:
+        flags.append("-DCMSIS_NN")
+
+    sources = {}
     libraries = ["-Wl,--start-group", *map(str, archives), "-Wl,--end-group"]
-    if toolchain.linker_script:
+    is_bare_metal = bool(toolchain.linker_script)
+    if is_bare_metal:
         sources["tflm/freestanding.cpp"] = firmware_source("tflm/freestanding.cpp")
     else:
         libraries.append("-lstdc++")
-    return Runtime(sources, flags + ["-DCMSIS_NN"] * (_CMSIS_NN in content), libraries)
-
-
-def variables_allowance(library: TflmLibrary) -> int:
-    """The serial runner keeps a checksum for each step."""
-    return _VARIABLES + _VARIABLES_EACH * len(library.steps)
+    return Runtime(sources, flags, libraries)
 
 
 def estimates(library: Library, *, linked: bool) -> tuple[str, ...]:
-    """What a budget has to say about the figures in it that were not measured."""
+    """Returns sentences that say which figures of a memory budget were not measured."""
     if not isinstance(library, TflmLibrary):
         return ()
     if linked:
@@ -101,12 +112,8 @@ def missing_runtime() -> InputError:
 
 
 def _archives(place: Path) -> Sequence[Path]:
-    """TFLite Micro's, and then any beside it, such as a CMSIS-NN that was built apart."""
-    found = [place]
-    if place.is_dir():
-        folders = ("", "lib/", "*/lib/", "gen/*/lib/")
-        nearest = (sorted(place.glob(folder + _ARCHIVE)) for folder in folders)
-        found = next(filter(None, nearest), sorted(place.glob("*.a"))[:1])
+    """Returns TFLite Micro's archive, and then any CMSIS-NN that was built beside it."""
+    found = _archives_in(place) if place.is_dir() else [place]
     if not found:
         raise InputError(f"{place} has no {_ARCHIVE}", hint=_HOW)
     if len(found) > 1:
@@ -121,7 +128,16 @@ def _archives(place: Path) -> Sequence[Path]:
     return [*found, *sorted(found[0].parent.glob("*[cC][mM][sS][iI][sS]*.a"))]
 
 
-def _root(place: Path) -> Path:
+def _archives_in(folder: Path) -> list[Path]:
+    for subfolder in _ARCHIVE_FOLDERS:
+        if found := sorted(folder.glob(subfolder + _ARCHIVE)):
+            return found
+    # Other build systems give it other names.
+    return sorted(folder.glob("*.a"))[:1]
+
+
+def _include_root(place: Path) -> Path:
+    """Finds the folder that TFLite Micro's `#include` lines are relative to."""
     for folder in (place, *place.parents):
         for root in (folder, folder / "include"):
             if (root / _INTERPRETER).is_file():

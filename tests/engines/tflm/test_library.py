@@ -8,7 +8,7 @@ import tflite
 
 from tests.support.builder import Builder, random_inputs
 from tests.support.firmware import small_cnn
-from tests.support.oracle import assert_reference_is_exact
+from tests.support.oracle import OracleError, assert_reference_is_exact, oracle
 from tests.support.random_graphs import STEPS, random_model
 from tinykiln.cpus import AVR, CORTEX_M4, GENERIC
 from tinykiln.engines import compile_graph, compile_tflm
@@ -98,6 +98,25 @@ def test_what_only_the_compiled_engine_runs_is_refused():
     with pytest.raises(InputError, match="TFLite Micro cannot run") as refusal:
         library_of(b.build(b.concatenate([b.input((1, 4))] * 11)))
     assert "up to 10 inputs" in refusal.value.evidence[0]
+
+
+def test_a_softmax_on_which_tflite_micro_can_abort_is_refused():
+    b = Builder(0)
+    graph = parse(b.build(b.softmax(b.input((1, 512)))))
+    with pytest.raises(OracleError):
+        oracle(graph, [[np.zeros(512, np.int8)]])
+    with pytest.raises(InputError, match=r"SOFTMAX of 512 classes aborts.*\nhint: .*aot"):
+        compile_tflm(graph, CORTEX_M4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((1, 511), np.int8), ((600, 4), np.int8), ((1, 8191), np.int16)]
+)
+def test_the_largest_softmax_that_is_exported_runs_on_equal_inputs(shape, dtype):
+    b = Builder(0)
+    graph = parse(b.build(b.softmax(b.input(shape), dtype=dtype)))
+    exported = replace(graph, source=compile_tflm(graph, CORTEX_M4).array)
+    assert_reference_is_exact(exported, [[np.zeros(shape, np.int8)]])
 
 
 @pytest.mark.parametrize("compiler", ["g++", "clang++"])

@@ -1,5 +1,6 @@
 """TFLite Micro's operators: how each is registered, what it keeps, and where it stops."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -97,6 +98,9 @@ REGISTRY: Mapping[str, Entry] = {
     "ZEROS_LIKE": Entry("ZerosLike", 0, 2),
 }
 _CONCATENATED = 10
+#: The reference kernel divides by the sum of the exponentials with a shift, and checks, even in a
+#: release build, that the shift is below 32. For an int8 output, a sum of 512 breaks that.
+_SOFTMAX_ABORTS_FROM = 512
 
 
 class Registration(NamedTuple):
@@ -145,4 +149,11 @@ def _problem(operation: Operation) -> str | None:
         return f"takes up to {entry.rank} dimensions there, not {rank}"
     if operation.kind == "CONCATENATION" and len(operation.inputs) > _CONCATENATED:
         return f"takes up to {_CONCATENATED} inputs there, not {len(operation.inputs)}"
+    if operation.kind == "SOFTMAX" and operation.outputs[0].type == "INT8":
+        classes = math.prod(operation.outputs[0].shape[-1:])
+        if classes >= _SOFTMAX_ABORTS_FROM:
+            return (
+                f"of {classes:,} classes aborts there when its inputs are nearly equal; "
+                f"it is safe below {_SOFTMAX_ABORTS_FROM}, or the model can end ahead of it"
+            )
     return None
