@@ -114,7 +114,7 @@ def with_options(graph: Graph, options: ConvertOptions, name: str) -> Graph:
     given, record = InputOptions.of(options), Record.of(graph)
     shapes = {port: tensor.shape[1:] or tensor.shape for port, tensor in graph.inputs.items()}
     given.shapes(shapes)
-    if any(
+    if options.accept or any(
         each is not None
         for each in (options.max_accuracy_drop, options.min_agreement, options.eval_data)
     ):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -57,6 +59,22 @@ def test_dead_constant_and_faint_channels_are_no_loss(rng):
     values[:, :3] = [0, 0.3, 0] + values[:, :3] * [0, 0, 0.002]
     assert not broken(compare(values))
     assert not broken(compare(values[:, [0, 1, 4]]))
+
+
+def test_an_output_that_is_usually_zero_is_no_loss(rng):
+    assert not broken(compare(np.maximum(rng.normal(-0.5, 1, (200, 1)), 0)))
+    units = np.maximum(rng.normal(size=(200, 3)), 0) * [1, 1, 0]
+    units[:2, 2] = 0.02
+    assert not broken(compare(units))
+
+
+def test_an_autoencoder_is_judged_beside_its_own_miss(rng):
+    source = rng.normal(-25, 5, (200, 16))
+    smooth = rng.normal(-25, 1, (200, 16))
+    noisy = compare(smooth, smooth + rng.normal(0, 0.5, smooth.shape))
+    assert "values" in broken(noisy)
+    assert "values" not in broken(replace(noisy, input=source))
+    assert "values" in broken(replace(noisy, input=smooth))
 
 
 def test_a_probability_that_stays_near_zero_is_no_loss(rng):

@@ -163,6 +163,50 @@ def test_a_regression_cannot_drown_in_its_own_offset(keras, quantize):
         quantize(source, (x, x * [900, 5] + [101_325, 20]))
 
 
+def test_a_joined_head_fails_where_the_table_of_layers_says(keras, quantize):
+    x = keras.Input((5, 3))
+    boxes = keras.layers.Rescaling(320)(keras.layers.Dense(4, "sigmoid")(x))
+    joined = keras.layers.Concatenate(name="join")([boxes, keras.layers.Dense(2, "sigmoid")(x)])
+    source = keras.Model(x, keras.layers.Flatten(name="head")(joined))
+    with pytest.raises(AccuracyError, match=r"head\[\d+\] .* shares int8 steps") as failure:
+        quantize(source, min_agreement=50)
+    [worst] = failure.value.report.worst_layers(1)
+    assert (worst.name, worst.loss) == ("join", 1)
+
+
+def test_the_first_rows_of_a_sorted_file_fail_with_or_without_labels(quantize, digits):
+    path, x, y = digits
+    first = np.argsort(y)[:100]
+    for data in ((x[first], y[first]), x[y == 0]):
+        with pytest.raises(AccuracyError, match=r"leaves out \d of the 10 classes"):
+            quantize(path, data)
+
+
+def test_an_untrained_model_passes_on_noise_and_says_that_it_is_untrained(keras, quantize, digits):
+    source = keras.models.clone_model(keras.models.load_model(digits[0]))
+    noise = np.random.default_rng(0).integers(0, 256, (40, 8, 8, 1))
+    report = quantize(source, (noise, np.arange(40) % 2)).report
+    assert report.untrained
+    assert max(layer.loss for layer in report.layers) < 0.1
+
+
+def test_a_repair_that_would_clip_a_rare_class_away_is_not_kept(keras, quantize):
+    x = np.random.default_rng(0).random((90, 2))
+    x[::15, 1] += 6
+    source = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+    source.set_weights([np.array([[0.1], [2]]), np.array([-6])])
+    report = quantize(source, (x, x[:, 1] > 3)).report
+    assert (report.repairs, report.classification.int8_accuracy) == ((), 1)
+
+
+def test_labels_that_do_not_fit_are_refused_or_reported(keras, quantize, caplog):
+    data = np.random.default_rng(0).random((30, 4)), np.arange(30) % 3 + 1
+    with pytest.raises(InputError, match="1 to 3"):
+        quantize(keras.Sequential([keras.Input((4,)), keras.layers.Dense(3, "softmax")]), data)
+    quantize(keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)]), data)
+    assert "the labels of the data are not used" in caplog.text
+
+
 def test_a_regression_never_takes_a_feature_for_its_label(keras, quantize, tmp_path):
     (path := tmp_path / "houses.csv").write_text("rooms,area,price\n1,.3,1.5\n2,.5,2.5\n1,.4,1.7\n")
     source = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])

@@ -95,7 +95,9 @@ class Comparison:
         expected = self.expected.reshape(len(self.expected), -1).astype(np.float64)
         errors = self.actual.reshape(expected.shape) - expected
         # Medians keep a wild sample from excusing the errors of all the others.
-        spread = np.median(_rms_by_sample(expected - np.median(expected)))
+        deviations = _rms_by_sample(expected - np.median(expected))
+        # An output that is usually at rest has its spread in the samples where it is not.
+        spread = max(np.median(deviations), np.percentile(deviations, 90, method="lower") / 4)
         size = np.median(_rms_by_sample(expected))
         # A sigmoid that stays near zero has no finer value to give than its int8 step.
         least = 1 / 256 if self.has_probabilities else _LEAST_TOLERANCE

@@ -16,12 +16,18 @@ _MOST_ERROR = 1 / 3
 
 #: This share of the samples, those with the largest errors, is left to the rule for decisions.
 _WORST_SHARE = 0.02
-#: Variation below this share of a kind's size, or of 1, is the rounding of float32.
+#: Variation below this share of a kind's size is the rounding of float32. For a smaller kind, the
+#: size is that of the largest one, taken to be between `_LEAST_SIZE` and 1.
 _CONSTANT = 1e-6
-#: An axis longer than this holds pixels or features, and a few faint ones do not matter.
+_LEAST_SIZE = 0.01
+#: An axis longer than this holds pixels or features, and not a few separate quantities.
 _FEW_KINDS = 8
-#: On such an axis, an error is too small to matter within this share of the median variation.
+#: A unit seldom fires if this share of its values is zero.
+_SELDOM_FIRES = 0.9
+#: The error that a faint kind may have, as a share of the median kind's variation.
 _FAINT_SHARE = 0.1
+#: An error of this share of an autoencoder's own adds a quarter to its mean square.
+_SHARE_OF_MISS = 0.5
 
 
 def judge_values(
@@ -46,25 +52,18 @@ def judge_values(
 def _worst_of(kinds: Kinds, comparison: Comparison, by_size: bool) -> ValueLoss:
     expected = kinds.split(comparison.expected).astype(np.float64)
     variation = expected.std(axis=(0, 2))
-    size = np.sqrt(np.mean(expected**2, axis=(0, 2)))
+    size = _rms(expected)
     # Rounding to an int8 step costs this much, even if these samples happen to lie on the steps.
     rounding = comparison.step / math.sqrt(12)
     error = np.maximum(_rms_error(kinds.split(comparison.actual) - expected), rounding)
 
-    matters = variation > _CONSTANT * np.maximum(size, min(size.max(), 1))
-    targets = comparison.targets
-    if targets is not None:
-        matters &= _explained(expected, kinds.split(targets)) > EXPLAINED
+    # A constant has nothing to lose, and nor has a value that misses its target in float already.
+    largest = np.clip(size.max(), _LEAST_SIZE, 1)
+    matters = variation > _CONSTANT * np.maximum(size, largest)
+    if comparison.targets is not None:
+        matters &= _explained(expected, kinds.split(comparison.targets)) > EXPLAINED
 
-    # An error up to `harmless` passes, however little the kind varies.
-    harmless = np.zeros(len(variation))
-    if len(variation) > _FEW_KINDS and matters.any():
-        median = np.percentile(variation[matters], 50, method="lower")
-        harmless[:] = min(_FAINT_SHARE * median, TIED_PROBABILITY)
-    is_regression = targets is not None and not comparison.classifier
-    if comparison.has_probabilities and not is_regression:
-        harmless[within_unit_range(expected)] = TIED_PROBABILITY
-
+    harmless = _harmless_error(kinds, comparison, expected, variation[matters])
     yardstick = np.maximum(size if by_size else variation, harmless / _MOST_ERROR)
     judged = np.full_like(error, rounding) if by_size else error
     shares = np.divide(judged, yardstick, out=np.zeros_like(error), where=matters)
@@ -78,6 +77,36 @@ def _worst_of(kinds: Kinds, comparison: Comparison, by_size: bool) -> ValueLoss:
         share=float(shares[worst]),
         others=max(int(np.sum(shares > _MOST_ERROR)) - 1, 0),
     )
+
+
+def _harmless_error(
+    kinds: Kinds, comparison: Comparison, expected: Array, variations: Array
+) -> Array:
+    """For each kind, an error that passes however little the kind varies."""
+    count = expected.shape[1]
+    harmless = np.zeros(count)
+    is_one_of_many = count > _FEW_KINDS
+    if len(variations):
+        # A pixel at the border of an image, or a unit that seldom fires, may be faint.
+        may_be_faint = is_one_of_many | (np.mean(expected == 0, axis=(0, 2)) > _SELDOM_FIRES)
+        median = np.percentile(variations, 50, method="lower")
+        harmless[may_be_faint] = min(_FAINT_SHARE * median, TIED_PROBABILITY)
+    is_regression = comparison.targets is not None and not comparison.classifier
+    if comparison.has_probabilities and not is_regression:
+        harmless[within_unit_range(expected)] = TIED_PROBABILITY
+    if is_one_of_many and comparison.input is not None:
+        # An autoencoder is read by how far it misses its input.
+        source = kinds.split(comparison.input)
+        missed = _rms(expected - source)
+        resembles_input = missed < _rms(source) / 2
+        harmless = np.where(
+            resembles_input, np.maximum(harmless, _SHARE_OF_MISS * missed), harmless
+        )
+    return harmless
+
+
+def _rms(by_kind: Array) -> Array:
+    return np.asarray(np.sqrt(np.mean(np.square(by_kind, dtype=np.float64), axis=(0, 2))))
 
 
 def _rms_error(errors: Array) -> Array:

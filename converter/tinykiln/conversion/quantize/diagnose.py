@@ -152,17 +152,18 @@ def likely_causes(
     report: AccuracyReport, calibration: Feed, calibrated: Bounds, measured: Bounds
 ) -> Iterator[Finding]:
     """Why int8 differs from float, with the surest cause first."""
+    causes: list[Finding] = []
     for name, seen in calibrated.items():
-        yield from _unlike_samples(name, seen, measured[name], report.clipped[name])
+        causes += _unlike_samples(name, seen, measured[name], report.clipped[name])
         if not report.repairs:
-            yield from _outlier(seen, calibration)
-            yield from _mixed_scales(name, seen)
+            causes += _outlier(seen, calibration)
+            causes += _mixed_scales(name, seen)
     if report.calibration_samples < FEWEST_SPLIT // 2 and report.held_out:
-        yield Finding(
-            f"there were only {report.calibration_samples} samples to calibrate on",
-            "Give a few hundred.",
-        )
-    if any(finding.remedy for finding in report.findings):
+        few = f"there were only {report.calibration_samples} samples to calibrate on"
+        causes.append(Finding(few, "Give a few hundred."))
+    yield from causes
+    # A layer is blamed only where nothing else explains the loss.
+    if causes or any(finding.remedy for finding in report.findings):
         return
     for layer in report.worst_layers(1):
         if layer.added_loss >= _NOTABLE_LOSS and layer.name not in calibrated:
