@@ -1,6 +1,7 @@
 """Validation hooks have no say in the verdict, and validation makes do with those that fit."""
 
 import os
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 
@@ -18,6 +19,7 @@ from tests.support.firmware import (
 )
 from tests.support.projects import behind_a_port, run
 from tinykiln import BuildOptions, device
+from tinykiln.api.job import Job
 from tinykiln.linking import link
 from tinykiln.linking.budget import RUNNER_FLASH_BYTES, RUNNER_RAM_BYTES
 from tinykiln.linking.elf import footprint, symbols
@@ -159,3 +161,21 @@ def test_the_program_that_is_built_for_the_host_runs(tmp_path, model):
     assert os.access(tmp_path / "out/model.elf", os.X_OK)
     with behind_a_port(tmp_path / "out/model.elf") as port:
         assert tinykiln.validate(model, "host", port=port).passed
+
+
+def test_idle_hooks_on_a_real_board_fail_no_limit_on_cycles(monkeypatch, model):
+    shipped = tinykiln.flash(model, "atmega328p", emulate=True, samples=1).validation.cycles
+    programmed = []
+
+    @contextmanager
+    def open_board(_job, firmware, _model, _program):
+        programmed.append(firmware.checksums)
+        with device.emulate(firmware) as line:
+            yield line
+
+    monkeypatch.setattr(Job, "open", open_board)
+    for limit in (shipped, shipped - 1):
+        options = BuildOptions(max_cycles=limit)
+        result = tinykiln.flash(model, "atmega328p", port="tty", samples=1, options=options)
+        assert (result.passed, result.budget.time.cycles) == (limit == shipped, shipped)
+    assert programmed == [LAYERS, 0, LAYERS, 0]

@@ -28,28 +28,33 @@ _log = logging.getLogger(__name__)
 
 Pathlike = str | PathLike[str]
 
-#: By default, as many samples are run as should take this long, within these bounds.
-_SECONDS, _FEWEST, _MOST = 10, 2, 32
+#: By default, as many samples are run as should take this long, within the bounds below.
+_SECONDS = 10
+_FEWEST_SAMPLES = 2
+_MOST_SAMPLES = 32
 #: An accuracy needs more of them than a comparison does.
 _SECONDS_FOR_ACCURACY = 30
 
 
 class Device:
+    """A board, or its emulator, that is running one model. `deploy` gives one."""
+
     def __init__(self, job: Job, model: Model, budget: Budget, session: Session) -> None:
-        self.board, self.model, self.budget = job.board, model, budget
+        self.board = job.board
+        self.model = model
+        self.budget = budget
         #: What stands in for the board, or None for a real one.
         self.emulator = job.emulator.name if job.emulator else None
         #: Whether `validate` raises a mismatch, as it does in a test.
         self.strict = False
         #: The latest of each thing that has been measured.
         self.figures: dict[str, object] = {}
-        #: What validation loses if the firmware has no room for all its hooks, or else None.
+        #: What validation loses if the firmware lacks some or all of its hooks, or else None.
         self.hook_shortfall = hook_shortfall(
             session.checksum_capacity, len(session.firmware.library.steps)
         )
-        if self.hook_shortfall:
-            _log.warning(self.hook_shortfall)
-        self._job, self._session = job, session
+        self._counts_cycles = job.counts_cycles
+        self._session = session
         self._cycles: int | None = None
         self.reset()
 
@@ -61,12 +66,16 @@ class Device:
         """Takes one sample as `--data` would hold it, and gives real values as Keras would."""
         graph = self.model.graph
         raw = quantized(self._shaped(inputs), graph, Record.of(graph))
-        outputs = tuple(map(dequantize, self.invoke(*raw), graph.outputs.values()))
+        outputs = tuple(
+            dequantize(values, tensor)
+            for values, tensor in zip(self.invoke(*raw), graph.outputs.values(), strict=True)
+        )
         return outputs[0] if len(outputs) == 1 else outputs
 
     def invoke(self, *tensors: ArrayLike) -> tuple[Array, ...]:
-        """From the model's own input tensors to its output tensors, with nothing converted."""
-        graph, arrays = self.model.graph, self._shaped(tensors)
+        """Takes the model's own input tensors and gives its output tensors, converting nothing."""
+        graph = self.model.graph
+        arrays = self._shaped(tensors)
         for array, (name, tensor) in zip(arrays, graph.inputs.items(), strict=True):
             if array.dtype != tensor.dtype:
                 raise InputError(f"input '{name}' takes {tensor.dtype}, not {array.dtype}")
@@ -92,7 +101,7 @@ class Device:
         is `thorough`, the default is no more for labelled data than for any other. The inputs of
         a mismatch are saved in the folder `failures`, as a file to `replay`.
         """
-        model, count = self._choose(samples, thorough)
+        model, count = self._choose_samples(samples, thorough)
         saved = read_replay(replay, model.graph) if replay else []
 
         def source() -> Iterator[Sample]:
@@ -107,7 +116,7 @@ class Device:
         )
         result = replace(result, emulator=self.emulator, accuracy=scorer.accuracy(source))
         if result.mismatch:
-            result = replace(result, mismatch=self._saved(result.mismatch, source, failures))
+            result = replace(result, mismatch=self._with_replay(result.mismatch, source, failures))
         else:
             result = replace(result, cycles=self._time(next(source())))
         self.reset()
@@ -116,17 +125,17 @@ class Device:
             "layer_checksums": result.layers,
             "wrong_bytes": result.wrong_bytes,
             "stack_peak": result.stack_peak,
-            "accuracy": result.accuracy and result.accuracy.share,
-            "replay": result.mismatch and result.mismatch.replay,
+            "accuracy": result.accuracy.share if result.accuracy else None,
+            "replay": result.mismatch.replay if result.mismatch else None,
         }
         if self.strict:
             result.require()
         return result
 
     def profile(self) -> Profile:
-        """Time, RAM and flash by layer. It leaves a fresh state."""
+        """Gives time, RAM and flash by layer, and leaves a fresh state."""
         counted: tuple[int, ...] = ()
-        if self._job.counts_cycles:
+        if self._counts_cycles:
             with progress.task("Timing each layer"):
                 counted = self._session.time_steps(next(self.model.samples(1)).inputs)
             self.reset()
@@ -134,7 +143,7 @@ class Device:
 
     @property
     def cycles(self) -> int | None:
-        """Of the last inference, or of one made for the purpose. None if nothing counts them."""
+        """The cycles of the last inference, or of one run for this. None if nothing counts them."""
         if "cycles" not in self.figures:
             self._time(next(self.model.samples(1)))
             self.reset()
@@ -142,36 +151,43 @@ class Device:
 
     @property
     def stack_peak(self) -> int | None:
-        """The most that the firmware has used since it started. None if it is not painted."""
+        """The most stack that the firmware has used since reset, or None if it is not painted."""
         return self._session.stack_peak()
 
     def _shaped(self, inputs: tuple[ArrayLike, ...]) -> tuple[Array, ...]:
         tensors = self.model.graph.inputs
         if len(inputs) != len(tensors):
             raise InputError(f"the model takes {', '.join(tensors)}, not {len(inputs)} inputs")
-        return tuple(
-            fitted(np.asarray(value)[None], tensor.shape, f"input '{name}'")[0]
-            for value, (name, tensor) in zip(inputs, tensors.items(), strict=True)
-        )
+        shaped = []
+        for value, (name, tensor) in zip(inputs, tensors.items(), strict=True):
+            batch_of_one = np.asarray(value)[np.newaxis]
+            shaped.append(fitted(batch_of_one, tensor.shape, f"input '{name}'")[0])
+        return tuple(shaped)
 
-    def _choose(self, samples: DataLike | int | None, thorough: bool) -> tuple[Model, int]:
-        model, each = self.model, self._session.seconds_per_sample
+    def _choose_samples(self, samples: DataLike | int | None, thorough: bool) -> tuple[Model, int]:
+        """Returns the model with the data to run, and how many of its samples to take."""
+        model = self.model
+        seconds_each = self._session.seconds_per_sample
         if isinstance(samples, int | np.integer):
-            check_count(count := int(samples))
+            count = int(samples)
+            check_count(count)
             if model.dataset and len(model.dataset) < count:
                 _log.warning("the data has only %d samples, not %d", len(model.dataset), count)
         elif samples is not None:
             model = load_model(model, samples)
-            count = len(model.dataset or ())
+            count = len(model.dataset) if model.dataset else 0
         elif thorough and model.dataset and model.dataset.labels is not None:
-            count = max(int(_SECONDS_FOR_ACCURACY / each), _FEWEST)
+            count = max(int(_SECONDS_FOR_ACCURACY / seconds_each), _FEWEST_SAMPLES)
         else:
-            count = int(min(max(_SECONDS / each, _FEWEST), _MOST))
-        return model, min(count, len(model.dataset)) if model.dataset else count
+            count = min(max(int(_SECONDS / seconds_each), _FEWEST_SAMPLES), _MOST_SAMPLES)
+        if model.dataset:
+            count = min(count, len(model.dataset))
+        return model, count
 
-    def _saved(
+    def _with_replay(
         self, mismatch: Mismatch, source: Callable[[], Iterator[Sample]], folder: Pathlike | None
     ) -> Mismatch:
+        """Saves the samples that lead to a mismatch, and notes in it where they are."""
         start = 0 if device.has_state(self.model.graph) else mismatch.sample
         try:
             path = save_replay(list(islice(source(), start, mismatch.sample + 1)), folder)
@@ -182,19 +198,24 @@ class Device:
         return replace(mismatch, replay=path)
 
     def _time(self, sample: Sample) -> int | None:
-        if not (self._job.emulator and self._job.counts_cycles):
-            return self._note_cycles(self._job.counts_cycles and _cycles(self._session, sample))
-        # Even an idle hook costs a call, and another build costs an emulator next to nothing.
-        plain = link(self._session.firmware.library, self.board, checksums=0)
-        with device.emulate(plain) as line:
-            return self._note_cycles(_cycles(device.connect(line, plain), sample))
+        """Counts the cycles of one invoke from a fresh state, if anything here can."""
+        if not self._counts_cycles:
+            return self._note_cycles(0)
+        if self.emulator is None or self._session.checksum_capacity == 0:
+            return self._note_cycles(_count_cycles(self._session, sample))
+        # Even an idle hook costs a call, and an emulator can run the gated firmware beside this.
+        gated = link(self._session.firmware.library, self.board, checksums=0)
+        with device.emulate(gated) as line:
+            return self._note_cycles(_count_cycles(device.connect(line, gated), sample))
 
     def _note_cycles(self, count: int) -> int | None:
-        self.figures["cycles"] = self._cycles = count if count and self._job.counts_cycles else None
+        """Firmware that has no counter reports 0."""
+        self._cycles = count if self._counts_cycles and count > 0 else None
+        self.figures["cycles"] = self._cycles
         return self._cycles
 
 
-def _cycles(session: Session, sample: Sample) -> int:
+def _count_cycles(session: Session, sample: Sample) -> int:
     session.reset()
     return session.run(sample.inputs, trace=False).cycles
 
@@ -216,17 +237,22 @@ def deploy(
     probe: str | None = None,
     bench: BenchLike | None = None,
     program: bool = True,
+    hooks: bool = True,
     on_budget: Callable[[Budget], None] = lambda _: None,
 ) -> Iterator[Device]:
     """Builds, gates, locks a board and programs it. Over budget raises before it is touched.
 
     Without `program`, the board must already run this model, built with these options.
+    Without `hooks`, the firmware is exactly what the gate measured, and reports on no layer.
     """
     job = Job.of(board, options, port, emulate, probe, bench)
     loaded = load_model(model, data)
     budget, gated = job.build(loaded, on_budget)
-    firmware = with_hooks(gated, budget)
+    firmware = with_hooks(gated, budget) if hooks else gated
     with job.open(firmware, loaded, program) as line:
         with progress.task(f"Connecting to {line.name}"):
             session = device.connect(line, firmware)
-        yield Device(job, loaded, budget, session)
+        running = Device(job, loaded, budget, session)
+        if hooks and running.hook_shortfall:
+            _log.warning(running.hook_shortfall)
+        yield running

@@ -1,11 +1,12 @@
 """Putting firmware on a board, proving that it computes what the host does, and timing it."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypedDict, Unpack
 
 from tinykiln.api.build import DEFAULTS
-from tinykiln.api.convert import DataLike, ModelLike, load_model
+from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
 from tinykiln.api.deploy import Pathlike, check_count, deploy
 from tinykiln.api.job import BenchLike, Job
 from tinykiln.api.options import BuildOptions
@@ -14,6 +15,8 @@ from tinykiln.device import Profile, Validation
 from tinykiln.errors import InputError, ToolError
 from tinykiln.linking import Budget, Time
 from tinykiln.targets import BoardLike
+
+_log = logging.getLogger(__name__)
 
 
 class Settings(TypedDict, total=False):
@@ -30,6 +33,8 @@ class Settings(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Run:
+    """What came of running a model on a board. Its budget has the device's cycles, if counted."""
+
     budget: Budget
     validation: Validation
 
@@ -71,7 +76,7 @@ def validate(
     failures: Pathlike | None = None,
     **settings: Unpack[Settings],
 ) -> Run:
-    """As `flash`, for a board that already runs this model, built with these options."""
+    """Validates as `flash` does a board that already runs this model, built with these options."""
     return _run(model, board, data, samples, replay, failures, settings, program=False)
 
 
@@ -82,9 +87,11 @@ def profile(
     data: DataLike | None = None,
     **settings: Unpack[Settings],
 ) -> Profile:
-    """Time, RAM and flash by layer, on a board that already runs this model."""
-    job, loaded = _job(board, settings), load_model(model, data)
+    """Gives time, RAM and flash by layer, on a board that already runs this model."""
+    job = _job(board, settings)
+    loaded = load_model(model, data)
     if job.emulator and not job.counts_cycles:
+        # The profile is then the compiler's estimate, for which nothing has to run.
         _, firmware = job.build(loaded, settings.get("on_budget", lambda _: None))
         return Profile.of(firmware, (), job.emulator.name)
     with deploy(loaded, job.board, program=False, **settings) as device:
@@ -113,11 +120,12 @@ def _run(
     *,
     program: bool,
 ) -> Run:
-    # Whatever can be refused is, before a board is written to.
+    # Bad arguments are refused before anything is written to a board.
     check_count(samples)
     if replay and samples:
         raise InputError("--replay runs all that its file holds, so it cannot go with --samples")
-    job, loaded = _job(board, settings), load_model(model, data)
+    job = _job(board, settings)
+    loaded = load_model(model, data)
     if replay:
         read_replay(replay, loaded.graph)
     if job.counts_cycles:
@@ -125,8 +133,26 @@ def _run(
         settings = settings | {"options": replace(job.options, max_cycles=None)}
     with deploy(loaded, job.board, program=program, **settings) as device:
         result = device.validate(samples, replay=replay, failures=failures, thorough=not program)
-    limit, measured = job.options.max_cycles, result.cycles is not None
-    time = Time(result.cycles if measured else device.budget.time.cycles, limit, measured)
+
+    limit = job.options.max_cycles
+    if result.cycles is None:
+        time = Time(device.budget.time.cycles, limit, measured=False)
+    else:
+        time = Time(result.cycles, limit, measured=True)
+    counted_idle_hooks = time.measured and job.emulator is None and result.layers > 0
+    if time.excess and counted_idle_hooks and program:
+        result = replace(result, cycles=_cycles_without_hooks(loaded, job, settings))
+        time = replace(time, cycles=result.cycles)
+    elif time.excess and counted_idle_hooks:
+        _log.warning("these cycles include idle validation hooks, which `flash` would leave out")
     if limit is not None and time.cycles is None and result.passed:
         raise ToolError("--max-cycles cannot be checked, since this firmware counts no cycles")
     return Run(replace(device.budget, time=time), result)
+
+
+def _cycles_without_hooks(model: Model, job: Job, settings: Settings) -> int | None:
+    """Programs a real board again, so that the calls of idle hooks fail no limit on cycles."""
+    _log.info("Over --max-cycles with validation hooks, so timing the firmware without them")
+    settings = settings | {"on_budget": lambda _: None}
+    with deploy(model, job.board, hooks=False, **settings) as device:
+        return device.cycles

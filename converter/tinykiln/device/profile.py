@@ -29,20 +29,23 @@ class Profile:
 
     @classmethod
     def of(cls, firmware: Firmware, counted: Sequence[int], emulator: str | None) -> Self:
-        """Firmware that has no counter counts zeros."""
-        steps, measured = firmware.library.steps, any(counted)
+        """Takes the cycles that a device `counted` for each step, or else the estimates.
+
+        Firmware without hooks counts none, and firmware without a counter counts zeros.
+        """
+        steps = firmware.library.steps
+        measured = any(counted)
         if not measured and isinstance(firmware.library, TflmLibrary):
             raise InputError(
                 "nothing here counts cycles, and the tflm engine has no estimate of them",
                 hint="Profile a real board, or use --engine aot.",
             )
-        layers = (
+        step_cycles = counted if measured else [step.cycles for step in steps]
+        layers = tuple(
             LayerProfile(step.name, cycles, step.ram_bytes, step.flash_bytes)
-            for step, cycles in zip(
-                steps, counted if measured else [step.cycles for step in steps], strict=True
-            )
+            for step, cycles in zip(steps, step_cycles, strict=True)
         )
-        return cls(tuple(layers), firmware.board.clock_hz, measured, emulator)
+        return cls(layers, firmware.board.clock_hz, measured, emulator)
 
     @property
     def cycles(self) -> int:

@@ -20,7 +20,8 @@ from tinykiln.model.reference import Reference
 
 Inputs = Sequence[Array]
 
-_ROW, _ROWS_SHOWN = 16, 4
+_ROW_BYTES = 16
+_ROWS_SHOWN = 4
 _CAPTURE_ATTEMPTS = 3
 
 
@@ -32,17 +33,17 @@ class Mismatch:
     sample: int
     layer: str
     expected: bytes
-    #: None if the line lost it, or it came out otherwise when the sample was run to fetch it.
+    #: The device's bytes. None if the line lost them, or if a second run gave different ones.
     actual: bytes | None
-    #: Whether it was the line.
+    #: Whether the reason for having none is that the line lost them.
     lost: bool = False
     #: The file that holds the inputs that lead to it.
     replay: Path | None = None
 
     @property
     def offsets(self) -> Sequence[int]:
-        """Those of the wrong bytes."""
-        return _differences(self.expected, self.actual or self.expected)
+        """The offsets of the wrong bytes, as far as they are known."""
+        return _differences(self.expected, self.actual) if self.actual else []
 
     def describe(self) -> Iterator[str]:
         if self.lost:
@@ -53,36 +54,38 @@ class Mismatch:
             return
         offsets = self.offsets
         yield f"{len(offsets):,} of its {len(self.expected):,} bytes differ, from {offsets[0]:#x}"
-        start = offsets[0] // _ROW * _ROW
+        start = offsets[0] - offsets[0] % _ROW_BYTES
         for side, data in (("host", self.expected), ("device", self.actual)):
             yield f"{side}:"
-            for row in range(start, min(start + _ROW * _ROWS_SHOWN, len(data)), _ROW):
-                yield f"  {row:08X}: {hexdump.dump(data[row : row + _ROW])}"
+            for row in range(start, len(data), _ROW_BYTES)[:_ROWS_SHOWN]:
+                yield f"  {row:08X}: {hexdump.dump(data[row : row + _ROW_BYTES])}"
 
     def as_dict(self) -> dict[str, object]:
         return {
             "sample": self.sample,
             "layer": self.layer,
             "offset": next(iter(self.offsets), None),
-            "replay": self.replay and str(self.replay),
+            "replay": str(self.replay) if self.replay else None,
         }
 
 
 @dataclass(frozen=True)
 class Validation:
+    """What came of comparing a device with the host reference."""
+
     samples: int
     #: How many layers' checksums were compared for one sample, at most.
     layers: int
-    #: In the outputs of all samples, and in the first layer that differs if it is an inner one.
+    #: Those in the outputs of all samples, and in the first wrong layer if that is an inner one.
     wrong_bytes: int
     mismatch: Mismatch | None
     #: The most stack that the firmware has used, where it is painted.
     stack_peak: int | None
     #: What stood in for the board, or None for a real one.
     emulator: str | None = None
-    #: Of one invoke without tracing, or None where the emulator does not model time.
+    #: The cycles of one invoke without tracing, or None where the emulator does not model time.
     cycles: int | None = None
-    #: Of the device's own outputs, if the samples have labels.
+    #: The accuracy of the device's own outputs, if the samples have labels.
     accuracy: DeviceAccuracy | None = None
     #: Whether the firmware had room for the checksums of all its layers.
     all_layers: bool = True
@@ -102,9 +105,9 @@ class Validation:
             "layer_checksums": self.layers,
             "all_layers": self.all_layers,
             "wrong_bytes": self.wrong_bytes,
-            "mismatch": self.mismatch and self.mismatch.as_dict(),
+            "mismatch": self.mismatch.as_dict() if self.mismatch else None,
             "cycles": self.cycles,
-            "device_accuracy": self.accuracy and self.accuracy.as_dict(),
+            "device_accuracy": self.accuracy.as_dict() if self.accuracy else None,
             "stack_peak": self.stack_peak,
             "emulated": self.emulator is not None,
             "emulator": self.emulator,
@@ -114,12 +117,13 @@ class Validation:
 class ValidationError(GateError):
     def __init__(self, mismatch: Mismatch) -> None:
         self.mismatch = mismatch
-        replay = f" To run this input again: --replay {mismatch.replay}" if mismatch.replay else ""
+        hint = "Flash the board again. If that does not help, the compiled code is at fault."
+        if mismatch.replay:
+            hint += f" To run this input again: --replay {mismatch.replay}"
         super().__init__(
             f"sample {mismatch.sample} differs from the host reference, first at {mismatch.layer}",
             evidence=mismatch.describe(),
-            hint="Flash the board again. If that does not help, the compiled code is at fault."
-            + replay,
+            hint=hint,
         )
 
 
@@ -278,7 +282,9 @@ def has_state(graph: Graph) -> bool:
 
 
 def _differences(expected: bytes, actual: bytes) -> list[int]:
+    """Returns the offsets at which two strings of bytes differ, or which only one of them has."""
     common = min(len(expected), len(actual))
-    left, right = (np.frombuffer(data[:common], np.uint8) for data in (expected, actual))
+    left = np.frombuffer(expected[:common], np.uint8)
+    right = np.frombuffer(actual[:common], np.uint8)
     unmatched = range(common, max(len(expected), len(actual)))
     return [*np.flatnonzero(left != right).tolist(), *unmatched]
