@@ -44,8 +44,11 @@ static inline void enable_caches(void)
     barrier();
     if (!(SCB_CCR & SCB_CCR_DC)) {
         const uint32_t geometry = SCB_CCSIDR;
-        for (uint32_t set = 0; set <= (geometry >> 13 & 0x7FFF); set++) {
-            for (uint32_t way = 0; way <= (geometry >> 3 & 0x3FF); way++) {
+        const uint32_t last_set = geometry >> 13 & 0x7FFF;
+        const uint32_t last_way = geometry >> 3 & 0x3FF;
+        for (uint32_t set = 0; set <= last_set; set++) {
+            for (uint32_t way = 0; way <= last_way; way++) {
+                /* The M7's data cache has four ways, and lines of 32 bytes. */
                 SCB_DCISW = way << 30 | set << 5;
             }
         }

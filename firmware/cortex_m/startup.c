@@ -4,6 +4,7 @@
 
 #define SCB_VTOR REGISTER(0xE000ED08)
 #define SCB_CPACR REGISTER(0xE000ED88)
+#define SCB_CPACR_FPU_FULL_ACCESS (0xFu << 20)
 
 #ifdef __ARM_ARCH_6M__
 #define INTERRUPTS 32
@@ -33,7 +34,7 @@ void reset(void)
     }
     SCB_VTOR = (uint32_t)&vectors;
 #ifdef __ARM_FP
-    SCB_CPACR |= 0xFu << 20;
+    SCB_CPACR |= SCB_CPACR_FPU_FULL_ACCESS;
 #endif
     barrier();
 

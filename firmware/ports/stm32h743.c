@@ -13,11 +13,13 @@
 #define RCC_D3CFGR RCC(0x20)
 #define APB_DIV2 0x4u
 #define RCC_PLLCKSELR RCC(0x28)
+#define RCC_PLLCKSELR_FIELDS 0x3F3u /* DIVM1 and PLLSRC */
 #define RCC_PLLCKSELR_HSE 2
 #define RCC_PLLCFGR RCC(0x2C)
 #define RCC_PLLCFGR_PLL1RGE_2_TO_4_MHZ (1u << 2)
 #define RCC_PLLCFGR_DIVP1EN BIT(16)
 #define RCC_PLL1DIVR RCC(0x30)
+#define RCC_PLL1DIVR_FIELDS 0xFFFFu /* DIVP1 and DIVN1 */
 #define RCC_AHB2ENR RCC(0xDC)
 #define RCC_AHB2ENR_SRAM1_TO_3 (7u << 29)
 
@@ -31,6 +33,7 @@
 #define PWR_D3CR_VOS_SCALE1 (3u << 14)
 
 #define DBGMCU_IDCODE REGISTER(0x5C001000)
+#define DBGMCU_REVISION_B 0x2000u /* X and V come after it */
 #define DBGMCU_CR REGISTER(0x5C001004)
 #define DBGMCU_CR_DBG_SLEEPD1 BIT(0)
 #define AXI_TARG7_FN_MOD REGISTER(0x51008108)
@@ -47,17 +50,18 @@ static void raise_voltage(void)
 static void start_pll(void)
 {
     start_hse();
-    set_field(&RCC_PLLCKSELR, 0x3F3, 0, BOARD_PLL_M << 4 | BOARD_HSE * RCC_PLLCKSELR_HSE);
+    set_field(&RCC_PLLCKSELR, RCC_PLLCKSELR_FIELDS, 0,
+              BOARD_PLL_M << 4 | BOARD_HSE * RCC_PLLCKSELR_HSE);
     RCC_PLLCFGR = RCC_PLLCFGR_DIVP1EN | RCC_PLLCFGR_PLL1RGE_2_TO_4_MHZ;
-    set_field(&RCC_PLL1DIVR, 0xFFFF, 0, (BOARD_PLL_P - 1) << 9 | (BOARD_PLL_N - 1));
+    set_field(&RCC_PLL1DIVR, RCC_PLL1DIVR_FIELDS, 0, (BOARD_PLL_P - 1) << 9 | (BOARD_PLL_N - 1));
     RCC_CR |= RCC_CR_PLLON;
     wait_for_pll();
 }
 
 void tinykiln_start_chip(void)
 {
-    /* Before revision V, overlapping reads of AXI SRAM can return wrong data (ES0392, 2.2.9). */
-    if (DBGMCU_IDCODE >> 16 < 0x2000) {
+    /* On revision Y, overlapping reads of AXI SRAM can return wrong data (ES0392, 2.2.9). */
+    if (DBGMCU_IDCODE >> 16 < DBGMCU_REVISION_B) {
         AXI_TARG7_FN_MOD = 1;
     }
     return_to_hsi(RCC_CR_HSION, RCC_CR_HSIRDY, RCC_CFGR_SW_WIDTH);

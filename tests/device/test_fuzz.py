@@ -6,7 +6,7 @@ import struct
 import subprocess
 from pathlib import Path
 
-from tinykiln.device.protocol import Command, Reply, Request, Status, stuff, unstuff
+from tinykiln.device.protocol import Opcode, Reply, ReplyStatus, Request, stuff, unstuff
 from tinykiln.linking.recipe import Recipe, firmware_source
 from tinykiln.tools import catalog
 
@@ -35,10 +35,10 @@ def fuzzed(rng):
         for edge, top in zip(rng.choices(EDGES, k=3), (2**32 - 1, 65_535, 65_535), strict=True)
     )
     index = rng.choice([0, 1, index])
-    command = rng.choice([*Command, *[Command.WRITE] * 4, Command.READ, rng.randrange(256)])
+    command = rng.choice([*Opcode, *[Opcode.WRITE] * 4, Opcode.READ, rng.randrange(256)])
     header = struct.pack("<IHHBB", offset, index, count, rng.randrange(256), command)
     body = header + crc(header)
-    if command == Command.WRITE:
+    if command == Opcode.WRITE:
         size = max(count % 700 + rng.choice([0, 0, 0, -1, 1]), 0)
         payload = rng.choice([bytes(size), b"\xff" * size, rng.randbytes(size)])
         body += payload + crc(header + payload)
@@ -61,7 +61,7 @@ def answerable(frame):
     if len(body) < 14 or body[10:14] != crc(header):
         return None
     count, number, command = struct.unpack("<6xHBB", header)
-    if command == Command.WRITE:
+    if command == Opcode.WRITE:
         intact = len(body) == 18 + count and body[-4:] == crc(header + payload)
     else:
         intact = len(body) == 14
@@ -70,13 +70,15 @@ def answerable(frame):
 
 def test_every_intact_frame_is_answered_and_no_other_and_none_strays_from_its_memory():
     rng = random.Random(0)
-    frames = [*(fuzzed(rng) for _ in range(FRAMES)), Request(Command.HELLO).encode(7)]
+    frames = [*(fuzzed(rng) for _ in range(FRAMES)), Request(Opcode.HELLO).encode(7)]
     stream = b"".join(frames)
     output = subprocess.run([sanitized_runner()], input=stream, capture_output=True, timeout=120)
     assert (output.returncode, output.stderr) == (0, b"")
 
     replies = [Reply.decode(frame) for frame in output.stdout.split(b"\0") if frame]
-    answered = [(r.number, r.command) for r in replies if r.status != Status.WATCHED_BYTES]
+    answered = [(r.number, r.command) for r in replies if r.status != ReplyStatus.WATCHED_BYTES]
     assert answered == list(filter(None, map(answerable, stream.split(b"\0"))))
     assert FRAMES / 4 < len(answered) < FRAMES * 3 / 4
-    assert {Status.DONE, Status.REFUSED, Status.WATCHED_BYTES} <= {r.status for r in replies}
+    assert {ReplyStatus.DONE, ReplyStatus.REFUSED, ReplyStatus.WATCHED_BYTES} <= {
+        r.status for r in replies
+    }

@@ -44,9 +44,12 @@ class Job:
         probe: str | None,
         bench: BenchLike | None,
     ) -> Self:
-        listed = bench if bench is None or isinstance(bench, Bench) else Bench.read(bench)
-        target = listed.board(board) if listed and isinstance(board, str) else load_board(board)
-        return cls(target, options, port or None, emulate, probe or None, listed)
+        """Reads the board and bench files. An empty port or probe counts as none."""
+        if bench is not None and not isinstance(bench, Bench):
+            bench = Bench.read(bench)
+        if bench is not None and isinstance(board, str):
+            board = bench.board(board)
+        return cls(load_board(board), options, port or None, emulate, probe or None, bench)
 
     @property
     def emulator(self) -> Emulator | None:
@@ -66,6 +69,7 @@ class Job:
         return self.emulator is None or self.emulator.counts_cycles
 
     def build(self, model: Model, on_budget: Callable[[Budget], None]) -> tuple[Budget, Firmware]:
+        """Gates the model. `on_budget` sees the budget even if that is exceeded."""
         fitted = gate(model, self.board, self.options)
         on_budget(fitted.budget)
         return fitted.budget, fitted.require()

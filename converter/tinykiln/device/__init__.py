@@ -1,4 +1,4 @@
-"""An ELF, to a programmed or emulated board, to a verdict."""
+"""Puts firmware on a real or emulated board, talks to it, and judges what it computes."""
 
 from tinykiln.device.accuracy import DeviceAccuracy, Scorer
 from tinykiln.device.bench import Bench

@@ -3,8 +3,9 @@
 import logging
 import os
 from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import msgspec
 
@@ -12,7 +13,7 @@ from tinykiln.device.failures import MissingBoardError
 from tinykiln.device.ports import PROBE, Unit, locate, same_port
 from tinykiln.errors import InputError
 from tinykiln.targets import Board, load_board
-from tinykiln.targets.tables import explain, read_toml
+from tinykiln.targets.tables import Table, explain, read_toml
 
 _log = logging.getLogger(__name__)
 
@@ -20,91 +21,124 @@ _HINT = (
     'Give each board a table such as [left], with board = "stm32f7" and probe = "..." or '
     'port = "...", all in quotes.'
 )
-_Word = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]+\Z")]
+_Text = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]+\Z")]
 
 
-class _Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    board: _Word
+class _BenchTable(Table, frozen=True):
+    """One table of a bench file."""
+
+    board: _Text
     probe: Annotated[str, msgspec.Meta(pattern=PROBE)] | None = None
-    port: _Word | None = None
-    program: tuple[_Word, ...] = ()
+    port: _Text | None = None
+    program: tuple[_Text, ...] = ()
+
+
+class _Place(NamedTuple):
+    """A place on the bench, and the kind of board that is there."""
+
+    name: str
+    board: Board
+    table: _BenchTable
 
 
 @dataclass(frozen=True)
 class Bench:
+    """The boards that a bench file lists."""
+
     path: Path
-    #: By the names of their tables.
-    entries: dict[str, tuple[Board, _Entry]]
+    places: tuple[_Place, ...]
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
-        file, entries = Path(path), {}
-        for name, table in read_toml(file, "bench", _HINT).items():
-            try:
-                entry = msgspec.convert(_tidied(table), _Entry)
-            except msgspec.ValidationError as error:
-                raise _invalid(file, f"[{name}]: {explain(error, _Entry)}") from error
-            own_file = file.parent / entry.board
-            is_file = entry.board.lower().endswith(".toml")
-            entries[name] = load_board(own_file if is_file else entry.board), entry
-        if not entries:
+        file = Path(path)
+        tables = read_toml(file, "bench", _HINT)
+        places = tuple(_read_place(file, name, table) for name, table in tables.items())
+        if not places:
             raise _invalid(file, "it lists no board")
-        seen: dict[tuple[str, str], str] = {}
-        for name, (_, entry) in entries.items():
-            for key, value in ("probe", (entry.probe or "").lower()), ("port", entry.port):
-                if value and (other := seen.setdefault((key, value), name)) != name:
-                    raise _invalid(file, f"[{other}] and [{name}] have the same {key}")
-        return cls(file, entries)
+        for one, other in combinations(places, 2):
+            if key := _shared_key(one.table, other.table):
+                raise _invalid(file, f"[{one.name}] and [{other.name}] have the same {key}")
+        return cls(file, places)
 
     @property
     def boards(self) -> list[Board]:
-        """One of each kind."""
-        return list({board.name: board for board, _ in self.entries.values()}.values())
+        """One board of each kind."""
+        by_name = {place.board.name: place.board for place in self.places}
+        return list(by_name.values())
 
     @property
     def user_scripts(self) -> tuple[str, ...]:
         """The commands and scripts that programming its boards may run, as the user gave them."""
         scripts: list[str] = []
-        for board, entry in self.entries.values():
-            scripts += entry.program[:1] or board.user_scripts
+        for place in self.places:
+            if place.table.program:
+                scripts.append(place.table.program[0])
+            else:
+                scripts += place.board.user_scripts
         return tuple(scripts)
 
     def board(self, name: str) -> Board:
-        """A board of the bench's own goes by its name too."""
-        own = (board for board in self.boards if board.name.lower() == name.lower())
-        return next(own, None) or load_board(name)
+        """Loads a board. One whose file the bench lists can also be given by its name alone."""
+        for board in self.boards:
+            if board.name.lower() == name.lower():
+                return board
+        return load_board(name)
 
     def units(self, board: Board, port: str | None, probe: str | None) -> list[Unit]:
-        """Those of this kind that are attached, and have the port and the probe if given."""
-        units, missing = [], []
-        for name, (kind, entry) in self.entries.items():
-            if kind.name != board.name:
+        """The boards of this kind that are attached, and that have the port and probe if given."""
+        units = []
+        missing = []
+        for place in self.places:
+            if place.board.name != board.name:
                 continue
             try:
-                unit = locate(board, entry.port, entry.probe)
+                unit = locate(board, place.table.port, place.table.probe)
             except MissingBoardError as error:
                 missing.append(error)
                 continue
             has_probe = probe is None or probe.lower() in unit.serial_numbers
-            if has_probe and same_port(port or unit.port, unit.port):
+            has_port = port is None or same_port(port, unit.port)
+            if has_probe and has_port:
+                program = place.table.program
                 units.append(
-                    replace(unit, name=name, program=entry.program, folder=self.path.parent)
+                    replace(unit, name=place.name, program=program, folder=self.path.parent)
                 )
         if not units:
-            if missing:
-                raise missing[0]
-            wanted = filter(None, [board.name, port and f"on {port}", probe and f"with {probe}"])
-            raise InputError(
-                f"the bench {self.path} has no {' '.join(wanted)}",
-                evidence=[f"[{name}] is {kind.name}" for name, (kind, _) in self.entries.items()],
-            )
+            raise missing[0] if missing else self._lacks(board, port, probe)
         for absent in missing:
             _log.warning("%s", absent.message)
         return units
 
+    def _lacks(self, board: Board, port: str | None, probe: str | None) -> InputError:
+        message = f"the bench {self.path} has no {board.name}"
+        if port:
+            message += f" on {port}"
+        if probe:
+            message += f" with {probe}"
+        evidence = [f"[{place.name}] is {place.board.name}" for place in self.places]
+        return InputError(message, evidence=evidence)
+
+
+def _read_place(file: Path, name: str, raw: Any) -> _Place:
+    try:
+        table = msgspec.convert(_tidied(raw), _BenchTable)
+    except msgspec.ValidationError as error:
+        raise _invalid(file, f"[{name}]: {explain(error, _BenchTable)}") from error
+    is_file = table.board.lower().endswith(".toml")
+    return _Place(name, load_board(file.parent / table.board if is_file else table.board), table)
+
+
+def _shared_key(one: _BenchTable, other: _BenchTable) -> str | None:
+    """The key by which two tables would name the same board, if there is one."""
+    if one.probe and other.probe and one.probe.lower() == other.probe.lower():
+        return "probe"
+    if one.port and one.port == other.port:
+        return "port"
+    return None
+
 
 def _tidied(table: Any) -> Any:
-    """Keys in any case, and values without the spaces that pasting brings."""
+    """Puts keys in lower case, and strips the spaces that pasting leaves around values."""
     if not isinstance(table, dict):
         return table
     tidy = {

@@ -32,7 +32,7 @@ class RefusedError(ToolError):
 
 
 class CrashError(ToolError):
-    """Its fault handler spoke."""
+    """Its fault handler ran."""
 
 
 class ClockError(ToolError):

@@ -19,14 +19,17 @@ from tinykiln.errors import InputError, ToolError
 
 _log = logging.getLogger(__name__)
 
-_WAIT, _POLL = 1800, 0.05
+_DEFAULT_WAIT_SECONDS = 1800
+_POLL_SECONDS = 0.05
 
 
 @contextmanager
 def reserve(units: Sequence[Unit]) -> Iterator[Unit]:
     """Locks the first of them that is free, waiting for one if need be."""
-    names, wait = " or ".join(map(str, units)), _patience()
-    deadline, told = time.monotonic() + wait, False
+    names = " or ".join(map(str, units))
+    wait = _seconds_to_wait()
+    deadline = time.monotonic() + wait
+    told = False
     while True:
         for unit in units:
             with ExitStack() as held:
@@ -41,17 +44,22 @@ def reserve(units: Sequence[Unit]) -> Iterator[Unit]:
         if not told:
             _log.info("Waiting for %s, which another run holds", names)
             told = True
-        time.sleep(_POLL)
+        time.sleep(_POLL_SECONDS)
 
 
 def _keys(unit: Unit) -> list[str]:
-    """A board may be named by either, and a port by any of its links."""
-    is_path = not unit.remote and sys.platform != "win32"
-    port = os.path.realpath(unit.port) if is_path else unit.port.lower().partition("?")[0]
+    """What to lock. Another run may name the same board by its port or by its probe."""
+    if unit.remote or sys.platform == "win32":
+        # The options after a URL do not make it another port.
+        port = unit.port.lower().partition("?")[0]
+    else:
+        # A device may be reached through symbolic links.
+        port = os.path.realpath(unit.port)
     return [f"port {port}", *(f"probe {number}" for number in sorted(unit.serial_numbers))]
 
 
 def _take(key: str, held: ExitStack) -> bool:
+    """Adds a lock to those `held`, or returns False if another run has it."""
     # Not the cache or TMPDIR: users and CI jobs each have their own, and share the boards.
     shared = Path(tempfile.gettempdir() if sys.platform == "win32" else "/tmp", "tinykiln-locks")
     folder = Path(os.environ.get("TINYKILN_LOCKS") or shared)
@@ -71,9 +79,10 @@ def _take(key: str, held: ExitStack) -> bool:
     return True
 
 
-def _patience() -> float:
-    text = os.environ.get("TINYKILN_LOCK_WAIT") or str(_WAIT)
+def _seconds_to_wait() -> float:
+    text = os.environ.get("TINYKILN_LOCK_WAIT") or str(_DEFAULT_WAIT_SECONDS)
     with suppress(ValueError):
-        if not math.isnan(seconds := float(text)):
+        seconds = float(text)
+        if not math.isnan(seconds):
             return seconds
     raise InputError(f"TINYKILN_LOCK_WAIT must be a number of seconds, not {text!r}")

@@ -48,9 +48,9 @@ def attached(board: Board) -> list[ListPortInfo]:
     """One port for each such board. A J-Link has several, and the first is the board's."""
     first: dict[object, ListPortInfo] = {}
     for port in sorted(_ports(board), key=lambda port: (port.location or "", port.device)):
-        # Clones share serial numbers, so only the socket tells that two ports are one device.
-        socket = port.location.partition(":")[0] if port.location else port.device
-        first.setdefault((socket, port.serial_number), port)
+        # Clones share serial numbers, so only the USB socket tells that two ports are one device.
+        usb_socket = port.location.partition(":")[0] if port.location else port.device
+        first.setdefault((usb_socket, port.serial_number), port)
     return list(first.values())
 
 

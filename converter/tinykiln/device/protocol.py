@@ -1,18 +1,23 @@
-"""Requests and replies as bytes. `firmware/runner` is the other end, and docs/protocol.md both."""
+"""Requests and replies as bytes, as docs/protocol.md describes. `firmware/runner` answers them."""
 
 import binascii
 import struct
 from dataclasses import dataclass
 from enum import IntEnum
 
+#: The most bytes in the payload of a reply.
 MAX_REPLY = 240
+#: The index that asks for no step to be watched.
 NO_STEP = 0xFFFF
 
+#: The most bytes that COBS puts after one length byte.
 _LONGEST_RUN = 254
-_TRAILER = 7
+#: What follows the payload of a reply: its number, command and status, and a CRC of the whole.
+_TRAILER = struct.Struct("<BBB4s")
+_CRC_BYTES = 4
 
 
-class Command(IntEnum):
+class Opcode(IntEnum):
     HELLO = 0
     INIT = 1
     WRITE = 2
@@ -24,7 +29,7 @@ class Command(IntEnum):
     INVOKE_TIMED = 8
 
 
-class Status(IntEnum):
+class ReplyStatus(IntEnum):
     DONE = 0
     REFUSED = 1
     RESTARTED = 2
@@ -43,7 +48,7 @@ class ClockFault(IntEnum):
 
 @dataclass(frozen=True)
 class Request:
-    command: Command
+    command: Opcode
     index: int = 0
     offset: int = 0
     count: int = 0
@@ -52,9 +57,9 @@ class Request:
 
     def encode(self, number: int) -> bytes:
         header = struct.pack("<IHHBB", self.offset, self.index, self.count, number, self.command)
-        body = header + _check(header)
-        if self.command is Command.WRITE:
-            body += self.payload + _check(header + self.payload)
+        body = header + _crc(header)
+        if self.command is Opcode.WRITE:
+            body += self.payload + _crc(header + self.payload)
         # The first zero ends whatever noise came before.
         return b"\0" + stuff(body) + b"\0"
 
@@ -70,36 +75,46 @@ class Reply:
     def decode(frame: bytes) -> "Reply | None":
         """None for a frame that is damaged, or is only noise."""
         body = unstuff(frame)
-        if body is None or len(body) < _TRAILER or _check(body[:-4]) != body[-4:]:
+        if body is None or len(body) < _TRAILER.size:
             return None
-        return Reply(body[-7], body[-6], body[-5], body[:-_TRAILER])
+        number, command, status, crc = _TRAILER.unpack(body[-_TRAILER.size :])
+        if crc != _crc(body[:-_CRC_BYTES]):
+            return None
+        return Reply(number, command, status, payload=body[: -_TRAILER.size])
 
 
 def checksum(data: bytes) -> int:
-    """What the runner keeps of the bytes that a step writes."""
+    """The CRC-16 that the runner keeps of the bytes that a step writes."""
     return binascii.crc_hqx(data, 0xFFFF)
 
 
-def _check(data: bytes) -> bytes:
-    return binascii.crc32(data).to_bytes(4, "little")
+def _crc(data: bytes) -> bytes:
+    return binascii.crc32(data).to_bytes(_CRC_BYTES, "little")
 
 
 # PyPI's `cobs` would do, but installing it takes a C compiler and Python's headers.
 def stuff(data: bytes) -> bytes:
-    """COBS: the same data without zeros."""
-    blocks = (
-        run[start : start + _LONGEST_RUN]
-        for run in data.split(b"\0")
-        for start in range(0, len(run) + 1, _LONGEST_RUN)
-    )
-    return b"".join(bytes([len(block) + 1]) + block for block in blocks)
+    """Encodes with COBS, which replaces each zero by putting lengths before runs of other bytes."""
+    frame = bytearray()
+    for run in data.split(b"\0"):
+        for start in range(0, len(run) + 1, _LONGEST_RUN):
+            block = run[start : start + _LONGEST_RUN]
+            frame.append(len(block) + 1)
+            frame += block
+    return bytes(frame)
 
 
 def unstuff(frame: bytes) -> bytes | None:
-    data, position = bytearray(), 0
-    while position < len(frame) and (code := frame[position]):
-        data += frame[position + 1 : position + code]
-        position += code
-        if code <= _LONGEST_RUN and position < len(frame):
+    """Decodes COBS, or returns None if the lengths in the frame do not add up to its own."""
+    data = bytearray()
+    position = 0
+    while position < len(frame):
+        length = frame[position]
+        if length == 0:
+            return None
+        data += frame[position + 1 : position + length]
+        position += length
+        # A zero ended each block but the last, and but those that were as long as can be.
+        if length <= _LONGEST_RUN and position < len(frame):
             data.append(0)
     return bytes(data) if position == len(frame) else None

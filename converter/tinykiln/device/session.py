@@ -4,7 +4,7 @@ import bisect
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from tinykiln.device import chunks
 from tinykiln.device.failures import (
@@ -18,7 +18,7 @@ from tinykiln.device.failures import (
     WrongFirmwareError,
 )
 from tinykiln.device.link import Line, Link
-from tinykiln.device.protocol import MAX_REPLY, NO_STEP, ClockFault, Command, Request, Status
+from tinykiln.device.protocol import MAX_REPLY, NO_STEP, ClockFault, Opcode, ReplyStatus, Request
 from tinykiln.errors import ToolError
 from tinykiln.linking import Firmware, Identity
 from tinykiln.linking.elf import symbols
@@ -27,6 +27,9 @@ from tinykiln.model.graph import Array
 _CYCLES_PER_CHECKSUM_BYTE = 12
 #: How many times the estimate an invoke may take before it counts as hung.
 _SLACK = 20
+#: How many times over a faulty line may deliver the bytes of a watched step.
+_MOST_REPEATS = 4
+_CHECKSUM_BYTES = 2
 
 _FLASH_FIRST_HINT = "Run `tinykiln flash` first, and check the port and the board's baud rate."
 _SILENT_HINT = (
@@ -49,7 +52,9 @@ _CLOCK_FAULTS = {
 
 
 @dataclass(frozen=True)
-class Result:
+class Invocation:
+    """What one invoke gave."""
+
     outputs: tuple[bytes, ...]
     #: By the index of each step that was traced.
     checksums: Mapping[int, int]
@@ -60,27 +65,27 @@ class Result:
 
 
 class Session:
+    """A conversation with the runner in one device."""
+
     def __init__(self, link: Link, firmware: Firmware) -> None:
         self.firmware = firmware
         self._link = link
         self._chunk = chunks.ChunkSize(link.line.clock)
-        library, pace = firmware.library, link.line.pace
-        cycles = library.rough_cycles
-        traced = sum(step.tensor.nbytes for step in library.steps if step.tensor)
-        self._invoke_seconds = (
-            cycles + traced * _CYCLES_PER_CHECKSUM_BYTE
-        ) / pace.cycles_per_second
+        library = firmware.library
+        pace = link.line.pace
+        step_bytes = [step.tensor.nbytes for step in library.steps if step.tensor]
+        cycles = library.rough_cycles + sum(step_bytes) * _CYCLES_PER_CHECKSUM_BYTE
+        self._invoke_seconds = cycles / pace.cycles_per_second
+        self._most_watched = _MOST_REPEATS * (max(step_bytes, default=0) + MAX_REPLY)
+
         tensors = (*library.graph.inputs.values(), *library.graph.outputs.values())
-        largest = max((step.tensor.nbytes for step in library.steps if step.tensor), default=0)
-        # The line may repeat some.
-        self._most_watched = 4 * (largest + MAX_REPLY)
-        moved = sum(tensor.nbytes for tensor in tensors) + 2 * len(library.steps)
-        #: An estimate, for one traced sample.
+        moved = sum(tensor.nbytes for tensor in tensors) + _CHECKSUM_BYTES * len(library.steps)
+        #: An estimate of the time that one traced sample takes.
         self.seconds_per_sample = self._invoke_seconds + moved / pace.bytes_per_second
 
     def reset(self) -> None:
         """Calls the model's `init`, which also clears its state."""
-        self._ask(Request(Command.INIT))
+        self._ask(Request(Opcode.INIT))
 
     @cached_property
     def checksum_capacity(self) -> int:
@@ -95,27 +100,27 @@ class Session:
 
     def run(
         self, inputs: Sequence[Array], *, trace: bool = True, first: int = 0, watch: int = NO_STEP
-    ) -> Result:
+    ) -> Invocation:
         """One invoke, which traces as many steps as it can from the `first` on, or else none.
 
         If it is traced, the step to `watch` also sends all that it writes.
         """
         library = self.firmware.library
-        traced = range(first, len(library.steps))[: self.checksum_capacity if trace else 0]
-        request = (
-            Request(Command.INVOKE_TRACED, watch, first) if traced else Request(Command.INVOKE)
-        )
+        count = self.checksum_capacity if trace else 0
+        traced = range(first, min(first + count, len(library.steps)))
+        if traced:
+            request = Request(Opcode.INVOKE_TRACED, index=watch, offset=first)
+        else:
+            request = Request(Opcode.INVOKE)
         *watched, cycles = self._invoke(inputs, request)
 
         outputs = tuple(
-            self._read(Command.READ, index, tensor.nbytes)
+            self._read(Opcode.READ, index, tensor.nbytes)
             for index, tensor in enumerate(library.graph.outputs.values())
         )
-        table = struct.unpack(
-            f"<{len(traced)}H", self._read(Command.READ_STEPS, 0, 2 * len(traced))
-        )
-        checksums = dict(zip(traced, table, strict=True))
-        return Result(outputs, checksums, b"".join(watched), int.from_bytes(cycles, "little"))
+        table = self._read(Opcode.READ_STEPS, 0, _CHECKSUM_BYTES * len(traced))
+        checksums = dict(zip(traced, struct.unpack(f"<{len(traced)}H", table), strict=True))
+        return Invocation(outputs, checksums, b"".join(watched), int.from_bytes(cycles, "little"))
 
     def time_steps(self, inputs: Sequence[Array]) -> tuple[int, ...]:
         """The cycles of each step from a fresh state, or none if the firmware has no hooks."""
@@ -127,30 +132,31 @@ class Session:
         cycles: list[int] = []
         for first in range(0, count, at_once):
             self.reset()
-            self._invoke(inputs, Request(Command.INVOKE_TIMED, first))
-            cycles += struct.unpack(f"<{at_once}I", self._read(Command.READ_STEPS, 0, 4 * at_once))
+            self._invoke(inputs, Request(Opcode.INVOKE_TIMED, first))
+            cycles += struct.unpack(f"<{at_once}I", self._read(Opcode.READ_STEPS, 0, 4 * at_once))
         return tuple(cycles[:count])
 
     def stack_peak(self) -> int | None:
         """The painted high-water mark since reset, if the port keeps one."""
-        return int.from_bytes(self._ask(Request(Command.READ_STACK))[-1], "little") or None
+        peak = int.from_bytes(self._ask(Request(Opcode.READ_STACK))[-1], "little")
+        return peak if peak > 0 else None
 
     def hello(self) -> Identity:
-        name, pace = self._link.line.name, self._link.line.pace
+        line = self._link.line
         try:
-            hello = self._ask(Request(Command.HELLO), allow=pace.seconds_to_start)
+            hello = self._ask(Request(Opcode.HELLO), allow=line.pace.seconds_to_start)
         except (HangError, NoisyLineError) as silence:
             raise NoFirmwareError(
-                f"no tinykiln firmware answers on {name}",
+                f"no tinykiln firmware answers on {line.name}",
                 evidence=silence.evidence,
-                hint=_SILENT_HINT if self._link.line.just_programmed else _FLASH_FIRST_HINT,
+                hint=_SILENT_HINT if line.just_programmed else _FLASH_FIRST_HINT,
             ) from None
         return Identity.decode(hello[-1])
 
     def _lacks_room_for(self, checksums: int) -> bool:
         """The runner refuses a read that starts past the end of its table."""
         try:
-            self._ask(Request(Command.READ_STEPS, offset=2 * checksums))
+            self._ask(Request(Opcode.READ_STEPS, offset=_CHECKSUM_BYTES * checksums))
         except RefusedError:
             return True
         return False
@@ -162,12 +168,12 @@ class Session:
 
     def _write(self, index: int, data: bytes) -> None:
         def request(offset: int, count: int) -> Request:
-            return Request(Command.WRITE, index, offset, count, data[offset : offset + count])
+            return Request(Opcode.WRITE, index, offset, count, data[offset : offset + count])
 
         self._in_chunks(request, len(data), chunks.SIZES[0])
 
-    def _read(self, command: Command, index: int, size: int) -> bytes:
-        data = self._in_chunks(lambda *span: Request(command, index, *span), size, MAX_REPLY)
+    def _read(self, command: Opcode, index: int, size: int) -> bytes:
+        data = self._in_chunks(partial(Request, command, index), size, MAX_REPLY)
         if len(data) != size:
             raise ToolError(f"{self._link.line.name} sent {len(data)} bytes, not {size}")
         return data
@@ -209,7 +215,10 @@ class Session:
     def _ask(
         self, request: Request, *, busy: float = 0, allow: float = 0, brief: bool = False
     ) -> list[bytes]:
-        name, payloads, size = self._link.line.name, [], 0
+        """Returns the payloads of any watched bytes and of the reply, or raises its failure."""
+        name = self._link.line.name
+        payloads = []
+        size = 0
         for last in self._link.exchange(
             request, busy=busy, allow=allow + _SLACK * busy, brief=brief
         ):
@@ -218,15 +227,15 @@ class Session:
             # Watched bytes put off the deadline, so a loop that sends them must be ended here.
             if size > self._most_watched:
                 raise HangError(f"{name} sent more of a layer than it has, and did not finish")
-        if last.status == Status.FAULT:
+        if last.status == ReplyStatus.FAULT:
             raise self._fault(int.from_bytes(last.payload, "little"))
-        if last.status == Status.RESTARTED:
+        if last.status == ReplyStatus.RESTARTED:
             raise RestartError(
                 f"{name} restarted in mid-run", hint="Check its power supply and its cable."
             )
-        if last.status == Status.MODEL_FAILED:
+        if last.status == ReplyStatus.MODEL_FAILED:
             raise ToolError(f"{request.command.name} failed on {name}")
-        if last.status != Status.DONE:
+        if last.status != ReplyStatus.DONE:
             raise RefusedError(f"{request.command.name} was refused on {name}")
         return payloads
 
@@ -234,7 +243,8 @@ class Session:
 def connect(line: Line, firmware: Firmware) -> Session:
     """Greets the device until it answers, and refuses any firmware but the one expected."""
     session = Session(Link(line), firmware)
-    found, wanted = session.hello(), firmware.identity
+    found = session.hello()
+    wanted = firmware.identity
     if found == wanted:
         return session
     if found.version != wanted.version:

@@ -12,7 +12,7 @@ import numpy as np
 from tinykiln import progress
 from tinykiln.device.accuracy import DeviceAccuracy
 from tinykiln.device.protocol import NO_STEP, checksum
-from tinykiln.device.session import Result, Session
+from tinykiln.device.session import Invocation, Session
 from tinykiln.engines import Library
 from tinykiln.errors import GateError
 from tinykiln.model.graph import Array, Graph, Tensor
@@ -133,7 +133,7 @@ class _Failure(NamedTuple):
     sample: int
     #: Every tensor, as the reference computed it.
     values: Mapping[Tensor, Array]
-    result: Result
+    result: Invocation
 
 
 def compare(
@@ -188,7 +188,7 @@ def _trace_windows(session: Session) -> Sequence[int]:
 
 
 def _count_wrong_output_bytes(
-    library: Library, values: Mapping[Tensor, Array], result: Result
+    library: Library, values: Mapping[Tensor, Array], result: Invocation
 ) -> int:
     count = 0
     for tensor, actual in zip(library.graph.outputs.values(), result.outputs, strict=True):
@@ -197,7 +197,7 @@ def _count_wrong_output_bytes(
 
 
 def _first_wrong_step(
-    library: Library, values: Mapping[Tensor, Array], result: Result
+    library: Library, values: Mapping[Tensor, Array], result: Invocation
 ) -> int | None:
     for index, actual in result.checksums.items():
         expected = library.steps[index].expected(values)
@@ -268,7 +268,7 @@ def _capture(session: Session, history: Sequence[Inputs], step: int, size: int) 
 
 def _run_again(
     session: Session, history: Sequence[Inputs], first: int, watch: int = NO_STEP
-) -> Result:
+) -> Invocation:
     """Runs some samples from a fresh state, and traces only the last."""
     session.reset()
     for inputs in history[:-1]:

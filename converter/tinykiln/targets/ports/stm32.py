@@ -13,6 +13,9 @@ from tinykiln.targets.sizes import KIB, MIB
 
 _SHARED = (*CortexM.sources, "ports/stm32.h", "ports/stm32.c")
 _L1_CACHES = "instruction and data caches on"
+_MIN_HSE_HZ = 4 * MHZ
+#: The fastest clock signal that can take the place of a crystal.
+_MAX_BYPASS_HZ = 48 * MHZ
 #: The values that a UART's BRR register can take.
 _UART_DIVISORS = range(16, 1 << 16)
 #: Where the external memory controller (FMC) maps SRAM and SDRAM.
@@ -33,8 +36,9 @@ class _Stm32(CortexM, frozen=True):
 
     uarts: ClassVar[Mapping[str, stm32_uarts.Stm32Uart]]
     pll: ClassVar[Pll]
-    #: The internal oscillator, and the fastest crystal.
+    #: The internal oscillator (HSI).
     hsi_hz: ClassVar[int] = 16 * MHZ
+    #: The fastest crystal that can be its external clock (HSE).
     max_hse_hz: ClassVar[int] = 48 * MHZ
     #: How much of the core's clock each wait state of the flash allows, at 2.7 V or more.
     hz_per_wait_state: ClassVar[int]
@@ -47,16 +51,17 @@ class _Stm32(CortexM, frozen=True):
     uart: str
     tx: str
     rx: str
-    #: Without one, the PLL runs from the internal oscillator.
+    #: The external clock. Without one, the PLL runs from the internal oscillator.
     hse_hz: int = 0
+    #: Whether that is a clock signal and not a crystal.
     hse_bypass: bool = False
 
     def chip_memory(self) -> ChipMemory:
         return self.largest
 
     def settings(self, clock_hz: int, baud: int) -> dict[str, int]:
-        most = 48 * MHZ if self.hse_bypass else self.max_hse_hz
-        if self.hse_hz and not 4 * MHZ <= self.hse_hz <= most:
+        most = _MAX_BYPASS_HZ if self.hse_bypass else self.max_hse_hz
+        if self.hse_hz and not _MIN_HSE_HZ <= self.hse_hz <= most:
             raise ValueError(f"hse_hz must be from 4 to {most // MHZ} MHz, or 0 for none")
         m, n, p = self.pll.solve(self.hse_hz or self.hsi_hz, clock_hz)
         return {
@@ -90,6 +95,7 @@ class _Stm32(CortexM, frozen=True):
             if pin not in functions:
                 choices = ", ".join(functions)
                 raise ValueError(f"port.{role.lower()} of {self.uart} must be one of {choices}")
+            # A pin such as PB7 is number 7 of port B, and port A is the first.
             settings[f"{role}_PORT"] = ord(pin[1]) - ord("A")
             settings[f"{role}_PIN"] = int(pin[2:])
             settings[f"{role}_FUNCTION"] = functions[pin]
