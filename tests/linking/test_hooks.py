@@ -19,7 +19,7 @@ from tests.support.firmware import (
 )
 from tests.support.projects import behind_a_port, run
 from tinykiln import BuildOptions, device
-from tinykiln.api.job import Job
+from tinykiln.api.job import BoardJob
 from tinykiln.linking import link
 from tinykiln.linking.budget import RUNNER_FLASH_BYTES, RUNNER_RAM_BYTES
 from tinykiln.linking.elf import footprint, symbols
@@ -173,7 +173,7 @@ def test_idle_hooks_on_a_real_board_fail_no_limit_on_cycles(monkeypatch, model):
         with device.emulate(firmware) as line:
             yield line
 
-    monkeypatch.setattr(Job, "open", open_board)
+    monkeypatch.setattr(BoardJob, "open", open_board)
     for limit in (shipped, shipped - 1):
         options = BuildOptions(max_cycles=limit)
         result = tinykiln.flash(model, "atmega328p", port="tty", samples=1, options=options)

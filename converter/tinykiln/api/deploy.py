@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from tinykiln import device, progress
 from tinykiln.api.build import DEFAULTS
 from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
-from tinykiln.api.job import BenchLike, Job
+from tinykiln.api.job import BenchLike, BoardJob
 from tinykiln.api.options import BuildOptions
 from tinykiln.api.replay import read_replay, save_replay
 from tinykiln.conversion.samples import Record, Sample, dequantize, quantized
@@ -39,7 +39,7 @@ _SECONDS_FOR_ACCURACY = 30
 class Device:
     """A board, or its emulator, that is running one model. `deploy` gives one."""
 
-    def __init__(self, job: Job, model: Model, budget: Budget, session: Session) -> None:
+    def __init__(self, job: BoardJob, model: Model, budget: Budget, session: Session) -> None:
         self.board = job.board
         self.model = model
         self.budget = budget
@@ -245,7 +245,7 @@ def deploy(
     Without `program`, the board must already run this model, built with these options.
     Without `hooks`, the firmware is exactly what the gate measured, and reports on no layer.
     """
-    job = Job.of(board, options, port, emulate, probe, bench)
+    job = BoardJob.of(board, options, port, emulate, probe, bench)
     loaded = load_model(model, data)
     budget, gated = job.build(loaded, on_budget)
     firmware = with_hooks(gated, budget) if hooks else gated

@@ -19,7 +19,7 @@ BenchLike = Bench | str | PathLike[str]
 
 
 @dataclass(frozen=True)
-class Job:
+class BoardJob:
     """A board, what to build for it, and how to reach it."""
 
     board: Board

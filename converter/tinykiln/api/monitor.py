@@ -8,7 +8,7 @@ from pathlib import Path
 from tinykiln import device, progress
 from tinykiln.api.build import DEFAULTS, gate
 from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
-from tinykiln.api.job import Job
+from tinykiln.api.job import BoardJob
 from tinykiln.api.options import BuildOptions
 from tinykiln.apps.decisions import Monitor, MonitorOptions, Report
 from tinykiln.errors import GateError, InputError
@@ -86,7 +86,7 @@ def watch(
 
     Only the frames go to the board, and only its reports come back. A mismatch is a result.
     """
-    job = Job(load_board(board), options, port, emulate)
+    job = BoardJob(load_board(board), options, port, emulate)
     loaded = load_model(model, data)
     if loaded.dataset is None:
         raise InputError("there are no frames to watch", hint="Give them, in order, with --data.")

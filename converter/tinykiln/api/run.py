@@ -8,7 +8,7 @@ from typing import TypedDict, Unpack
 from tinykiln.api.build import DEFAULTS
 from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
 from tinykiln.api.deploy import Pathlike, check_count, deploy
-from tinykiln.api.job import BenchLike, Job
+from tinykiln.api.job import BenchLike, BoardJob
 from tinykiln.api.options import BuildOptions
 from tinykiln.api.replay import read_replay
 from tinykiln.device import Profile, Validation
@@ -98,8 +98,8 @@ def profile(
         return device.profile()
 
 
-def _job(board: BoardLike, settings: Settings) -> Job:
-    return Job.of(
+def _job(board: BoardLike, settings: Settings) -> BoardJob:
+    return BoardJob.of(
         board,
         settings.get("options", DEFAULTS),
         settings.get("port"),
@@ -150,7 +150,7 @@ def _run(
     return Run(replace(device.budget, time=time), result)
 
 
-def _cycles_without_hooks(model: Model, job: Job, settings: Settings) -> int | None:
+def _cycles_without_hooks(model: Model, job: BoardJob, settings: Settings) -> int | None:
     """Programs a real board again, so that the calls of idle hooks fail no limit on cycles."""
     _log.info("Over --max-cycles with validation hooks, so timing the firmware without them")
     settings = settings | {"on_budget": lambda _: None}
