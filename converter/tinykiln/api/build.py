@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Literal
@@ -145,6 +146,16 @@ def gate(
 
 
 def _planner(model: Model, cpu: Cpu, options: BuildOptions, pointer: int = 4) -> PlanLibrary:
+    @cache
+    def compiler() -> engines.Compiler:
+        return engines.Compiler(
+            model.graph,
+            cpu,
+            name=options.name,
+            keep_input=options.keep_input,
+            dma_inputs=options.dma_inputs,
+        )
+
     def plan(goal: Goal, max_arena: int | None) -> engines.Library:
         with progress.task("Generating C"):
             if options.interpreted:
@@ -156,15 +167,7 @@ def _planner(model: Model, cpu: Cpu, options: BuildOptions, pointer: int = 4) ->
                     runtime=None if options.tflm is None else Path(options.tflm),
                     pointer_bytes=pointer,
                 )
-            return engines.compile_graph(
-                model.graph,
-                cpu,
-                name=options.name,
-                optimize=goal,
-                max_arena=max_arena,
-                keep_input=options.keep_input,
-                dma_inputs=options.dma_inputs,
-            )
+            return compiler().library(goal, max_arena)
 
     return plan
 

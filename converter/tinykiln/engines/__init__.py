@@ -1,7 +1,17 @@
 """A graph to C files."""
 
-from tinykiln.engines.aot.compile import compile_graph
+from tinykiln.engines.aot.compile import Compiler, compile_graph
+from tinykiln.engines.explanation import Explanation
 from tinykiln.engines.library import ArenaBlock, Library, Step
 from tinykiln.engines.tflm import TflmLibrary, compile_tflm
 
-__all__ = ["ArenaBlock", "Library", "Step", "TflmLibrary", "compile_graph", "compile_tflm"]
+__all__ = [
+    "ArenaBlock",
+    "Compiler",
+    "Explanation",
+    "Library",
+    "Step",
+    "TflmLibrary",
+    "compile_graph",
+    "compile_tflm",
+]

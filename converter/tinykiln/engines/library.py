@@ -2,8 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from tinykiln.model.graph import Array, Graph, Tensor
+
+
+@dataclass(frozen=True)
+class StepVariant:
+    """The way of running a step that the planner chose."""
+
+    #: The name of the kernel's C function, and what sets it apart in a few words.
+    function: str
+    method: str
+    #: Each call covers `band` of the layer's `height` rows.
+    band: int
+    height: int
+    scratch_bytes: int
 
 
 @dataclass(frozen=True)
@@ -22,6 +36,10 @@ class Step:
     tensor: Tensor | None
     #: The channels of that tensor that it keeps, or None for all.
     channels: tuple[int, ...] | None = None
+    #: What it computes, in a few words.
+    summary: str = ""
+    #: None for an engine that has no variants to choose from.
+    variant: StepVariant | None = None
 
     def expected(self, values: Mapping[Tensor, Array]) -> bytes | None:
         """What it passes to the trace hook in one invoke, given the reference's tensors."""
@@ -32,7 +50,18 @@ class Step:
 
 
 @dataclass(frozen=True)
+class StepGroup:
+    """Steps that take turns on bands of rows, or that share their code as the passes of a loop."""
+
+    kind: Literal["stream", "loop"]
+    steps: range
+    passes: int = 1
+
+
+@dataclass(frozen=True)
 class ArenaBlock:
+    """The bytes `span` of the arena, which hold one thing while the `steps` run."""
+
     #: `input`, `output`, `state`, `tensor`, `rows` of a streamed tensor, or `scratch`.
     kind: str
     #: The step that writes it, if one alone does.
@@ -43,7 +72,9 @@ class ArenaBlock:
 
 @dataclass(frozen=True)
 class Library:
-    """With `<NAME>_TRACE` defined, its code calls a hook of the firmware's after each band:
+    """A model as C files.
+
+    With `<NAME>_TRACE` defined, its code calls a hook of the firmware's after each band:
 
         void <name>_trace(unsigned step, const void *bytes, size_t count);
 
@@ -62,11 +93,12 @@ class Library:
     #: The share of cycles that fitting a RAM limit added to those of the default plan.
     slowdown: float = 0.0
     arena_alignment: int = 16
-    #: Of one invoke, if the engine can estimate them.
+    #: The cycles of one invoke, if the engine can estimate them.
     cycles: int | None = None
+    groups: tuple[StepGroup, ...] = ()
     blocks: tuple[ArenaBlock, ...] = ()
 
     @property
     def rough_cycles(self) -> int:
-        """Of one invoke, for a host that must know how long to wait."""
+        """A guess at one invoke's cycles, for a host that must know how long to wait."""
         return sum(step.cycles for step in self.steps)

@@ -9,7 +9,7 @@ from tests.support.builder import Builder, random_inputs
 from tests.support.runners import assert_exact_on_arm
 from tinykiln.cpus import CORTEX_M4, CORTEX_M7
 from tinykiln.engines.aot.backends import backend_for
-from tinykiln.engines.aot.lowering import lower
+from tinykiln.engines.aot.compile import lower
 from tinykiln.model.graph import parse
 
 CORES = [CORTEX_M4, CORTEX_M7]

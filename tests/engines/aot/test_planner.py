@@ -4,11 +4,11 @@ from dataclasses import replace
 import pytest
 
 from tinykiln.engines.aot.plan import (
-    Option,
     Planner,
     Problem,
     RowAccess,
     Task,
+    TaskOption,
     UnsafePlanError,
     check,
 )
@@ -35,7 +35,7 @@ class Network:
     def task(self, reads, output, height, scratch=0, accumulators=0, bands=(1, 2, 4)):
         bands = {min(band, height) for band in (*bands, height)}
         work = 40 * max(self.sizes[output], self.sizes[reads[0].buffer])
-        options = tuple(Option(b, work + 60 * -(-height // b), scratch) for b in sorted(bands))
+        options = tuple(TaskOption(b, work + 60 * -(-height // b), scratch) for b in sorted(bands))
         self.tasks.append(Task(tuple(reads), output, height, options, accumulators))
         return output
 

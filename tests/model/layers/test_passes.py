@@ -4,18 +4,19 @@ import pytest
 from tests.support.builder import Builder, quantization_of, random_inputs
 from tests.support.random_graphs import random_model
 from tests.support.runners import assert_exact_on_arm, assert_exact_on_host
-from tinykiln.model import operators
+from tinykiln.cpus import CORTEX_M4, GENERIC
+from tinykiln.engines.aot.backends import backend_for
+from tinykiln.engines.aot.compile import lower
 from tinykiln.model.graph import Node, parse
-from tinykiln.model.layers import Chain, Conv, Excerpt, Lookup, Net, Pad, Pool, Reduce, simplify
+from tinykiln.model.layers import Chain, Conv, Excerpt, Lookup, Pad, Pool, Reduce
 
 SIDES = [(0, 0), (1, 2), (2, 1), (0, 0)]
 RELU = {"activation": "RELU", "quantization": (0.05, -128)}
 
 
-def simplified(model, multiple=1):
+def simplified(model, cpu=GENERIC):
     graph = parse(model)
-    net = Net.of(operators.lower(graph), graph.inputs.values(), graph.outputs.values())
-    return graph, simplify(net, multiple)
+    return graph, lower(graph, backend_for(cpu)).net
 
 
 def kinds(b, *outputs):
@@ -82,7 +83,7 @@ def test_constant_channels_go_unless_padding_would_tell_them_from_the_border(bia
 
 
 def test_word_wide_kernels_keep_whole_words_of_channels():
-    graph, net = simplified(with_constant_channels(-500, "SAME"), multiple=4)
+    graph, net = simplified(with_constant_channels(-500, "SAME"), CORTEX_M4)
     assert list(net.kept.values()) == [(0, 1, 10, 11)]
     assert_exact_on_arm(graph)
 

@@ -1,6 +1,7 @@
-"""A plan as the blocks of its arena, for people to look at."""
+"""Describes a plan as the blocks of its arena, for people to look at."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from tinykiln.engines.aot.plan import Plan, Problem
 from tinykiln.engines.library import ArenaBlock
@@ -8,50 +9,64 @@ from tinykiln.engines.library import ArenaBlock
 
 def arena_blocks(problem: Problem, plan: Plan) -> Iterator[ArenaBlock]:
     """A block lasts for whole segments, since the steps of one take turns."""
-    slots = [slot for segment in plan.segments for slot in segment]
-    step_of = {slot.task: step for step, slot in enumerate(slots)}
-    together: dict[int, range] = {}
+    # For each step, all the steps of its segment.
+    segment_of = [
+        range(segment[0].task, segment[-1].task + 1) for segment in plan.segments for _ in segment
+    ]
+    yield from _buffers(problem, plan, segment_of)
     for segment in plan.segments:
-        steps = range(len(together), len(together) + len(segment))
-        together |= {slot.task: steps for slot in segment}
+        for slot in segment:
+            step = slot.task
+            scratch = _span(plan.scratch[step], slot.option.scratch)
+            accumulators = _span(plan.accumulators[step], problem.tasks[step].accumulators)
+            for span in (scratch, accumulators):
+                if span:
+                    yield ArenaBlock("scratch", step, span, segment_of[step])
 
-    scattered: dict[range, list[tuple[int, int]]] = {}
+
+def _buffers(problem: Problem, plan: Plan, segment_of: Sequence[range]) -> Iterator[ArenaBlock]:
+    last_step = len(segment_of) - 1
+    scattered: dict[range, list[range]] = defaultdict(list)
     for buffer, (first, last) in enumerate(problem.lifetimes):
-        start = together[first].start if first in together else 0
-        stop = together[last].stop if last in together else len(slots) if last > 0 else 1
-        steps, maker, size = range(start, stop), step_of.get(first), problem.sizes[buffer]
+        writer = first if first >= 0 else None
+        steps = range(
+            segment_of[max(first, 0)].start, segment_of[min(max(last, 0), last_step)].stop
+        )
+        size = problem.sizes[buffer]
         if buffer in plan.scattered:
             rows = plan.scattered[buffer]
-            scattered.setdefault(steps, []).extend((at, at + size // len(rows)) for at in rows)
-            continue
-        kind = "input" if buffer in problem.inputs else "tensor"
-        if buffer in plan.rings:
-            kind, size = "rows", size // problem.tasks[first].height * plan.rings[buffer]
-        elif buffer in problem.state or buffer in problem.outputs:
-            kind = "state" if buffer in problem.state else "output"
-        offset = plan.offsets[buffer]
-        yield ArenaBlock(kind, maker, range(offset, offset + size), steps)
+            scattered[steps] += [_span(offset, size // len(rows)) for offset in rows]
+        elif buffer in plan.rings:
+            ring_bytes = size // problem.tasks[first].height * plan.rings[buffer]
+            yield ArenaBlock("rows", writer, _span(plan.offsets[buffer], ring_bytes), steps)
+        else:
+            span = _span(plan.offsets[buffer], size)
+            yield ArenaBlock(_kind(problem, buffer), writer, span, steps)
 
     # The scattered rows of several tensors take turns in the same bytes, so they show as one.
-    for steps, places in scattered.items():
-        yield from (ArenaBlock("rows", None, span, steps) for span in _joined(places))
-
-    for step, slot in enumerate(slots):
-        task = slot.task
-        own = (
-            (plan.scratch[task], slot.option.scratch),
-            (plan.accumulators[task], problem.tasks[task].accumulators),
-        )
-        for offset, size in own:
-            if size:
-                yield ArenaBlock("scratch", step, range(offset, offset + size), together[task])
+    for steps, spans in scattered.items():
+        for span in _joined(spans):
+            yield ArenaBlock("rows", None, span, steps)
 
 
-def _joined(places: list[tuple[int, int]]) -> list[range]:
-    spans: list[range] = []
-    for start, stop in sorted(places):
-        if spans and spans[-1].stop >= start:
-            spans[-1] = range(spans[-1].start, max(spans[-1].stop, stop))
+def _kind(problem: Problem, buffer: int) -> str:
+    if buffer in problem.state:
+        return "state"
+    if buffer in problem.outputs:
+        return "output"
+    return "input" if buffer in problem.inputs else "tensor"
+
+
+def _span(offset: int, size: int) -> range:
+    return range(offset, offset + size)
+
+
+def _joined(spans: Iterable[range]) -> list[range]:
+    """The same bytes, with the spans that touch or overlap made into one."""
+    joined: list[range] = []
+    for span in sorted(spans, key=lambda each: each.start):
+        if joined and joined[-1].stop >= span.start:
+            joined[-1] = range(joined[-1].start, max(joined[-1].stop, span.stop))
         else:
-            spans.append(range(start, stop))
-    return spans
+            joined.append(span)
+    return joined

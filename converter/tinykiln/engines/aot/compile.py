@@ -1,131 +1,114 @@
-"""The compiled engine: a graph to a C library."""
+"""The compiler's driver. Every pass from a graph to C is called here, in the order that it runs."""
 
-from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from dataclasses import replace
+from typing import Literal
 
-import numpy as np
-
-from tinykiln.arithmetic import round_up
 from tinykiln.cpus import Cpu
-from tinykiln.engines.aot import plan as planning
-from tinykiln.engines.aot.arena import arena_blocks
 from tinykiln.engines.aot.backends import Backend, backend_for
-from tinykiln.engines.aot.lowering import Lowered, lower
-from tinykiln.engines.aot.problem import buffers_of, problem_of
-from tinykiln.engines.aot.schedule import Call, call_of, offset_type
+from tinykiln.engines.aot.lowering import kernels_of, net_of
+from tinykiln.engines.aot.order import order_kernels
+from tinykiln.engines.aot.plan import Plan, Planner, check
+from tinykiln.engines.aot.problem import Lowered, problem_of
+from tinykiln.engines.aot.render import Scheduled, render_library
+from tinykiln.engines.aot.schedule import calls_of, roll_loops
 from tinykiln.engines.aot.symbols import Symbols
-from tinykiln.engines.library import Library, Step
-from tinykiln.engines.names import check_name, edges_by_kind
-from tinykiln.engines.preprocess import preprocess_header
+from tinykiln.engines.library import Library
+from tinykiln.engines.names import check_name
 from tinykiln.model.graph import Graph
+from tinykiln.model.layers import borrow, passes, prune
 
-#: Of a Cortex-M7's data cache.
+Goal = Literal["speed", "ram"]
+
+#: The bytes in a line of a Cortex-M7's data cache.
 _CACHE_LINE = 32
 
 
-class _State(NamedTuple):
-    offset: int
-    size: int
-    #: The byte that fills it, or the name of a constant.
-    initial: int | str
+def lower(graph: Graph, backend: Backend) -> Lowered:
+    """Runs the passes that do not depend on any limit."""
+    # Each operator becomes one or more layers, of a few kinds.
+    net = net_of(graph)
+
+    # Layers are rewritten into fewer and smaller ones. No rewrite changes an output byte.
+    net = passes.drop_unused_layers(net)
+    net = passes.transpose_sequences(net)
+    net = passes.specialise_layers(net)
+    net = passes.fuse_layers(net)
+    net = passes.unflatten_dense_inputs(net)
+    net = prune.prune_channels(net, backend.channel_multiple)
+    net = borrow.borrow_excerpts(net)
+
+    # The back end offers the variants of a kernel for each layer, with their costs.
+    kernels = kernels_of(net, backend)
+    kernels = order_kernels(net, kernels)
+    return Lowered(net, kernels)
 
 
-def _states(program: Lowered, plan: planning.Plan, symbols: Symbols) -> Iterator[_State]:
-    for tensor, buffer in buffers_of(program).items():
-        if tensor.initial is not None:
-            data = np.ravel(tensor.initial).view(np.int8)
-            even = (data == data[0]).all()
-            initial = int(data[0]) if even else symbols.constant(f"state{buffer}", data).name
-            yield _State(plan.offsets[buffer], tensor.nbytes, initial)
+class Compiler:
+    """Lowers a model once, and then makes its library for any goal and limit."""
 
+    def __init__(
+        self,
+        graph: Graph,
+        cpu: Cpu,
+        *,
+        name: str = "model",
+        keep_input: bool = False,
+        dma_inputs: bool = False,
+    ) -> None:
+        check_name(name)
+        self._graph = graph
+        self._name = name
+        self._backend = backend_for(cpu)
+        self._lowered = lower(graph, self._backend)
 
-def _stack_bytes(backend: Backend, calls: Sequence[Call]) -> int:
-    """Allows a slot for every value that a step and its kernel name, as if none had a register."""
+        # From here on the planner sees only sizes, row windows and costs.
+        self._problem = problem_of(self._lowered, cpu, keep_input, _CACHE_LINE if dma_inputs else 1)
+        self._planner = Planner(self._problem)
+        self._libraries: dict[Plan, Library] = {}
 
-    def slots(call: Call) -> int:
-        pointers = sum(place.pointers for place in call.inputs.values())
-        return 2 * pointers + call.definition.stack_slots
+    def plan(self, optimize: Goal = "speed", max_arena: int | None = None) -> Plan:
+        """Chooses a variant for each kernel, the layers that stream, and every arena offset.
 
-    deepest = max(map(slots, calls), default=0)
-    return round_up(backend.stack_frame_bytes + backend.stack_slot_bytes * deepest, 16)
+        If no plan fits `max_arena`, this gives the smallest, so that a gate can give figures.
+        """
+        wanted = self._planner.smallest if optimize == "ram" else self._planner.default
+        if max_arena is None or wanted.arena <= max_arena:
+            return wanted
+        return self._planner.fitting(max_arena)
 
+    def library(self, optimize: Goal = "speed", max_arena: int | None = None) -> Library:
+        """The C files of that plan. Each plan is rendered once, however often it is asked for."""
+        plan = self.plan(optimize, max_arena)
+        if plan not in self._libraries:
+            self._libraries[plan] = self._generate(plan)
+        wanted = self.plan(optimize)
+        slowdown = plan.cycles / wanted.cycles - 1 if plan.cycles > wanted.cycles else 0.0
+        return replace(self._libraries[plan], slowdown=slowdown)
 
-def _step(program: Lowered, call: Call, ram_bytes: int) -> Step:
-    output = call.kernel.output
-    return Step(
-        name=call.kernel.name,
-        flash_bytes=sum(constant.values.nbytes for constant in call.constants),
-        symbols=tuple(constant.name for constant in call.constants),
-        ram_bytes=ram_bytes,
-        cycles=call.slot.option.cycles,
-        tensor=output if output.index is not None and output.initial is None else None,
-        channels=program.net.kept.get(output),
-    )
+    def _generate(self, plan: Plan) -> Library:
+        # A replay of the plan proves that it loses no byte.
+        check(self._problem, plan)
+
+        # The plan becomes calls of the chosen variants, and runs of like calls become loops.
+        symbols = Symbols(self._name, self._backend)
+        calls = calls_of(self._lowered, plan, symbols)
+        schedule = roll_loops(calls)
+
+        # The templates make the C files.
+        scheduled = Scheduled(self._graph, self._lowered, self._problem, plan, schedule, symbols)
+        return render_library(self._name, self._backend, scheduled, self._planner.smallest.arena)
 
 
 def compile_graph(
     graph: Graph,
-    core: Cpu,
+    cpu: Cpu,
     *,
     name: str = "model",
-    optimize: Literal["speed", "ram"] = "speed",
+    optimize: Goal = "speed",
     max_arena: int | None = None,
     keep_input: bool = False,
     dma_inputs: bool = False,
 ) -> Library:
-    """If no plan fits `max_arena`, this has the smallest, so that a gate can give figures."""
-    check_name(name)
-    backend = backend_for(core)
-    program = lower(graph, backend)
-    problem = problem_of(program, core, keep_input, _CACHE_LINE if dma_inputs else 1)
-    planner = planning.Planner(problem)
-    wanted = planner.smallest if optimize == "ram" else planner.default
-    plan = wanted if max_arena is None or wanted.arena <= max_arena else planner.fitting(max_arena)
-    planning.check(problem, plan)
-
-    symbols = Symbols(name, backend)
-    segments = [
-        [call_of(program, slot, problem, plan, symbols) for slot in segment]
-        for segment in plan.segments
-    ]
-    calls = [call for segment in segments for call in segment]
-    net, buffers = program.net, buffers_of(program)
-    values = {
-        "name": name,
-        "arena_bytes": plan.arena,
-        "stack_bytes": (stack_bytes := _stack_bytes(backend, calls)),
-        "keep_input": keep_input,
-        "input_line": problem.input_line,
-        "arena_alignment": (alignment := max(problem.input_line, Library.arena_alignment)),
-        "edges": edges_by_kind(graph),
-        "offsets": {
-            "input": [plan.offsets[buffers[tensor]] for tensor in net.inputs],
-            "output": [plan.offsets[buffers[net.root(tensor)]] for tensor in net.outputs],
-        },
-        "states": list(_states(program, plan, symbols)),
-        "segments": segments,
-        "largest_count": max(call.largest_count for call in calls),
-        "offset_type": offset_type(plan),
-        "symbols": symbols,
-    }
-    endings = (".h", ".c", "_support.h", "_kernels.h", "_weights.h")
-    files = {name + end: backend.render(f"library/model{end}.j2", **values) for end in endings}
-    if ending := backend.assembly_file(symbols.assembly):
-        files[name + ending] = backend.render("library/assembly.S.j2", **values)
-    return Library(
-        name=name,
-        graph=graph,
-        files=files | dict(preprocess_header(graph, name)),
-        arena_bytes=plan.arena,
-        stack_bytes=stack_bytes,
-        steps=tuple(
-            _step(program, call, used)
-            for segment, used in zip(segments, plan.usage, strict=True)
-            for call in segment
-        ),
-        arena_alignment=alignment,
-        cycles=plan.cycles,
-        blocks=tuple(arena_blocks(problem, plan)),
-        least_arena_bytes=planner.smallest.arena,
-        slowdown=max(plan.cycles / wanted.cycles - 1, 0.0) if plan is not wanted else 0.0,
-    )
+    """Makes one library. To try several limits, keep a `Compiler`."""
+    compiler = Compiler(graph, cpu, name=name, keep_input=keep_input, dma_inputs=dma_inputs)
+    return compiler.library(optimize, max_arena)

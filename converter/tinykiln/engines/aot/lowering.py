@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -32,7 +32,6 @@ from tinykiln.model.layers import (
     Routine,
     Rows,
     height_of,
-    simplify,
 )
 
 _Filter = TypeVar("_Filter", bound=Filter)
@@ -40,19 +39,6 @@ _Filter = TypeVar("_Filter", bound=Filter)
 #: A Dense layer takes its input by rows if that is this many times as large as its output. Its
 #: int32 sums are then at most half of the input that need not be kept.
 _DENSE_BY_ROWS_RATIO = 8
-
-
-@dataclass(frozen=True)
-class Lowered:
-    """A model as kernels, in the order that they may run, with the layers that they compute."""
-
-    net: Net
-    kernels: tuple[Kernel, ...]
-
-
-def lower(graph: Graph, backend: Backend) -> Lowered:
-    net = simplify(net_of(graph), backend.channel_multiple)
-    return Lowered(net, kernels_of(net, backend))
 
 
 def net_of(graph: Graph) -> Net:

@@ -1,76 +1,84 @@
-"""Kernels and tensors, as the planner's tasks and buffers."""
+"""States a model's kernels and tensors as the planner's tasks and buffers."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 
 from tinykiln.cpus import Cpu
-from tinykiln.engines.aot.kernels import (
-    Kernel,
-    KernelVariant,
-)
-from tinykiln.engines.aot.lowering import Lowered
-from tinykiln.engines.aot.plan import Option, Problem, RowAccess, Task
+from tinykiln.engines.aot.kernels import Kernel, KernelVariant
+from tinykiln.engines.aot.plan import Problem, RowAccess, Slot, Task, TaskOption
 from tinykiln.model.graph import Tensor
-from tinykiln.model.layers import WHOLE, Axis, Rows
-
-#: No saving of RAM is worth more than this share of a layer's time, and of the whole model's.
-_SLOWEST_SHARE = 0.25
-_SLOWEST_SHARE_OF_ALL = 0.01
+from tinykiln.model.layers import WHOLE, Axis, Net, Rows
 
 
-def _worthwhile(kernel: Kernel, total: int) -> tuple[Option, ...]:
-    """Leaves out variants that are too slow, or that another beats in both time and scratch."""
-    quickest = min(variant.cycles for variant in kernel.variants)
-    limit = quickest * (1 + _SLOWEST_SHARE) + total * _SLOWEST_SHARE_OF_ALL
-    kept: list[Option] = []
-    for variant in kernel.variants:
-        beaten = any(k.band == variant.band and k.scratch <= variant.scratch for k in kept)
-        if variant.cycles <= limit and not beaten:
-            kept.append(option_of(variant))
-    return tuple(kept)
+@dataclass(frozen=True)
+class Lowered:
+    """A model as kernels, in the order that they run, with the layers that they compute."""
+
+    net: Net
+    #: Kernel number i is the planner's task number i, and the library's step number i.
+    kernels: tuple[Kernel, ...]
+
+    @cached_property
+    def buffers(self) -> dict[Tensor, int]:
+        """The planner's number for each tensor that is not a view of another."""
+        tensors = list(self.net.inputs)
+        for kernel in self.kernels:
+            tensors += [*kernel.inputs, kernel.output]
+        roots = dict.fromkeys(map(self.net.root, tensors))
+        return {tensor: number for number, tensor in enumerate(roots)}
+
+    def buffer_of(self, tensor: Tensor) -> int:
+        return self.buffers[self.net.root(tensor)]
+
+    def variant_of(self, slot: Slot) -> KernelVariant:
+        """The variant that the planner chose for a slot."""
+        variants = self.kernels[slot.task].variants
+        return next(variant for variant in variants if _option(variant) == slot.option)
 
 
-def option_of(variant: KernelVariant) -> Option:
-    return Option(variant.band, variant.cycles, variant.scratch)
-
-
-def _read(buffer: int, rows: Rows) -> RowAccess:
-    window, adjoining = rows.window or Axis(), rows.from_start or not rows.window
-    return RowAccess(
-        buffer, rows.height, window.span, window.stride, window.pad, adjoining, not rows.from_start
-    )
-
-
-def buffers_of(program: Lowered) -> Mapping[Tensor, int]:
-    """A buffer number for each tensor that is not a view."""
-    net = program.net
-    used = (tensor for kernel in program.kernels for tensor in (*kernel.inputs, kernel.output))
-    roots = dict.fromkeys(map(net.root, (*net.inputs, *used)))
-    return {tensor: number for number, tensor in enumerate(roots)}
-
-
-def problem_of(program: Lowered, core: Cpu, keep_inputs: bool, input_line: int = 1) -> Problem:
-    net, buffers = program.net, buffers_of(program)
-    total = sum(min(each.cycles for each in kernel.variants) for kernel in program.kernels)
-    tasks = tuple(
-        Task(
-            reads=tuple(
-                _read(buffers[net.root(tensor)], WHOLE if tensor in net.starts else rows)
-                for tensor, rows in zip(kernel.inputs, kernel.reads, strict=True)
-            ),
-            output=buffers[net.root(kernel.output)],
-            height=kernel.height,
-            options=_worthwhile(kernel, total),
-            accumulators=kernel.sums,
-        )
-        for kernel in program.kernels
-    )
+def problem_of(lowered: Lowered, cpu: Cpu, keep_inputs: bool, input_line: int) -> Problem:
+    net = lowered.net
+    state = [number for tensor, number in lowered.buffers.items() if tensor.initial is not None]
     return Problem(
-        sizes=tuple(map(net.nbytes, buffers)),
-        tasks=tasks,
-        inputs=frozenset(buffers[tensor] for tensor in net.inputs),
-        outputs=frozenset(buffers[net.root(tensor)] for tensor in net.outputs),
-        state=frozenset(number for tensor, number in buffers.items() if tensor.initial is not None),
+        sizes=tuple(map(net.nbytes, lowered.buffers)),
+        tasks=tuple(_task(lowered, kernel) for kernel in lowered.kernels),
+        inputs=frozenset(map(lowered.buffer_of, net.inputs)),
+        outputs=frozenset(map(lowered.buffer_of, net.outputs)),
+        state=frozenset(state),
         keep_inputs=keep_inputs,
         input_line=input_line,
-        refill=core.refill_cycles,
+        refill=cpu.refill_cycles,
     )
+
+
+def _task(lowered: Lowered, kernel: Kernel) -> Task:
+    reads = []
+    for tensor, rows in zip(kernel.inputs, kernel.reads, strict=True):
+        # The rows of an excerpt are not those of the buffer that it lies in.
+        is_excerpt = tensor in lowered.net.starts
+        reads.append(_row_access(lowered.buffer_of(tensor), WHOLE if is_excerpt else rows))
+    return Task(
+        reads=tuple(reads),
+        output=lowered.buffer_of(kernel.output),
+        height=kernel.height,
+        options=tuple(map(_option, kernel.variants)),
+        accumulators=kernel.sums,
+    )
+
+
+def _row_access(buffer: int, rows: Rows) -> RowAccess:
+    window = rows.window or Axis()
+    has_row_pointers = rows.window is not None and not rows.from_start
+    return RowAccess(
+        buffer=buffer,
+        height=rows.height,
+        size=window.span,
+        stride=window.stride,
+        pad=window.pad,
+        contiguous=not has_row_pointers,
+        streams=not rows.from_start,
+    )
+
+
+def _option(variant: KernelVariant) -> TaskOption:
+    return TaskOption(variant.band, variant.cycles, variant.scratch, variant.flash)

@@ -39,6 +39,13 @@ class Constant(NamedTuple):
     far: bool = False
     #: What it holds, and in what order, for people who read the generated code.
     layout: str = ""
+    #: If it is several arrays end to end, the bytes of the longest.
+    longest_part: int | None = None
+
+    @property
+    def indexed_bytes(self) -> int:
+        """The most bytes that a kernel reaches from the pointer that it is given."""
+        return self.longest_part or self.values.nbytes
 
 
 class Symbols:
@@ -68,10 +75,17 @@ class Symbols:
                 self.assembly.setdefault(function, []).append(kernel.name)
         return definition
 
-    def constant(self, name: str, values: Array, far: bool = False, layout: str = "") -> Constant:
+    def constant(
+        self,
+        name: str,
+        values: Array,
+        far: bool = False,
+        layout: str = "",
+        longest_part: int | None = None,
+    ) -> Constant:
         """Gives an earlier constant, under that one's name, if it has the same values."""
         key = (values.dtype.name, values.tobytes(), far)
-        fresh = Constant(self.prefix + name, values.ravel(), far, layout)
+        fresh = Constant(self.prefix + name, values.ravel(), far, layout, longest_part)
         return self.constants.setdefault(key, fresh)
 
 

@@ -25,7 +25,6 @@ from tinykiln.model.layers.model import (
     height_of,
 )
 from tinykiln.model.layers.net import Net
-from tinykiln.model.layers.passes import simplify
 
 __all__ = [
     "MOST_DILATION",
@@ -51,5 +50,4 @@ __all__ = [
     "View",
     "Windowed",
     "height_of",
-    "simplify",
 ]

@@ -15,7 +15,7 @@ class Net:
     layers: tuple[Layer, ...]
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
-    #: Tensors that are another's bytes under a different shape.
+    #: For each tensor that is only another's bytes under a different shape, that other: its root.
     views: Mapping[Tensor, Tensor]
     #: The channels that remain of tensors that have lost some.
     kept: Mapping[Tensor, tuple[int, ...]] = field(default_factory=dict)
@@ -26,6 +26,7 @@ class Net:
     def of(
         cls, layers: Iterable[Layer], inputs: Iterable[Tensor], outputs: Iterable[Tensor]
     ) -> Self:
+        """Takes the `View` layers out of the list, since they do no work."""
         views: dict[Tensor, Tensor] = {}
         working = []
         for layer in layers:
@@ -39,9 +40,11 @@ class Net:
         return replace(self, layers=tuple(layers))
 
     def root(self, tensor: Tensor) -> Tensor:
+        """The tensor that owns the bytes of this one, which is itself unless it is a view."""
         return self.views.get(tensor, tensor)
 
     def nbytes(self, tensor: Tensor) -> int:
+        """The size of a tensor without the channels that it has lost."""
         root = self.root(tensor)
         if root in self.kept:
             return root.nbytes // root.shape[-1] * len(self.kept[root])
@@ -69,7 +72,10 @@ class Net:
         return self._readers.get(self.root(tensor), [])
 
     def sole_source(self, tensor: Tensor) -> Layer | None:
-        """The layer that makes a tensor, if that is read once and the layer can be put off."""
+        """The layer that makes a tensor that has one reader, if it could run as late as that.
+
+        A layer that reads state could not, since the state may have changed by then.
+        """
         writer = self.writer(tensor)
         if writer is None or any(self.root(t).initial is not None for t in writer.inputs):
             return None

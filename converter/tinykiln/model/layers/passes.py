@@ -1,11 +1,14 @@
-"""Rewrites that save time or memory, and change no output byte."""
+"""Rewrites of layers that save time or memory, and change no output byte.
+
+Each pass takes a `Net` and gives another. The compiler's driver runs them in order.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 
 from tinykiln.arithmetic import Rescale
-from tinykiln.model.layers.borrow import borrow_excerpts
+from tinykiln.model.graph import Tensor
 from tinykiln.model.layers.model import (
     Add,
     Axis,
@@ -22,35 +25,95 @@ from tinykiln.model.layers.model import (
     Windowed,
 )
 from tinykiln.model.layers.net import Net
-from tinykiln.model.layers.prune import prune_channels
 
 #: Every int8 value, in the order of a lookup table.
 _BYTES = np.arange(256).astype(np.int8)
+
+
+def drop_unused_layers(net: Net) -> Net:
+    """Removes the layers that affect neither an output nor any state."""
+    needed = set(map(net.root, net.outputs))
+    layers = []
+    for layer in reversed(net.layers):
+        tensors = [net.root(tensor) for tensor in (layer.output, *layer.inputs)]
+        touches_state = any(tensor.initial is not None for tensor in tensors)
+        if net.root(layer.output) in needed or touches_state:
+            needed.update(tensors)
+            layers.append(layer)
+    return net.with_layers(reversed(layers))
+
+
+def transpose_sequences(net: Net) -> Net:
+    """Sees each image of one row as an image of one column, which has the same bytes.
+
+    Layers stream by rows, so this lets a sequence stream along its time axis.
+    """
+    return net.with_layers(map(_as_column, net.layers))
+
+
+def specialise_layers(net: Net) -> Net:
+    """Gives global pooling, and arithmetic on one tensor, the kinds of layer that are quicker."""
+    return net.with_layers(map(_specialised, net.layers))
+
+
+def fuse_layers(net: Net) -> Net:
+    """Folds each layer into its only reader, where one kernel can do the work of both."""
+    # What each layer has become so far. Those that were folded into another are taken out.
+    current = {layer: layer for layer in net.layers}
+    for layer in net.layers:
+        tensors = [tensor for tensor in layer.inputs if tensor.data is None]
+        source = net.sole_source(tensors[0]) if len(tensors) == 1 else None
+        if source is None:
+            continue
+        first = current[source]
+        if isinstance(first, Pad) and isinstance(layer, Windowed):
+            fused = _fuse_pad(first, layer)
+        else:
+            fused = _fuse_elementwise(first, layer)
+        if fused:
+            current[layer] = fused
+            del current[source]
+    return net.with_layers(current.values())
+
+
+def unflatten_dense_inputs(net: Net) -> Net:
+    """Lets a Dense layer after Flatten see its input's rows and channels.
+
+    It can then take the rows as they come, and lose the channels that are pruned.
+    """
+    return net.with_layers(_unflattened(net, layer) for layer in net.layers)
 
 
 def _transposed(shape: Shape) -> Shape:
     return Shape(shape.width, shape.height, shape.channels)
 
 
-def _stand_upright(layer: Layer) -> Layer:
-    """Turns a sequence that lies along one row into a column, so that it can be streamed."""
+def _as_column(layer: Layer) -> Layer:
     if isinstance(layer, Pad) and layer.target.height == 1:
-        source, target = _transposed(layer.source), _transposed(layer.target)
-        return replace(layer, source=source, target=target, before=_transposed(layer.before))
+        return replace(
+            layer,
+            source=_transposed(layer.source),
+            target=_transposed(layer.target),
+            before=_transposed(layer.before),
+        )
     if isinstance(layer, Reduce) and layer.source.height == 1:
         return replace(layer, source=_transposed(layer.source))
     if isinstance(layer, Windowed) and layer.source.height == layer.target.height == 1:
-        if (layer.y.size, layer.y.pad) != (1, 0):
+        if layer.y.size != 1 or layer.y.pad != 0:
             return layer
-        source, target = _transposed(layer.source), _transposed(layer.target)
-        layer = replace(layer, source=source, target=target, y=layer.x, x=Axis())
+        layer = replace(
+            layer,
+            source=_transposed(layer.source),
+            target=_transposed(layer.target),
+            y=layer.x,
+            x=Axis(),
+        )
         if isinstance(layer, Filter):
             return replace(layer, weights=layer.weights.transpose(0, 2, 1, 3))
     return layer
 
 
-def _specialise(layer: Layer) -> Layer:
-    """Gives global pooling, and arithmetic with one number, their own quicker kinds."""
+def _specialised(layer: Layer) -> Layer:
     if isinstance(layer, Pool) and layer.is_global:
         return Reduce(
             name=layer.name,
@@ -60,29 +123,39 @@ def _specialise(layer: Layer) -> Layer:
             kind=layer.kind,
             rescale=Rescale.by(1, low=layer.low, high=layer.high),
         )
+    # A table is worth its bytes only for a tensor that is at least as large.
     if isinstance(layer, Add | Mul) and layer.output.size >= len(_BYTES):
-        tensors = tuple(tensor for tensor in layer.inputs if tensor.data is None)
-        if len(set(tensors)) == 1 and all(t.data is None or t.size == 1 for t in layer.inputs):
-            table = layer(*(_BYTES if t.data is None else t.data.ravel() for t in layer.inputs))
-            return Lookup(
-                name=layer.name,
-                inputs=tensors[:1],
-                output=layer.output,
-                table=table.astype(np.int8),
-            )
+        return _as_lookup(layer) or layer
     return layer
+
+
+def _as_lookup(layer: Add | Mul) -> Lookup | None:
+    """Arithmetic of a tensor with itself, or with one number, is a function of one byte."""
+    variables = {tensor for tensor in layer.inputs if tensor.data is None}
+    constants = [tensor for tensor in layer.inputs if tensor.data is not None]
+    if len(variables) != 1 or any(tensor.size != 1 for tensor in constants):
+        return None
+    operands = [_BYTES if tensor.data is None else tensor.data.ravel() for tensor in layer.inputs]
+    table = layer(*operands).astype(np.int8)
+    return Lookup(name=layer.name, inputs=tuple(variables), output=layer.output, table=table)
 
 
 def _seen_as(pad: Pad, shape: Shape) -> Pad:
     """The same padding with its dimensions of 1 where `shape` has them, if nothing else differs."""
-    axes = [axis for axis in zip(pad.source, pad.before, pad.target, strict=True) if axis[-1] > 1]
-    if [axis[-1] for axis in axes] != [size for size in shape if size > 1]:
+    own_axes = [axis for axis, size in enumerate(pad.target) if size > 1]
+    new_axes = [axis for axis, size in enumerate(shape) if size > 1]
+    if [pad.target[axis] for axis in own_axes] != [shape[axis] for axis in new_axes]:
         return pad
-    sources, befores, _ = zip(*(axes.pop(0) if n > 1 else (1, 0, 1) for n in shape), strict=True)
-    return replace(pad, source=Shape(*sources), before=Shape(*befores), target=shape)
+    source = [1, 1, 1]
+    before = [0, 0, 0]
+    for own, new in zip(own_axes, new_axes, strict=True):
+        source[new] = pad.source[own]
+        before[new] = pad.before[own]
+    return replace(pad, source=Shape(*source), before=Shape(*before), target=shape)
 
 
 def _fuse_pad(pad: Pad, layer: Windowed) -> Layer | None:
+    """A window can do its own padding, if it would see the same value there."""
     pad = _seen_as(pad, layer.source)
     if pad.target != layer.source or pad.source.channels != pad.target.channels:
         return None
@@ -111,50 +184,31 @@ def _fuse_elementwise(first: Layer, second: Layer) -> Layer | None:
     return None
 
 
-def _fuse(net: Net) -> Net:
-    """Folds each layer into its only reader, where one kernel can do the work of both."""
-    current = {layer: layer for layer in net.layers}
-    for layer in net.layers:
-        tensors = [tensor for tensor in layer.inputs if tensor.data is None]
-        if len(tensors) == 1 and (source := net.sole_source(tensors[0])):
-            first = current[source]
-            if isinstance(first, Pad) and isinstance(layer, Windowed):
-                fused = _fuse_pad(first, layer)
-            else:
-                fused = _fuse_elementwise(first, layer)
-            if fused:
-                current[layer] = fused
-                del current[source]
-    return net.with_layers(current.values())
-
-
-def _unflatten(net: Net, layer: Layer) -> Layer:
-    """Lets a Dense layer after Flatten see the rows and channels that it is given."""
+def _unflattened(net: Net, layer: Layer) -> Layer:
     if not (isinstance(layer, Conv) and layer.is_global and layer.source[:2] == (1, 1)):
         return layer
-    writer, root = net.writer(layer.inputs[0]), net.root(layer.inputs[0])
-    if isinstance(writer, Windowed | Pad):
-        source = writer.target
-    elif writer and len(sizes := [size for size in root.shape[:-1] if size > 1]) in (1, 2):
-        source = Shape(sizes[0], sizes[1] if sizes[1:] else 1, root.shape[-1])
-    else:
+    source = _shape_before_flatten(net, layer.inputs[0])
+    if source is None:
         return layer
-    y, x, weights = Axis(source.height), Axis(source.width), layer.weights.reshape(-1, *source)
-    return replace(layer, source=source, y=y, x=x, weights=weights)
+    return replace(
+        layer,
+        source=source,
+        y=Axis(source.height),
+        x=Axis(source.width),
+        weights=layer.weights.reshape(-1, *source),
+    )
 
 
-def _drop_unused(net: Net) -> Net:
-    needed, layers = {net.root(tensor) for tensor in net.outputs}, []
-    for layer in reversed(net.layers):
-        tensors = [net.root(tensor) for tensor in (layer.output, *layer.inputs)]
-        if tensors[0] in needed or any(tensor.initial is not None for tensor in tensors):
-            needed.update(tensors)
-            layers.append(layer)
-    return net.with_layers(reversed(layers))
-
-
-def simplify(net: Net, channel_multiple: int = 1) -> Net:
-    net = _drop_unused(net)
-    net = _fuse(net.with_layers(_specialise(_stand_upright(layer)) for layer in net.layers))
-    net = net.with_layers(_unflatten(net, layer) for layer in net.layers)
-    return borrow_excerpts(prune_channels(net, channel_multiple))
+def _shape_before_flatten(net: Net, tensor: Tensor) -> Shape | None:
+    writer = net.writer(tensor)
+    if writer is None:
+        return None
+    if isinstance(writer, Windowed | Pad):
+        return writer.target
+    shape = net.root(tensor).shape
+    match [size for size in shape[:-1] if size > 1]:
+        case [height]:
+            return Shape(height, 1, shape[-1])
+        case [height, width]:
+            return Shape(height, width, shape[-1])
+    return None

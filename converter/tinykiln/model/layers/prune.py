@@ -9,11 +9,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from tinykiln.arithmetic import Ints
+from tinykiln.arithmetic import Ints, round_up
 from tinykiln.model.graph import Tensor
 from tinykiln.model.layers.model import Conv, Depthwise, Filter, Layer, Pool, Reduce, Windowed
 from tinykiln.model.layers.net import Net
 
+#: The least and the greatest value of each channel.
 _Range = tuple[Ints, Ints]
 
 
@@ -25,13 +26,15 @@ def _passes_channels(layer: Layer | None) -> bool:
 
 
 def _input_range(net: Net, layer: Windowed | Reduce, ranges: dict[Tensor, _Range]) -> _Range:
+    """Bounds on what a layer reads, where a filter's padding counts as its zero point."""
     channels = layer.source.channels
-    known = ranges.get(net.root(layer.inputs[0]))
-    if known is None or len(known[0]) != channels:
-        return np.full(channels, -128), np.full(channels, 127)
+    anything = (np.full(channels, -128), np.full(channels, 127))
+    low, high = ranges.get(net.root(layer.inputs[0]), anything)
+    if len(low) != channels:
+        return anything
     if isinstance(layer, Filter) and layer.padded:
-        return np.minimum(known[0], layer.zero_point), np.maximum(known[1], layer.zero_point)
-    return known
+        return np.minimum(low, layer.zero_point), np.maximum(high, layer.zero_point)
+    return low, high
 
 
 def _ranges(net: Net) -> dict[Tensor, _Range]:
@@ -43,7 +46,8 @@ def _ranges(net: Net) -> dict[Tensor, _Range]:
         low, high = _input_range(net, layer, ranges)
         if isinstance(layer, Pool):
             high = np.maximum(high, layer.fill)
-            low = np.minimum(low, layer.fill) if layer.padded else low
+            if layer.padded:
+                low = np.minimum(low, layer.fill)
             ranges[layer.output] = low.clip(layer.low, layer.high), high.clip(layer.low, layer.high)
             continue
         assert isinstance(layer, Filter | Reduce)
@@ -55,7 +59,9 @@ def _ranges(net: Net) -> dict[Tensor, _Range]:
             low, high = layer.sum_range(low, high)
         elif layer.kind == "sum":
             pixels = layer.source.height * layer.source.width
-            low, high = layer.bias + pixels * low, layer.bias + pixels * high
+            low = layer.bias + pixels * low
+            high = layer.bias + pixels * high
+        # Where a sum could wrap, only the clamp bounds the result.
         sound = rescale.is_monotonic(low, high)
         ranges[layer.output] = (
             np.where(sound, rescale(low), rescale.low),
@@ -64,29 +70,35 @@ def _ranges(net: Net) -> dict[Tensor, _Range]:
     return ranges
 
 
-def _wanted(
+def _needed_channels(
     net: Net, source: Conv, ranges: dict[Tensor, _Range]
 ) -> tuple[list[Tensor], NDArray[np.bool_]]:
-    """The tensors that carry a convolution's channels, and which of the channels are needed."""
+    """The tensors that carry a convolution's channels, and which of the channels are needed.
+
+    If any reader needs the layout as it is, there are no such tensors.
+    """
     channels = source.target.channels
-    carriers, wanted = [source.output], np.zeros(channels, bool)
+    needed = np.zeros(channels, bool)
+    # The list grows as the loop follows the channels through the layers that pass them on.
+    carriers = [source.output]
     for tensor in carriers:
         if tensor.initial is not None or tensor.shape[-1:] != (channels,):
-            return [], wanted
+            return [], needed
         for reader in net.readers(tensor):
             if not isinstance(reader, Windowed | Reduce) or reader.source.channels != channels:
-                return [], wanted
+                return [], needed
             if isinstance(reader, Conv):
                 low, high = _input_range(net, reader, ranges)
-                wanted |= (low < high) & reader.weights.any(axis=(0, 1, 2))
+                needed |= (low < high) & reader.weights.any(axis=(0, 1, 2))
             elif _passes_channels(reader):
                 carriers.append(reader.output)
             else:
-                return [], wanted
-    return carriers, wanted
+                return [], needed
+    return carriers, needed
 
 
 def _narrow_input(layer: Conv, kept: Ints, values: Ints) -> Conv:
+    """Drops the other input channels, and adds what their constant `values` gave to the bias."""
     constant = values - layer.zero_point
     constant[kept] = 0
     return replace(
@@ -114,14 +126,16 @@ def prune_channels(net: Net, multiple: int) -> Net:
     kept: dict[Tensor, Ints] = {}
     for layer in net.layers:
         if isinstance(layer, Conv):
-            carriers, wanted = _wanted(net, layer, ranges)
-            count = -(-max(int(wanted.sum()), 1) // multiple) * multiple
-            if count < len(wanted):
-                kept |= dict.fromkeys(carriers, np.sort(np.argsort(~wanted, kind="stable")[:count]))
+            carriers, needed = _needed_channels(net, layer, ranges)
+            count = round_up(max(int(needed.sum()), 1), multiple)
+            if count < len(needed):
+                needed_first = np.argsort(~needed, kind="stable")
+                kept |= dict.fromkeys(carriers, np.sort(needed_first[:count]))
     layers = []
     for layer in net.layers:
         if isinstance(layer, Conv) and (source := net.root(layer.inputs[0])) in kept:
-            layer = _narrow_input(layer, kept[source], _input_range(net, layer, ranges)[0])
+            low, _ = _input_range(net, layer, ranges)
+            layer = _narrow_input(layer, kept[source], low)
         if isinstance(layer, Windowed | Reduce) and layer.output in kept:
             layer = _narrow_output(layer, kept[layer.output])
         layers.append(layer)

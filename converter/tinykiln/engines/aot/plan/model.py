@@ -30,7 +30,7 @@ class RowAccess:
 
 
 @dataclass(frozen=True)
-class Option:
+class TaskOption:
     """One way to run a task, and what it costs."""
 
     #: The rows that each call makes.
@@ -48,7 +48,7 @@ class Task:
     reads: tuple[RowAccess, ...]
     output: int
     height: int
-    options: tuple[Option, ...]
+    options: tuple[TaskOption, ...]
     #: The bytes that a reduction keeps between its calls. The `height` of such a task counts the
     #: rows of its input, and it writes its whole output on its last call.
     accumulators: int = 0
@@ -120,7 +120,7 @@ class Slot:
     """When a task runs: its call c is at tick `start + c * period`, after the slots before it."""
 
     task: int
-    option: Option
+    option: TaskOption
     start: int
     period: int
 

@@ -26,6 +26,8 @@ class Planner:
         self._problem = problem
         self._search = Search(problem, flash_price)
         self._plans: dict[Partition, Plan] = {}
+        #: The plans that were tried on the way to the default and the smallest.
+        self._landmarks: list[Plan] = []
 
     @cached_property
     def default(self) -> Plan:
@@ -42,14 +44,19 @@ class Planner:
             return self.default
         if self.smallest.arena > arena:
             return self.smallest
+        # The plans for earlier limits are left out, so that one limit always gives one plan.
+        fits = [plan for plan in self._landmarks if plan.arena <= arena]
         limit = arena
         for _ in range(_RETRIES):
             plan = self._cheapest_estimated_within(limit)
-            if plan is None or plan.arena <= arena:
+            if plan is None:
+                break
+            if plan.arena <= arena:
+                fits.append(plan)
                 break
             excess = plan.arena - arena
             limit = min(max(plan.usage) - 1, limit - excess // 2)
-        return min((plan for plan in self._plans.values() if plan.arena <= arena), key=self._rank)
+        return min(fits, key=self._rank)
 
     def _rank(self, plan: Plan) -> tuple[float, int]:
         return self._search.cost(plan.cycles, plan.flash), plan.flash
@@ -70,4 +77,5 @@ class Planner:
             limit = min([int(least * margin), *(plan.arena - 1 for plan in plans)])
             if limit >= least and (plan := self._cheapest_estimated_within(limit)):
                 plans.append(plan)
+        self._landmarks += plans
         return min(plans, key=lambda plan: (plan.arena, self._rank(plan)))

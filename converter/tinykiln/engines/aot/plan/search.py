@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tinykiln.engines.aot.plan.model import Option, Problem, Task
+from tinykiln.engines.aot.plan.model import Problem, Task, TaskOption
 from tinykiln.engines.aot.plan.segment import SegmentBuilder
 
 #: Bounding a segment's length keeps the search linear in the number of tasks.
@@ -26,7 +26,7 @@ class Segment(NamedTuple):
 
     first: int
     end: int
-    options: tuple[Option, ...]
+    options: tuple[TaskOption, ...]
     cycles: int
     flash: int
     cost: float
@@ -143,10 +143,10 @@ class Search:
             best_paths.append(_cheaper(found[False], found[True]))
         return best_paths[-1]
 
-    def _option_cost(self, option: Option) -> float:
+    def _option_cost(self, option: TaskOption) -> float:
         return self.cost(option.cycles, option.flash)
 
-    def _affordable_options(self) -> list[list[Option]]:
+    def _affordable_options(self) -> list[list[TaskOption]]:
         """For each task, the options that are cheap enough to be chosen for the RAM they save."""
         allowance = sum(self._least_costs) * _MOST_EXTRA_FOR_ALL
         affordable = []
@@ -194,7 +194,7 @@ class Search:
             yield from self._segments_from(first, options, ceiling)
 
     def _segments_from(
-        self, first: int, options: Sequence[Option], ceiling: int
+        self, first: int, options: Sequence[TaskOption], ceiling: int
     ) -> Iterator[Segment]:
         """Grows one segment, and gives it each time that it has shrunk another buffer to a ring."""
         builder = SegmentBuilder(self._problem, self._resident[first])
@@ -207,12 +207,12 @@ class Search:
             if len(builder.rings) > rings_before:
                 yield self._priced(builder)
 
-    def _options_for_streaming(self, tolerance: float) -> tuple[Option, ...]:
+    def _options_for_streaming(self, tolerance: float) -> tuple[TaskOption, ...]:
         """For each task, the option that holds the fewest bytes among the nearly cheapest."""
         tasks = self._problem.tasks
         cheap = sum(self._least_costs) / max(len(tasks), 1) * _CHEAP_TASK
 
-        def choose(task: Task, options: Sequence[Option]) -> Option:
+        def choose(task: Task, options: Sequence[TaskOption]) -> TaskOption:
             costs = {
                 option: self._option_cost(option) + self._problem.refill * task.calls(option.band)
                 for option in options
@@ -221,7 +221,7 @@ class Search:
             most = least + tolerance * max(least, cheap)
             row_bytes = _bytes_for_each_row(self._problem, task)
 
-            def rank(option: Option) -> tuple[int, float, int]:
+            def rank(option: TaskOption) -> tuple[int, float, int]:
                 held = option.band * row_bytes + option.scratch
                 return held, self._option_cost(option), option.flash
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tinykiln.arithmetic import divide_up, round_up
-from tinykiln.engines.aot.plan.model import Option, Problem, RowAccess, Slot
+from tinykiln.engines.aot.plan.model import Problem, RowAccess, Slot, TaskOption
 
 #: What the generated loop pays to ask a task whether its turn has come.
 _POLL_CYCLES = 4
@@ -104,7 +104,7 @@ class SegmentBuilder:
                     return False
         return True
 
-    def add(self, index: int, option: Option, not_before: int = 0) -> None:
+    def add(self, index: int, option: TaskOption, not_before: int = 0) -> None:
         task = self.problem.tasks[index]
         slot = self._earliest_slot(index, option, not_before)
         self.slots.append(slot)
@@ -204,7 +204,7 @@ class SegmentBuilder:
     def _lag(self, writer: Slot, reader: _Pace, read: RowAccess) -> int:
         return _least_lag(self._pace(writer), reader, read.stride, read.size - 1 - read.pad)
 
-    def _earliest_slot(self, index: int, option: Option, start: int) -> Slot:
+    def _earliest_slot(self, index: int, option: TaskOption, start: int) -> Slot:
         """A task keeps pace with the slowest of the tasks here that feed it."""
         tasks = self.problem.tasks
         task = tasks[index]

@@ -1,0 +1,144 @@
+"""Says what the compiler made of a model: its layers, their variants and the arena's map."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Self
+
+from tinykiln.engines.library import ArenaBlock, Library, Step, StepGroup
+
+#: A line of the arena's map names at most this many spells of use, and then only the last.
+_MOST_SPELLS = 3
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`str` gives the text that `export --explain` prints, and `as_dict` its JSON."""
+
+    steps: tuple[Step, ...]
+    groups: tuple[StepGroup, ...]
+    blocks: tuple[ArenaBlock, ...]
+    arena_bytes: int
+
+    @classmethod
+    def of(cls, library: Library) -> Self:
+        return cls(library.steps, library.groups, library.blocks, library.arena_bytes)
+
+    def __str__(self) -> str:
+        lines = ["Layers, in the order that they run (cycles are estimated)"]
+        lines += _indented(self._layer_table())
+        if self.groups:
+            lines += ["Schedule", *_indented(self._schedule())]
+        if self.blocks:
+            lines += [f"Arena of {self.arena_bytes:,} bytes"]
+            lines += _indented(arena_map(self.blocks, self.steps))
+        return "\n".join(lines)
+
+    def as_dict(self) -> dict[str, object]:
+        layers = [
+            {
+                "step": number,
+                "name": step.name,
+                "summary": step.summary,
+                "variant": asdict(step.variant) if step.variant else None,
+                "estimated_cycles": step.cycles if step.variant else None,
+                "ram_bytes": step.ram_bytes,
+                "flash_bytes": step.flash_bytes,
+            }
+            for number, step in enumerate(self.steps)
+        ]
+        schedule = [
+            {"kind": group.kind, **_bounds(group.steps), "passes": group.passes}
+            for group in self.groups
+        ]
+        arena = [
+            {
+                "offset": block.span.start,
+                "bytes": len(block.span),
+                "kind": block.kind,
+                "writer": block.maker,
+                **_bounds(block.steps),
+            }
+            for block in sorted(self.blocks, key=_by_place)
+        ]
+        return {"layers": layers, "schedule": schedule, "arena": arena}
+
+    def _later_passes(self) -> set[int]:
+        """The steps that only repeat the first pass of their loop, and are left out of the text."""
+        steps: set[int] = set()
+        for group in self.groups:
+            steps.update(group.steps[len(group.steps) // group.passes :])
+        return steps
+
+    def _layer_table(self) -> list[str]:
+        rows = [("step", "layer", "computes", "kernel", "variant", "band", "cycles", "constants")]
+        left_out = self._later_passes()
+        for number, step in enumerate(self.steps):
+            if number in left_out:
+                continue
+            chosen = ("", "", "", "")
+            if variant := step.variant:
+                band = f"{variant.band} of {variant.height}"
+                chosen = (variant.function, variant.method, band, f"{step.cycles:,}")
+            rows.append((str(number), step.name, step.summary, *chosen, f"{step.flash_bytes:,}"))
+        return _table(rows, "><<<<>>>")
+
+    def _schedule(self) -> Iterator[str]:
+        left_out = self._later_passes()
+        for group in self.groups:
+            first, last = group.steps[0], group.steps[-1]
+            if group.kind == "loop":
+                body = _steps_text(group.steps[: len(group.steps) // group.passes])
+                yield f"Steps {first} to {last} are a loop of {group.passes} passes like {body}."
+            elif first not in left_out:
+                yield f"Steps {first} to {last} stream: they take turns on bands of rows."
+
+
+def arena_map(blocks: Iterable[ArenaBlock], steps: Sequence[Step]) -> list[str]:
+    """A table by offset. The blocks that a layer puts in one place many times share a line."""
+    spells: dict[tuple[range, str], list[range]] = defaultdict(list)
+    for block in sorted(blocks, key=_by_place):
+        spells[block.span, _contents(block, steps)].append(block.steps)
+    rows = [("from", "to", "bytes", "holds", "during steps")]
+    for (span, contents), during in spells.items():
+        texts = list(map(_steps_text, during))
+        if len(texts) > _MOST_SPELLS + 1:
+            texts[_MOST_SPELLS:-1] = ["..."]
+        rows.append((str(span[0]), str(span[-1]), str(len(span)), contents, ", ".join(texts)))
+    return _table(rows, ">>><<")
+
+
+def _contents(block: ArenaBlock, steps: Sequence[Step]) -> str:
+    layer = "several layers" if block.maker is None else steps[block.maker].name
+    descriptions = {
+        "input": "an input",
+        "state": "state",
+        "output": f"an output, from {layer}",
+        "tensor": f"the result of {layer}",
+        "rows": f"a few rows of {layer}",
+        "scratch": f"scratch for {layer}",
+    }
+    return descriptions[block.kind]
+
+
+def _by_place(block: ArenaBlock) -> tuple[int, int]:
+    return block.span.start, block.steps.start
+
+
+def _bounds(steps: range) -> dict[str, int]:
+    return {"first_step": steps[0], "last_step": steps[-1]}
+
+
+def _steps_text(steps: range) -> str:
+    return str(steps[0]) if len(steps) == 1 else f"{steps[0]}-{steps[-1]}"
+
+
+def _table(rows: Sequence[Sequence[str]], alignments: str) -> list[str]:
+    """`alignments` has `<` or `>` for each column."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    formats = [f"{side}{width}" for side, width in zip(alignments, widths, strict=True)]
+    return ["  ".join(map(format, row, formats)).rstrip() for row in rows]
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"  {line}" for line in lines]
