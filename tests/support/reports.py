@@ -34,5 +34,5 @@ def accuracy(layers, classes):
     matrix = tuple((1, *[0] * (len(classes) - 1)) for _ in classes)
     rates = (0.0,) * len(classes)
     scores = Classification(tuple(classes), 0.5, 0.5, matrix, matrix, rates, rates, 0, 0)
-    errors = tuple(LayerError(name, 0.02, 0.01) for name in layers)
+    errors = tuple(LayerError(name, 0.02, 0.01, 0.02, 0.01) for name in layers)
     return AccuracyReport(9, 9, True, (Output("y", 1.0, 1.0, 0.0, 0.0),), scores, errors, {})

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from tests.support.comparisons import broken, compare, report
-from tinykiln.conversion.accuracy.coverage import coverage_fault
+from tinykiln.conversion.accuracy.compare import labelled_once
+from tinykiln.conversion.accuracy.coverage import coverage_fault, one_class_warning
 
 FORMS = {
     "softmax": lambda yes: (np.stack([1 - yes, yes], axis=-1), "SOFTMAX"),
@@ -104,3 +105,18 @@ def test_samples_must_cover_the_classes_unless_chance_explains_the_gap(made_by, 
     few = np.arange(20) % 9
     assert fault(few) is None
     assert "  coverage   not measured: class 9" in report(of_classes(few)).summary()
+
+
+def test_unlabelled_logits_of_one_class_draw_a_warning():
+    logits = np.random.default_rng(0).normal(size=(50, 3))
+    assert one_class_warning(compare(logits), "x.npy") is None
+    assert "x.npy has one class only" in one_class_warning(
+        compare(logits + 9 * np.eye(3)[1]), "x.npy"
+    )
+
+
+def test_labels_judge_only_the_output_that_they_are_for():
+    labels = np.arange(60) % 2
+    heads = np.eye(3)[np.arange(60) % 3], np.eye(2)[np.arange(60) // 30], np.eye(2)[labels]
+    outputs = labelled_once([compare(head, made_by="SOFTMAX", labels=labels) for head in heads])
+    assert [output.answers is not None for output in outputs] == [False, False, True]

@@ -97,11 +97,6 @@ class Classifier:
             return None
         return rows.reshape(len(rows), -1).astype(np.int64)
 
-    def likeness(self, truth: Truth) -> tuple[bool, ...]:
-        """Of several outputs, the labels are for the one whose likeness to them is greatest."""
-        has_as_many = self.classes == truth.highest_label + 1
-        return self.answers(truth) is not None, has_as_many, self.probabilities
-
     def names(self, truth: Truth) -> tuple[str, ...]:
         if len(truth.classes) == self.classes:
             return truth.classes

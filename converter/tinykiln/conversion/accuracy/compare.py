@@ -1,7 +1,7 @@
 """One output of the int8 model beside the float model's, over many samples."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -151,10 +151,27 @@ class Comparison:
 
 def labelled_output(comparisons: Sequence[Comparison]) -> Comparison | None:
     """The classifier that the labels are most likely for, even if they do not fit it."""
-    likeness = {
-        each: each.classifier.likeness(each.truth) for each in comparisons if each.classifier
-    }
-    return max(likeness, key=likeness.__getitem__, default=None)
+    classifiers = [comparison for comparison in comparisons if comparison.classifier]
+    return max(classifiers, key=_likeness_to_labels, default=None)
+
+
+def _likeness_to_labels(comparison: Comparison) -> tuple[float, ...]:
+    classifier, answers = comparison.classifier, comparison.answers
+    assert classifier
+    if answers is None:
+        return (False,)
+    has_as_many_classes = classifier.classes == comparison.truth.highest_label + 1
+    accuracy = float(np.mean(classifier.choices(comparison.expected) == answers))
+    return True, has_as_many_classes, accuracy, classifier.probabilities
+
+
+def labelled_once(comparisons: Sequence[Comparison]) -> list[Comparison]:
+    """Takes the labels away from the classifiers that they happen to fit, and are not for."""
+    labelled = labelled_output(comparisons)
+    return [
+        each if each is labelled or each.answers is None else replace(each, truth=Truth())
+        for each in comparisons
+    ]
 
 
 def shortfall(scores: Array, chosen: Array) -> Array:

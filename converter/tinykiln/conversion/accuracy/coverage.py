@@ -16,6 +16,7 @@ _SURE = 0.9
 _CONTENDER = 0.5
 #: Classes are left out, and not just missed, if chance would miss so many less often than this.
 _SIGNIFICANCE = 0.001
+_FEWEST_TO_WARN = 10
 
 
 def present_classes(comparison: Comparison) -> dict[str, bool]:
@@ -65,10 +66,33 @@ def coverage_fault(
     missing = [name for name in missing if not elsewhere.get(name)]
     if not is_beyond_chance(missing):
         return None
-    how = "the float model finds" if comparison.answers is None else "the labels have"
+    how = "the labels have"
+    remedy = (
+        "Give samples of every class. If the file is sorted, give all of it, not its first rows."
+    )
+    if comparison.answers is None:
+        how = "the float model finds"
+        remedy += " If the samples do have every class, give their labels."
     return Finding.breaking(
         Rule.COVERAGE,
         f"{source} leaves out {len(missing)} of the {len(present)} classes of "
         f"'{comparison.name}': {how} no sample of class {listed(missing)}",
-        "Give samples of every class. If the file is sorted, give all of it, not its first rows.",
+        remedy,
+    )
+
+
+def one_class_warning(comparison: Comparison, source: str) -> str | None:
+    """With no labels, logits cannot be told from a regression, so this is only a warning."""
+    values = comparison.expected
+    is_flat = values.ndim == 2 and values.shape[1] > 1
+    if comparison.classifier or comparison.truth.is_given or comparison.has_probabilities:
+        return None
+    if not is_flat or len(values) < _FEWEST_TO_WARN:
+        return None
+    choices = np.unique(values.argmax(axis=1))
+    if len(choices) > 1:
+        return None
+    return (
+        f"value {choices[0]} of '{comparison.name}' is always the highest: if these are logits, "
+        f"{source} has one class only, and the others are neither calibrated nor measured"
     )

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from tinykiln.conversion.accuracy import AccuracyReport, Comparison, Finding, Truth, layer_errors
-from tinykiln.conversion.accuracy.coverage import coverage_fault, present_classes
+from tinykiln.conversion.accuracy.coverage import coverage_fault, one_class_warning, present_classes
 from tinykiln.conversion.accuracy.measured import unused_labels
 from tinykiln.conversion.accuracy.report import listed
 from tinykiln.conversion.accuracy.structure import has_initial_weights
@@ -183,6 +183,10 @@ class _Pipeline:
     def _warnings(self, trial: Trial) -> Iterator[str]:
         if unused := unused_labels(trial.comparisons, self.evaluation.dataset.name):
             yield unused
+        for comparison in trial.comparisons:
+            warning = one_class_warning(comparison, self.evaluation.dataset.name)
+            if warning and not trial.untrained:
+                yield warning
         if len(self.calibration) < _FEWEST_SAMPLES and not self.held_out:
             yield (
                 f"{self.calibration.dataset.name} has too few samples to show what int8 costs on "

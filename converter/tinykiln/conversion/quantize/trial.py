@@ -17,6 +17,7 @@ from tinykiln.conversion.accuracy import (
     judge,
     labelled_output,
 )
+from tinykiln.conversion.accuracy.compare import labelled_once
 from tinykiln.conversion.quantize.candidate import Candidate
 from tinykiln.conversion.quantize.feed import Feed
 from tinykiln.model.graph import Array
@@ -49,7 +50,7 @@ class Trial:
                     graph, name, expected.reshape(shape), actual.reshape(shape), truth, source
                 )
             )
-        return comparisons
+        return labelled_once(comparisons)
 
     def _input_of_size(self, size: int) -> Array | None:
         for position, values in enumerate(next(self.samples.raw())):
