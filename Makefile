@@ -90,7 +90,7 @@ constraints:
 	@$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
 		--override .ci/overrides.txt --no-annotate --custom-compile-command "make constraints" \
-		--no-emit-package pip --quiet --output-file constraints.txt $(ARGS)
+		--no-emit-package pip --no-python-downloads --quiet --output-file constraints.txt $(ARGS)
 
 for-development:
 	@$(bootstrap) dev

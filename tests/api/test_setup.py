@@ -8,6 +8,7 @@ def test_a_bare_setup_installs_every_tool_whose_error_points_to_it(monkeypatch):
     module, installed = importlib.import_module("tinykiln.api.setup"), []
     monkeypatch.setattr(module, "install", installed.extend)
     monkeypatch.setattr(Tool, "require", lambda tool: tool.program)
+    monkeypatch.setattr(Tool, "is_published", lambda tool: True)
     module.setup()
     every_tool = {tool for tool in vars(catalog).values() if isinstance(tool, Tool)}
     assert every_tool - set(catalog.FOR_TESTS) <= set(installed)

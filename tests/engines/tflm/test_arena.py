@@ -56,7 +56,8 @@ def works_in_the_wheel(attempts):
         outputs = [values[tensor].tobytes() for tensor in graph.outputs.values()]
         requests.append((compile_tflm(graph, GENERIC).array, size, inputs, outputs))
     command = [sys.executable, "-P", Path(__file__).with_name("wheel_worker.py")]
-    result = subprocess.run(command, input=pickle.dumps(requests), capture_output=True, check=True)
+    result = subprocess.run(command, input=pickle.dumps(requests), capture_output=True)
+    assert result.returncode == 0, result.stderr.decode()
     return [status == b"0" for status in result.stdout.split()]
 
 
