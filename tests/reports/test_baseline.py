@@ -32,6 +32,12 @@ def test_format_1_is_still_read():
     assert board.flash.used == json.loads(VERSION_1.read_text())["flash"]["used"]
 
 
+def test_a_baseline_that_counted_validation_hooks_is_said_to_have():
+    now = replace(BUILD, counts_hooks=False)
+    change = compare(read_baseline(VERSION_1)["atmega328p"], result().budget, now, None, None)
+    assert "validation hooks" in change.causes["counts_hooks"]
+
+
 def test_no_key_of_format_1_is_gone():
     now = json.loads(render_report(Report("m", (result(),)), "json"))
     assert now["format_version"] == 1

@@ -136,7 +136,13 @@ def _of_model(model: Model, board: Board, options: BuildOptions) -> BoardResult:
         compiler = version(toolchain_for(board).compiler.require()).partition("\n")[0].strip()
     places = [(block.span.start, block.span.stop, block.steps.start) for block in library.blocks]
     plan = repr((library.arena_bytes, [int(step.cycles) for step in library.steps], places))
-    build = Build(_digest(model.graph.source), _digest(plan.encode()), compiler, _release())
+    build = Build(
+        _digest(model.graph.source),
+        _digest(plan.encode()),
+        compiler,
+        _release(),
+        counts_hooks=False,
+    )
     return BoardResult(fitted.budget, build, board.clock_hz, library.blocks)
 
 
@@ -148,7 +154,7 @@ def _of_elf(
     budget = found.budget
     if model:
         budget = replace(budget, time=gate(model, board, options).budget.time)
-    build = Build(None, None, found.compiler, _release())
+    build = Build(None, None, found.compiler, _release(), counts_hooks=False)
     return BoardResult(budget, build, board.clock_hz, notes=found.notes)
 
 

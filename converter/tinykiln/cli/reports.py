@@ -43,9 +43,10 @@ def files(written: Iterable[object]) -> Section:
 def validation(result: "Validation", board: "Board") -> Section:
     where = f"{board.name}, emulated by {result.emulator}" if result.emulator else board.name
     mark = " (emulated)" if result.emulator else ""
+    compared = f"and {result.layers} layer checksums" if result.layers else "alone"
     lines = [
         f"Validation {'passed' if result.passed else 'failed'} on {where}",
-        f"  samples      {result.samples}, each by its outputs and {result.layers} layer checksums",
+        f"  samples      {result.samples}, each by its outputs {compared}",
         "  reference    TFLite Micro's reference kernels, as tinykiln computes them on the host",
         f"  wrong bytes  {result.wrong_bytes:,}",
     ]

@@ -9,8 +9,8 @@ from tinykiln.targets import describe_size
 
 _LAYERS_SHOWN = 5
 #: The most that the serial runner and its port add to a `main` that only invokes the model.
-RUNNER_FLASH_BYTES = 2560
-RUNNER_RAM_BYTES = 160
+RUNNER_FLASH_BYTES = 2048
+RUNNER_RAM_BYTES = 192
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,8 @@ class Build:
     plan: str | None
     compiler: str | None
     tinykiln: str
+    #: Whether the figures include validation hooks, as those of a file without this key do.
+    counts_hooks: bool = True
 
 
 class _StoredUsage(msgspec.Struct, frozen=True):

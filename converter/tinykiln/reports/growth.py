@@ -84,6 +84,8 @@ def _causes(old: StoredBoard, budget: Budget, build: Build) -> Iterator[tuple[st
         yield "compiler", f"The compiler changed from {before.compiler} to {build.compiler}."
     if before.tinykiln != build.tinykiln:
         yield "tinykiln", f"tinykiln changed from {before.tinykiln} to {build.tinykiln}."
+    if before.counts_hooks and not build.counts_hooks and build.model is not None:
+        yield "counts_hooks", "The baseline counted validation hooks, which hides growth: renew it."
     counted_stack = old.ram.stack is not None
     if counted_stack != ("stack" in budget.ram.parts):
         yield "stack", "Only one of the two counts a stack."
