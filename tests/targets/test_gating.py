@@ -29,6 +29,14 @@ def test_a_generic_chip_gets_a_32_bit_estimate_and_never_this_computers_sizes(tm
         tinykiln.check(model, bare_chip("generic", "2 KiB", "8 KiB")).require()
 
 
+def test_a_build_of_tflite_micro_is_not_linked_for_a_generic_chip(tmp_path):
+    options = tinykiln.BuildOptions(engine="tflm", tflm=tmp_path)
+    with pytest.raises(InputError, match="names no CPU"):
+        tinykiln.check(
+            saved(tmp_path, small_cnn()), bare_chip("generic", "4M", "1M"), options=options
+        )
+
+
 def test_our_firmware_is_never_built_around_sdram_that_it_does_not_start(tmp_path):
     model, board = saved(tmp_path, wide_cnn()), board_from(tmp_path, SDRAM)
     with pytest.raises(InputError, match=r"(?s)needs SDRAM.*--with-runner"):

@@ -53,8 +53,7 @@ def test_a_file_changes_only_the_regions_that_it_names(tmp_path, text, ram):
     [
         'flash = "256 KiB"\nram = 65536',
         'flash.size = "256 KiB"\nram.size = "64 KiB"',
-        'memory = [{ kind = "flash", size = "256 KiB" },'
-        '{ kind = "ram", origin = 0x20000000, size = "64 KiB" }]',
+        'memory = [{ kind = "flash", size = "256 KiB" },{ kind = "ram", size = "64 KiB" }]',
     ],
 )
 def test_each_way_to_give_the_memories_of_any_chip_means_the_same(tmp_path, memories):
@@ -92,6 +91,7 @@ def test_another_family_brings_its_own_emulator(tmp_path):
         ("memories = []", "did you mean `memory`"),
         ("ram.banks = 3", "ram.banks"),
         ("ram.sectors = [4]", r"unknown key `sectors` in \[ram\]"),
+        ('serial.usb = ["0483"]', "not of the right form - at `serial.usb"),
         ("flash = true", "flash.size"),
     ],
 )

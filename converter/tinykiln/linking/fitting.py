@@ -115,8 +115,10 @@ def _link_unless_hopeless(library: Library, board: Board) -> Firmware | None:
     if isinstance(library, TflmLibrary) and library.runtime is None:
         return None
     if isinstance(library, TflmLibrary) and not board.has_known_instructions:
-        # The user's build of TFLite Micro is not for the stand-in's CPU.
-        return None
+        raise InputError(
+            f"--tflm cannot be linked for {board.name}, whose core `generic` names no CPU",
+            hint="Drop --tflm for an estimate, or gate your own firmware with `check --elf`.",
+        )
     board = board.for_measuring()
     flash_share = _constant_bytes(library) / board.flash.usable
     ram_share = library.arena_bytes / board.ram.usable

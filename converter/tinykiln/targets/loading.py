@@ -125,17 +125,18 @@ def _defaults(own: Tables) -> Tables:
         return _parent(own)
     regions = take_regions(dict(own), inherited=[])
     flash = first_of_kind(regions, "flash")
-    needed = {"core": own.get("core"), "flash": flash, "ram": first_of_kind(regions, "ram")}
-    missing = [key for key, found in needed.items() if found is None]
-    if missing or flash is None:
+    ram = first_of_kind(regions, "ram")
+    if "core" not in own or flash is None or ram is None:
+        needed = {"core": own.get("core"), "flash": flash, "ram": ram}
+        missing = [key for key, found in needed.items() if found is None]
         raise ValueError(f"it has neither `extends` nor `{'`, `'.join(missing)}`")
     if "port" in own or "programmer" in own:
         return {}
     flash_bytes = parse_size(regions[flash].get("size", 0))
     assumed = assumed_tables(cpu_named(str(own["core"])), flash_bytes)
-    if "memory" in own and "ram" not in own:
-        # A file that lists its regions gives their origins too.
-        del assumed["ram"]
+    if "ram" not in own:
+        # The first bank is one of a `[[memory]]` list, which `[ram]` would add to.
+        regions[ram].setdefault("origin", assumed.pop("ram")["origin"])
     return assumed
 
 

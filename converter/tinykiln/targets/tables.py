@@ -16,6 +16,8 @@ _MAX_FILE_BYTES = 1 << 18
 _UNKNOWN_KEY = re.compile(
     r"Object contains unknown field `(?P<key>.*?)`(?: - at `\$(?P<path>.*)`)?", re.DOTALL
 )
+#: How it reports text that fails a pattern, which would tell a user nothing.
+_WRONG_FORM = re.compile(r"Expected `str` matching regex '.*'(?= - at )")
 #: The keys that choose which other keys a table has. A table that changes one inherits nothing.
 _TAGS = ("family", "tool", "kind")
 
@@ -68,11 +70,12 @@ def explain(error: Exception, schema: Any, within: str = "") -> str:
     """
     unknown = _UNKNOWN_KEY.fullmatch(str(error))
     if unknown is None:
+        cause = _WRONG_FORM.sub("the text is empty or not of the right form", str(error))
         if not within:
-            return str(error).replace("`$.", "`")
-        if "`$." not in str(error):
-            return f"{error} - at `{within}`"
-        return str(error).replace("`$.", f"`{within}.")
+            return cause.replace("`$.", "`")
+        if "`$." not in cause:
+            return f"{cause} - at `{within}`"
+        return cause.replace("`$.", f"`{within}.")
 
     path = re.findall(r"\.(\w+)", unknown["path"] or "")
     known = list(_keys(inspect.type_info(schema), path))
