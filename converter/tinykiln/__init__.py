@@ -99,8 +99,9 @@ if not TYPE_CHECKING:
         """Imports on first use, which keeps `--help` instant and set-up free of dependencies."""
         if name in ("accuracy", "postprocess"):
             return import_module(f"{__name__}.{name}")
-        for home in _HOMES if name in __all__ else ():
-            module = import_module(f"{__name__}.{home}")
-            if hasattr(module, name):
-                return getattr(module, name)
+        if name in __all__:
+            for home in _HOMES:
+                module = import_module(f"{__name__}.{home}")
+                if hasattr(module, name):
+                    return getattr(module, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

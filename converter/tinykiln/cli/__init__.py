@@ -45,7 +45,7 @@ COMMANDS = (
 
 
 class _Commands(TyperGroup):
-    """With --json, a command line that cannot be parsed is an object too."""
+    """With --json, even a command line that cannot be parsed is reported as a JSON object."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         ctx.meta["as_json"] = "--json" in args

@@ -64,7 +64,9 @@ class Documents:
         """Refuses what cannot be written, ahead of the slow part."""
         from tinykiln.reports import claim
 
-        places = [path if path == _STANDARD_OUTPUT else claim(path) for path in self.paths.values()]
+        places = []
+        for path in self.paths.values():
+            places.append(path if path == _STANDARD_OUTPUT else claim(path))
         out.silent = _STANDARD_OUTPUT in places
         if len(set(places)) < len(places) or (out.silent and out.as_json):
             raise InputError("two reports cannot go to the same place")

@@ -71,7 +71,7 @@ def console(as_json: bool) -> Iterator[Console]:
 
 @contextmanager
 def _named_errors() -> Iterator[None]:
-    """Python's own status for an exception is 1, which would read as a verdict on the model."""
+    """Turns an unforeseen exception into status 3. Python's own 1 would read as a verdict."""
     try:
         yield
     except (TinykilnError, typer.Exit):
@@ -117,5 +117,5 @@ def _progress_bar(title: str, total: float | None) -> Iterator[progress.Advance]
 
 
 def _printable(text: str) -> str:
-    """Names from a model file cannot send control codes to the terminal."""
+    """Keeps the names in a model file from sending control codes to the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else "?" for c in text)

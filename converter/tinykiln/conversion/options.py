@@ -78,7 +78,12 @@ class ConvertOptions:
     ] = None
     trust_code: Annotated[
         bool,
-        Option(Heading.CONVERSION, Switch(), "Load Lambda layers, which run code.", runs_code=True),
+        Option(
+            Heading.CONVERSION,
+            Switch(),
+            "Let Lambda layers run, and any script or runtime that tinykiln.toml names.",
+            runs_code=True,
+        ),
     ] = False
     custom_layers: Annotated[
         str | PathLike[str] | None,

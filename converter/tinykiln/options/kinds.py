@@ -86,7 +86,7 @@ class OneOf(ValueKind):
 
 
 class Integer(ValueKind):
-    toml_type = int
+    toml_type = int | str
 
     def __init__(self, metavar: str = "N", example: str = "10") -> None:
         super().__init__(metavar, example)
@@ -96,7 +96,7 @@ class Integer(ValueKind):
 
 
 class Number(ValueKind):
-    toml_type = float
+    toml_type = float | str
 
     def parse(self, text: str) -> float:
         return float(text)

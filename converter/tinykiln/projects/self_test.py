@@ -1,4 +1,6 @@
-"""One test vector that costs no table: inputs from a formula, and a checksum of the outputs."""
+"""The self-test of an exported library. It needs no table: a formula makes the inputs, and
+a checksum stands for the outputs.
+"""
 
 import math
 import zlib
@@ -8,16 +10,25 @@ import numpy as np
 
 from tinykiln.conversion.samples import random_samples
 from tinykiln.engines import Library
-from tinykiln.model.graph import Array, Tensor
+from tinykiln.model.graph import Array, Graph, Tensor
 from tinykiln.model.reference import Reference
 from tinykiln.rendering import render
 
+#: Odd multipliers that scramble a counter. The C of the self-test makes the same inputs with them.
 _MIXERS = (0x9E3779B1, 0x85EBCA77)
 #: Each vector that is tried covers the inputs' range divided by one of these.
 _NARROWINGS = (1, 4, 16, 2, 8, 64)
 #: Vectors are tried until the layers have made this many values, to keep large exports quick.
 _EFFORT = 2_000_000
+#: A vector will do once its outputs have this many different values that are not saturated.
 _ENOUGH_VALUES = 8
+#: The C takes an input's span as a 16-bit number.
+_WIDEST_SPAN = 1 << 15
+#: A float input takes about this many values on each side of zero.
+_FLOAT_LEVELS = 256
+#: The counters of successive trials start this far apart, and those of inputs seven times as far.
+_TRIAL_STRIDE = 1009
+_INPUT_STRIDE = 7 * _TRIAL_STRIDE
 
 
 class _Noise(NamedTuple):
@@ -31,44 +42,72 @@ class _Noise(NamedTuple):
 
     def values(self) -> Array:
         first, second = map(np.uint32, _MIXERS)
-        x = np.arange(self.seed, self.seed + math.prod(self.tensor.shape), dtype=np.uint32) * first
-        whole = self.low + (((x ^ x >> 15) * second >> 16) % self.span).astype(np.int64)
+        counter = np.arange(self.seed, self.seed + math.prod(self.tensor.shape), dtype=np.uint32)
+        mixed = counter * first
+        mixed = (mixed ^ (mixed >> 15)) * second
+        whole = self.low + ((mixed >> 16) % self.span).astype(np.int64)
         return (whole * self.step).astype(self.tensor.dtype).reshape(self.tensor.shape)
 
 
+class _Trial(NamedTuple):
+    """One vector, and what the reference makes of it."""
+
+    inputs: list[_Noise]
+    checksum: int
+    #: How many different values the outputs have, leaving out those that are saturated.
+    variety: int
+    #: How many values all the layers made.
+    effort: int
+
+
 def _noise(tensor: Tensor, typical: Array, seed: int, narrowing: int) -> _Noise:
-    low, high, step = float(typical.min()), float(typical.max()), 1.0
+    """Noise around the middle of the typical values, over their range divided by `narrowing`."""
+    low = float(typical.min())
+    high = float(typical.max())
+    step = 1.0
     if tensor.dtype.kind == "f":
-        step = 2.0 ** math.frexp(max(-low, high) / 256)[1]
-    span = min(int((high - low) / step) // narrowing + 1, 1 << 15)
-    return _Noise(tensor, seed, math.ceil((low + high) / step / 2 - span / 2), span, step)
+        # A power of two, so that C and NumPy multiply by it exactly.
+        _, exponent = math.frexp(max(-low, high) / _FLOAT_LEVELS)
+        step = 2.0**exponent
+    span = min(int((high - low) / step) // narrowing + 1, _WIDEST_SPAN)
+    middle = (low + high) / step / 2
+    return _Noise(tensor, seed, math.ceil(middle - span / 2), span, step)
+
+
+def _try(reference: Reference, graph: Graph, inputs: list[_Noise]) -> _Trial:
+    reference.reset()
+    values = reference.run([noise.values() for noise in inputs])
+    outputs = [values[tensor] for tensor in graph.outputs.values()]
+    return _Trial(
+        inputs,
+        checksum=zlib.crc32(b"".join(output.tobytes() for output in outputs)),
+        variety=sum(len(np.setdiff1d(output, (-128, 127))) for output in outputs),
+        effort=sum(value.size for value in values.values()),
+    )
 
 
 def self_test(library: Library) -> str:
     """Saturated outputs would hide a fault, so this takes the vector whose outputs vary most."""
     graph = library.graph
-    reference, typical = Reference(graph), next(random_samples(graph, 1, seed=0)).inputs
-    enough = min(sum(math.prod(t.shape) for t in graph.outputs.values()), _ENOUGH_VALUES)
-    trials, effort = [], 0
-    for trial, narrowing in enumerate(_NARROWINGS):
-        inputs = [
-            _noise(tensor, typical[index], 1 + 1009 * (trial + 7 * index), narrowing)
-            for index, tensor in enumerate(graph.inputs.values())
-        ]
-        reference.reset()
-        values = reference.run([noise.values() for noise in inputs])
-        outputs = [values[tensor] for tensor in graph.outputs.values()]
-        variety = sum(len(np.setdiff1d(output, (-128, 127))) for output in outputs)
-        trials.append((variety, inputs, zlib.crc32(b"".join(x.tobytes() for x in outputs))))
-        effort += sum(value.size for value in values.values())
-        if variety >= enough or effort > _EFFORT:
+    reference = Reference(graph)
+    typical = next(random_samples(graph, 1, seed=0)).inputs
+    output_values = sum(math.prod(tensor.shape) for tensor in graph.outputs.values())
+    enough = min(output_values, _ENOUGH_VALUES)
+    trials: list[_Trial] = []
+    for number, narrowing in enumerate(_NARROWINGS):
+        inputs = []
+        for index, tensor in enumerate(graph.inputs.values()):
+            seed = 1 + number * _TRIAL_STRIDE + index * _INPUT_STRIDE
+            inputs.append(_noise(tensor, typical[index], seed, narrowing))
+        trials.append(_try(reference, graph, inputs))
+        if trials[-1].variety >= enough or sum(trial.effort for trial in trials) > _EFFORT:
             break
-    _, inputs, checksum = max(trials, key=lambda trial: trial[0])
+    best = max(trials, key=lambda trial: trial.variety)
     return render(
         "projects/model_self_test.c.j2",
         name=library.name,
         mixers=_MIXERS,
-        inputs=inputs,
+        inputs=best.inputs,
         outputs=graph.outputs.values(),
-        checksum=checksum,
+        checksum=best.checksum,
     )

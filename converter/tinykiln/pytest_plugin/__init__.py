@@ -1,7 +1,7 @@
 """The `kiln` fixture. See docs/bench.md.
 
-Every pytest run in the environment loads this module, so it imports nothing that pytest has not,
-and takes an option only where that was typed and is nobody else's.
+Every pytest run in the environment loads this module, so it imports nothing that pytest has not.
+It adds an option only if that was typed and no other plugin or conftest file has one of its name.
 """
 
 import argparse
@@ -32,7 +32,8 @@ def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None, None, None]:
     """Options are added after the conftest files have added theirs: a second `--port` is fatal."""
-    typed = early_config.stash[_TYPED] = _read(args)
+    typed = _read(args)
+    early_config.stash[_TYPED] = typed
     # Until an option is known, its value passes for a test path, and would hide conftest files.
     paths = early_config.known_args_namespace.file_or_dir
     for option, values in typed.items():
@@ -40,10 +41,11 @@ def pytest_load_initial_conftests(
             if option != "--emulate" and value in paths and _is_free(parser, option):
                 paths.remove(value)
     yield
-    for option in _OPTIONS if {"-h", "--help"} & set(args) else typed:
+    asks_for_help = "-h" in args or "--help" in args
+    for option in _OPTIONS if asks_for_help else typed:
         if _is_free(parser, option):
             group = parser.getgroup("tinykiln", "models on boards (tinykiln)")
-            group.addoption(option, dest=f"tinykiln_{option[2:]}", **_OPTIONS[option])
+            group.addoption(option, dest=_destination(option), **_OPTIONS[option])
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -52,7 +54,8 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
 
     After `--port /dev/ttyACM0` it has looked in /dev, so it starts again with `--port=...`.
     """
-    invocation, words = config.invocation_params, list[str]()
+    invocation = config.invocation_params
+    words: list[str] = []
     for word in invocation.args:
         if words and _misleads(config, words[-1], word):
             words[-1] += f"={word}"
@@ -65,8 +68,14 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
     return pytest.main(words, list(invocation.plugins or ()))
 
 
+def _destination(option: str) -> str:
+    return f"tinykiln_{option.removeprefix('--')}"
+
+
 def _misleads(config: pytest.Config, option: str, value: str) -> bool:
-    if "metavar" not in _OPTIONS.get(option, ()) or f"tinykiln_{option[2:]}" not in config.option:
+    """Whether this is an option of ours, with a value that pytest took for a path elsewhere."""
+    takes_value = "metavar" in _OPTIONS.get(option, ())
+    if not takes_value or _destination(option) not in config.option:
         return False
     outside = os.path.isabs(value) or value.startswith("..")  # noqa: PTH117
     return outside and os.path.exists(value)  # noqa: PTH110 (never raises)
@@ -83,6 +92,7 @@ def _read(args: list[str]) -> dict[str, list[str | None]]:
 
 
 def _is_free(parser: pytest.Parser, option: str) -> bool:
+    """Whether nobody else has added this option."""
     try:
         _, unknown = parser.parse_known_and_unknown_args([option, "0"])
     except pytest.UsageError:
@@ -95,7 +105,7 @@ def _last(config: pytest.Config, option: str) -> str | None:
 
 
 def _bench(config: pytest.Config) -> str | None:
-    """Tests may change the folder."""
+    """The bench file by its full path, since a test may change the current folder."""
     path = _last(config, "--bench") or os.environ.get("TINYKILN_BENCH")
     return str(config.invocation_params.dir / path) if path else None
 
@@ -104,7 +114,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     """A test runs once on each board. Its id names the board, and so does its JUnit entry."""
     if "kiln_board" not in metafunc.fixturenames:
         return
-    typed, bench = metafunc.config.stash.get(_TYPED, {}), _bench(metafunc.config)
+    typed = metafunc.config.stash.get(_TYPED, {})
+    bench = _bench(metafunc.config)
     boards = [board for board in typed.get("--board", ()) if board]
     if bench and not boards:
         from tinykiln.device import Bench
@@ -129,7 +140,8 @@ def kiln(request: pytest.FixtureRequest, kiln_board: str | None) -> Iterator["Ki
     """`kiln.flash(model)` puts a model on the board, which stays locked until the test ends."""
     from tinykiln.pytest_plugin.fixture import Kiln
 
-    config, board = request.config, kiln_board
+    config = request.config
+    board = kiln_board
     if board and (config.invocation_params.dir / board).is_file():
         board = str(config.invocation_params.dir / board)
     fixture = Kiln(

@@ -16,6 +16,8 @@ from tinykiln.errors import TinykilnError
 
 
 class Kiln(ExitStack):
+    """Puts models on the board of one test, and releases that board when the test ends."""
+
     def __init__(
         self,
         board: str | None,
@@ -23,7 +25,9 @@ class Kiln(ExitStack):
         **settings: Unpack[Settings],
     ) -> None:
         super().__init__()
-        self._board, self._properties, self._settings = board, properties, settings
+        self._board = board
+        self._properties = properties
+        self._settings = settings
 
     def flash(
         self,
@@ -65,4 +69,6 @@ class Kiln(ExitStack):
                 "ram_bytes": device.budget.ram.used,
                 **device.figures,
             }
-            self._properties += [fact for fact in facts.items() if fact[1] is not None]
+            self._properties += [
+                (name, value) for name, value in facts.items() if value is not None
+            ]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tinykiln.conversion.accuracy import MeasuredAccuracy
 from tinykiln.errors import GateError
-from tinykiln.reports.baseline import ACCEPT_HINT, StoredAccuracy
+from tinykiln.reports.baseline import StoredAccuracy
 
 #: A fall that equals its limit passes, however the division rounds.
 _ROUNDING = 1e-9
@@ -44,7 +44,7 @@ class AccuracyGate:
                     f"{self.measured.correct:,} of {self.measured.total:,} labels are right, "
                     f"and {self.before.correct:,} of the same ones were in the baseline"
                 ],
-                hint=f"{ACCEPT_HINT} --max-accuracy-fall allows for some loss.",
+                hint="If that is meant, allow it with --max-accuracy-fall and --save the result.",
             )
 
     def change_as_dict(self) -> dict[str, object] | None:

@@ -13,7 +13,6 @@ from tinykiln.errors import InputError
 FORMAT_VERSION = 1
 #: The key for the figures that a report took over from the file that it replaced.
 EARLIER_BOARDS = "earlier_boards"
-ACCEPT_HINT = "If that is meant, store a new baseline: remove the file, and run with --save."
 
 #: The JSON object of one board.
 BoardEntry = dict[str, Any]

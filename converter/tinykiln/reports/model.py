@@ -9,7 +9,7 @@ from tinykiln.engines import ArenaBlock
 from tinykiln.errors import GateError
 from tinykiln.linking import Budget, OverBudgetError, Usage
 from tinykiln.reports.accuracy import AccuracyGate
-from tinykiln.reports.baseline import ACCEPT_HINT, FORMAT_VERSION, BoardEntry, Build
+from tinykiln.reports.baseline import FORMAT_VERSION, BoardEntry, Build
 from tinykiln.reports.growth import Change
 
 #: What every JSON report starts with.
@@ -151,7 +151,7 @@ class BoardResult:
                 f"flash {layer.flash_bytes:+,}, RAM {layer.ram_bytes:+,}: {layer.name}"
                 for layer in grown[:_LAYERS_SHOWN]
             ],
-            hint=ACCEPT_HINT,
+            hint="If that is meant, allow it with a larger --max-growth and --save the result.",
         )
 
     def _gate(self, name: str, usage: Usage) -> Gate:
@@ -185,6 +185,15 @@ class Report:
     @property
     def passed(self) -> bool:
         return all(result.passed for result in self.results)
+
+    @property
+    def verdict(self) -> str:
+        """The rest of a sentence that starts with the subject."""
+        if self.passed:
+            return "is within budget"
+        if all(result.within_budget for result in self.results):
+            return "is not accurate enough"
+        return "is over budget"
 
     def with_run(self, budget: Budget, validation: Validation) -> "Report":
         """A report on one board, with what that board then measured."""
