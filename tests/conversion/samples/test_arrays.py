@@ -28,6 +28,9 @@ def saved(folder, **arrays):
         {"image": X, "labels": Y[:, None], "other": X + 1},
         {"X": X.reshape(10, 6), "Y": np.eye(3)[Y]},
         {"arr_0": np.asfortranarray(X), "arr_1": np.array(["a", "b", "c"])[Y]},
+        {"x": X, "y_true": Y},
+        {"pixels": X, "classes": Y},
+        {"x": X, "y": np.array(["a", "b", "c"], object)[Y]},
         {"X_val": X, "y_val": Y},
         {"test_images": X, "test_labels": np.strings.encode(np.array(["a", "b", "é"])[Y])},
         {"x_test": X + 1, "y_test": Y + 1, "x_train": X.astype(">f4"), "y_train": Y * 1.0},
@@ -57,7 +60,7 @@ def test_the_targets_of_a_regression_are_not_classes(tmp_path):
         ({"x": X[0]}, "one sample"),
         ({"x": X[:0]}, "no samples"),
         ({"x": X.astype(str)}, "not real numbers"),
-        ({"x": X.astype(object)}, "Python objects"),
+        ({"x": np.array([X[0, 0], X[0, 0, 1:]], object)}, "Python objects"),
         ({"x": X, "y": Y[1:]}, "differ in length"),
         ({"p": X, "q": X}, "it has: p, q"),
     ],
@@ -95,6 +98,9 @@ def test_a_large_file_is_never_held_in_memory(tmp_path, save):
     [
         lambda: (X, Y),
         lambda: (X.tolist(), Y.tolist()),
+        lambda: (list(X), Y),
+        lambda: (list(X), list(np.eye(3)[Y])),
+        lambda: (X, {"kind": np.array(["a", "b", "c"], object)[Y]}),
         lambda: {"image": X, "y": Y},
         lambda: ({"image": X}, Y),
         lambda: zip(X, Y, strict=True),
@@ -124,3 +130,58 @@ def test_python_data_of_no_known_form_is_refused(data):
 def test_targets_that_name_no_one_class_are_ignored(targets):
     dataset = DataSource.of((X, targets)).read(ONE)
     assert (len(dataset), dataset.labels) == (10, None)
+
+
+def test_targets_for_several_outputs_are_said_to_be_unused():
+    assert "not used" in DataSource.of((X, [Y, Y])).read(ONE).notes[0]
+
+
+def test_an_array_that_may_be_the_labels_must_be_named(tmp_path):
+    path = saved(tmp_path, x=X, activity=Y).path
+    with pytest.raises(InputError, match="--label-column activity"):
+        DataSource.of(path).read(ONE)
+    named = DataSource.of(path, label_column="activity").read(ONE)
+    np.testing.assert_array_equal(named.labels, Y)
+    unlabelled = DataSource.of(path, label_column="none").read(ONE)
+    assert (unlabelled.labels, unlabelled.notes) == (None, ())
+
+
+def test_other_arrays_are_said_to_be_unused(tmp_path):
+    dataset = saved(tmp_path, x=X, price=X[:, 0, 0] / 7, classes=["a", "b"]).read(ONE)
+    assert dataset.targets is None
+    assert "price, classes" in dataset.notes[0]
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (self.path, "w")
+
+
+def test_pickled_labels_run_no_code(tmp_path):
+    labels = np.array([Trap(str(tmp_path / "sprung"))] * 10)
+    with pytest.raises(InputError, match="Python objects"):
+        saved(tmp_path, x=X, y=labels).read(ONE)
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_a_missing_name_is_no_class():
+    with pytest.raises(InputError, match="value 9 is nan"):
+        DataSource.of((X, np.array([*"abcabcabc", np.nan], object)))
+
+
+def test_a_list_of_arrays_is_the_inputs_of_a_model_that_has_several():
+    dataset = DataSource.of(([X[:2], -X[:2]], Y[:2])).read(TWO)
+    np.testing.assert_array_equal(column(dataset, 1), -X[:2])
+
+
+def test_an_iterable_keeps_the_type_of_its_integers():
+    assert DataSource.of(iter(X.astype(np.int8))).read(ONE)[0][0].dtype == np.int8
+
+
+def test_names_are_matched_to_the_classes_of_the_model_or_said_not_to_be():
+    dataset = DataSource.of((X, np.array(["Cat", "ant", "bee"])[Y])).read(ONE)
+    assert dataset.numbered_as(("ant", "bee", "cat")).labels[:3].tolist() == [2, 0, 1]
+    assert "no class 'Cat'" in dataset.numbered_as(("ant", "bee", "dog")).notes[0]

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from tinykiln.conversion.samples import DataSource
 from tinykiln.errors import InputError
@@ -48,11 +48,53 @@ def test_an_image_outside_every_class_is_refused(tmp_path):
         DataSource.of(tmp_path).read({"x": (4, 6, 3)})
 
 
-def test_train_and_test_folders_are_not_taken_for_two_classes(tmp_path):
-    for name in ("Train/cat/1.png", "Train/dog/1.png", "test/cat/1.png"):
-        put(tmp_path, name)
-    with pytest.raises(InputError, match="not classes: Train, test"):
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ("Train/cat", "Train/dog", "test/cat"),
+        ("training_set/cat", "training_set/dog", "test_set/cat"),
+        ("seg_train/cat", "seg_train/dog", "extra/bird"),
+        ("monday/cat", "monday/dog", "tuesday/cat"),
+        ("pets/cat", "pets/dog"),
+        ("train2017", "val2017"),
+    ],
+)
+def test_the_parts_of_a_data_set_are_not_taken_for_classes(tmp_path, folders):
+    for folder in folders:
+        put(tmp_path, f"{folder}/1.png")
+    with pytest.raises(InputError, match=r"(?s)not classes.*--label-column"):
         DataSource.of(tmp_path).read({"x": (4, 6, 3)})
+
+
+@pytest.mark.parametrize(
+    ("level", "classes"), [("1", ("day", "night")), ("2", ("cat", "dog")), ("none", ())]
+)
+def test_the_level_that_names_the_classes_can_be_given(tmp_path, level, classes):
+    for folder in ("day/cat", "day/dog", "night/cat"):
+        put(tmp_path, f"{folder}/1.png")
+    assert DataSource.of(tmp_path, label_column=level).read({"x": (4, 6, 3)}).classes == classes
+
+
+def test_a_train_may_be_a_class(tmp_path):
+    put(tmp_path, "train/1.png")
+    put(tmp_path, "bus/1.png")
+    assert DataSource.of(tmp_path).read({"x": (4, 6, 3)}).classes == ("bus", "train")
+
+
+def test_resizing_keeps_the_fractions_of_a_float_image(tmp_path):
+    shares = PIXELS[..., 0] / np.float32(255)
+    put(tmp_path, "depth.tiff", shares.repeat(2, axis=0).repeat(2, axis=1))
+    [resized] = DataSource.of(tmp_path, resize=True).read({"x": (4, 6)})[0]
+    np.testing.assert_allclose(resized, shares, 1e-6)
+
+
+def test_a_photograph_is_turned_the_way_up_that_its_camera_recorded(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.fromarray(PIXELS).save(tmp_path / "portrait.jpg", exif=exif)
+    with Image.open(tmp_path / "portrait.jpg") as stored:
+        upright = np.rot90(np.array(stored), -1)
+    np.testing.assert_array_equal(DataSource.of(tmp_path).read({"x": (6, 4, 3)})[0][0], upright)
 
 
 def test_a_single_subfolder_is_no_class(tmp_path):

@@ -82,7 +82,7 @@ def test_a_label_that_could_be_at_either_end_must_be_named(tmp_path):
         (CLEAN.replace("2.75", "NaN"), "line 3 has 'NaN'"),
         (CLEAN.replace("2.75", ""), "line 3 has ''"),
         (NUMBERED.replace("0.25", "n/a", 1), "line 1 has 'n/a'"),
-        (NUMBERED.replace("0.25", "", 1), "line 1 starts with an empty cell"),
+        (NUMBERED.replace("0.25", "", 1), "line 1 has ''"),
         (CLEAN.replace("2.75,", ""), "line 3 has 'run' where a number"),
         (CLEAN.replace("1009.5,run", ""), "line 3 has 2 values"),
         (CLEAN.replace("run", ""), "line 3 has no label"),
@@ -136,3 +136,95 @@ def test_a_regression_may_have_several_target_columns(tmp_path):
     dataset = read(tmp_path, text, size=2, label_column="SoC, soh")
     assert rows(dataset) == [[3.7, 1.5], [4.1, 0.2]]
     assert (dataset.targets.tolist(), dataset.labels) == ([[0.5, 0.9], [1, 0.8]], None)
+
+
+def log(header, *columns):
+    lines = [",".join(map(str, cells)) for cells in zip(*columns, strict=True)]
+    return "\n".join([header, *lines] if header else lines) + "\n"
+
+
+A, B, C = np.random.default_rng(0).normal(size=(3, 24)).round(3).tolist()
+FLAG = [0, 1, 1] * 8
+CLOCK = list(range(1000, 1480, 20))
+RESTARTED_CLOCK = CLOCK[:12] * 2
+DURATION = np.random.default_rng(1).integers(30, 40, 24).tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "skipped", "label"),
+    [
+        (log("millis,a,b,d", CLOCK, A, B, FLAG), 1, 4),
+        (log("uptime,a,b,d", RESTARTED_CLOCK, A, B, FLAG), 1, 4),
+        (log("", CLOCK, A, B, FLAG), 1, 4),
+        (log("d,a,b,seq", FLAG, A, B, CLOCK), 4, 1),
+        (log("a,tick,b,d", A, CLOCK, B, FLAG), 2, 4),
+        (log("a,b,time,died", A, B, CLOCK, FLAG), 3, 4),
+        (log("index,a,b,burnt", DURATION, A, B, FLAG), 1, 4),
+        (log("time,a,b,price", DURATION, A, B, C), 1, 4),
+    ],
+)
+def test_a_table_with_two_readings_is_refused_with_the_option_for_each(
+    tmp_path, text, skipped, label
+):
+    with pytest.raises(InputError, match="two ways") as refusal:
+        read(tmp_path, text)
+    assert f"--ignore-column {skipped} " in refusal.value.hint
+    assert f"--label-column {label} " in refusal.value.hint
+
+    table = np.loadtxt(text.splitlines()[-24:], delimiter=",")
+    unlabelled = read(tmp_path, text, ignore_column=str(skipped))
+    assert rows(unlabelled) == np.delete(table, skipped - 1, axis=1).tolist()
+    assert unlabelled.targets is None
+    labelled = read(tmp_path, text, label_column=str(label))
+    assert rows(labelled) == np.delete(table, label - 1, axis=1).tolist()
+    assert labelled.targets[:, 0].tolist() == table[:, label - 1].tolist()
+
+
+@pytest.mark.parametrize("heading", ["timestamp", "Time (ms)", "id", "millis"])
+def test_a_clock_beside_measurements_is_left_out(tmp_path, heading):
+    dataset = read(tmp_path, log(f"{heading},a,b,c", RESTARTED_CLOCK, A, B, C))
+    assert (rows(dataset), dataset.targets) == (np.transpose([A, B, C]).tolist(), None)
+
+
+@pytest.mark.parametrize("heading", ["label", "y_true", "classes"])
+def test_a_feature_headed_time_is_kept_once_the_label_is_known(tmp_path, heading):
+    dataset = read(tmp_path, log(f"a,time,b,{heading}", A, DURATION, B, FLAG))
+    assert rows(dataset) == np.transpose([A, DURATION, B]).tolist()
+    assert dataset.labels.tolist() == FLAG
+
+
+def test_an_axis_called_y_is_not_the_label(tmp_path):
+    dataset = read(tmp_path, log("x,y,side", A, B, FLAG), size=2)
+    assert (rows(dataset), dataset.labels.tolist()) == (np.transpose([A, B]).tolist(), FLAG)
+    assert "taken from 'side'" in dataset.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (log("a,b,c,class,target", A, B, C, FLAG, FLAG), "each headed as a label"),
+        (log("a,b,c,who,what", A, B, C, ["ann"] * 24, ["sit"] * 24), "a label or a note"),
+        (log("a,b,c,label", CLOCK, A, B, C, FLAG), "line 1 has 4 headings"),
+        (log("seq,a,b,c,label", CLOCK, ["n/a", *A[1:]], B, C, FLAG), "4 columns of values"),
+        (log("a,b,c", A, B, C).replace(f"\n{A[5]},", "\n#N/A,"), "line 7 has '#N/A'"),
+    ],
+)
+def test_no_column_or_row_takes_the_place_of_another(tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path, text)
+
+
+@pytest.mark.parametrize("delimiter", [" ", ",", "\t"])
+@pytest.mark.parametrize("header", ["label,a,b,d", "label a b d", "Bench log\nlabel, a, b, d"])
+def test_the_header_that_numpy_writes_names_the_columns(tmp_path, delimiter, header):
+    table = np.transpose([FLAG[::-1], A, B, FLAG])
+    np.savetxt(tmp_path / "log.txt", table, delimiter=delimiter, header=header, footer="24 rows")
+    dataset = DataSource.of(tmp_path / "log.txt").read({"x": (3,)})
+    assert (rows(dataset), dataset.labels.tolist()) == (table[:, 1:].tolist(), FLAG[::-1])
+
+
+@pytest.mark.parametrize("delimiter", [" ", ","])
+def test_a_line_may_hold_a_whole_image(tmp_path, delimiter):
+    images = np.random.default_rng(0).random((2, 96 * 96))
+    np.savetxt(tmp_path / "images.csv", images, delimiter=delimiter)
+    assert rows(DataSource.of(tmp_path / "images.csv").read({"x": (96 * 96,)})) == images.tolist()

@@ -1,5 +1,6 @@
 """Users' data, in any format and of any size, to the samples that a model takes."""
 
+from tinykiln.conversion.samples.columns import unclear_label
 from tinykiln.conversion.samples.dataset import Dataset, Shapes, describe
 from tinykiln.conversion.samples.preprocessing import (
     FixedPoint,
@@ -11,7 +12,6 @@ from tinykiln.conversion.samples.preprocessing import (
 from tinykiln.conversion.samples.record import Record
 from tinykiln.conversion.samples.sample import Sample, quantized, random_samples
 from tinykiln.conversion.samples.source import DataLike, DataSource
-from tinykiln.conversion.samples.table import unclear_label
 
 __all__ = [
     "DataLike",

@@ -5,92 +5,160 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tokenize import TokenError
 
 import numpy as np
 
-from tinykiln.conversion.samples.dataset import Dataset, Shapes, assemble, fitted
+from tinykiln.conversion.samples.axes import arrange
+from tinykiln.conversion.samples.dataset import Dataset, Shapes
+from tinykiln.conversion.samples.labels import LABEL_NAMES, NO_LABELS, may_be_labels
+from tinykiln.conversion.samples.pickled import read_plain_objects
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array
 
 _INPUT_KEYS = ("x", "x_train", "images", "data", "samples", "inputs", "features")
-_LABEL_KEYS = ("y", "labels", "label", "targets", "target")
-_PARTNERS = {"x": "y", "images": "labels", "data": "labels"}
+#: The labels of `x_test` are `y_test`, and those of `train_images` are `train_labels`.
+_LABEL_WORDS = {"x": "y", "images": "labels", "data": "labels"}
+#: The array that `train` reads for a detector.
+BOXES_KEY = "boxes"
 
 
-def read_npy(path: Path, name: str, shapes: Shapes) -> Dataset:
+def read_npy(path: Path, name: str, shapes: Shapes, *, stateful: bool) -> Dataset:
     if len(shapes) > 1:
         raise InputError(
-            f"{name} holds one array, and the model has {len(shapes)} inputs", hint=_savez(shapes)
+            f"{name} holds one array, and the model has {len(shapes)} inputs",
+            hint=_naming_hint(shapes),
         )
-    [(key, shape)] = shapes.items()
     with _reading(name):
         array = np.lib.format.open_memmap(path, "r")
-    return assemble(name, {key: fitted(array, shape, name)}, None)
+    [port] = shapes
+    return arrange(name, shapes, {port: (name, array)}, None, batched=False, stateful=stateful)
 
 
-def read_npz(path: Path, name: str, shapes: Shapes, *, batched: bool = False) -> Dataset:
-    """With `batched`, the arrays may have an axis of batches ahead of the samples."""
+def read_npz(
+    path: Path, name: str, shapes: Shapes, label_key: str | None, *, batched: bool, stateful: bool
+) -> Dataset:
+    """`label_key` is the user's choice of the array that holds the labels."""
     with _reading(name), zipfile.ZipFile(path) as archive:
         keys = [key.removesuffix(".npy") for key in archive.namelist() if key.endswith(".npy")]
-        chosen = _input_keys(keys, shapes, name)
-        arrays = {port: _mapped(archive, key) for port, key in chosen.items()}
-        spare = [key for key in keys if key not in chosen.values()]
-        # The labels of x_test are y_test, and those of train_images are train_labels.
-        own = _partner(next(iter(chosen.values())))
-        label_key = _first(spare, (own, *_LABEL_KEYS, f"arr_{len(shapes)}"))
-        targets = _mapped(archive, label_key) if label_key else None
-    columns = {
-        port: fitted(array, shapes[port], f"{name} ('{chosen[port]}')", batched=batched)
-        for port, array in arrays.items()
-    }
-    first = next(iter(shapes))
-    if targets is not None and targets.ndim > 1 and len(columns[first]) > len(arrays[first]):
-        targets = targets.reshape(-1, *targets.shape[2:])
-    return assemble(name, columns, targets)
+        input_keys = _input_keys(keys, shapes, name, label_key)
+        inputs = {
+            port: (f"{name} ('{key}')", _array(archive, key)) for port, key in input_keys.items()
+        }
+        spare = [key for key in keys if key not in input_keys.values() and key != BOXES_KEY]
+        first_key = next(iter(input_keys.values()))
+        usual = (_labels_of(first_key), *LABEL_NAMES, f"arr_{len(shapes)}")
+        count = len(np.atleast_1d(next(iter(inputs.values()))[1]))
+        targets, notes = _targets(archive, name, spare, label_key, usual, count)
+    dataset = arrange(name, shapes, inputs, targets, batched=batched, stateful=stateful)
+    return dataset.with_note(*notes)
 
 
-def _input_keys(keys: list[str], shapes: Shapes, name: str) -> Mapping[str, str]:
+def _input_keys(
+    keys: list[str], shapes: Shapes, name: str, label_key: str | None
+) -> Mapping[str, str]:
+    """The name of the array for each input."""
     if all(port in keys for port in shapes):
         return {port: port for port in shapes}
     if all(f"arr_{position}" in keys for position in range(len(shapes))):
         return {port: f"arr_{position}" for position, port in enumerate(shapes)}
-    labels = {*_LABEL_KEYS, *(_partner(key) for key in keys if _partner(key) != key.lower())}
-    others = [key for key in keys if key.lower() not in labels]
-    key = _first(keys, _INPUT_KEYS) or (others[0] if len(others) == 1 else None)
-    if len(shapes) == 1 and key:
-        return dict.fromkeys(shapes, key)
+    if len(shapes) == 1:
+        partners = {_labels_of(key) for key in keys if _labels_of(key) != key.lower()}
+        labels = {*LABEL_NAMES, *partners, (label_key or "").lower()}
+        others = [key for key in keys if key.lower() not in labels]
+        if key := _first(keys, _INPUT_KEYS):
+            return dict.fromkeys(shapes, key)
+        if len(others) == 1:
+            return dict.fromkeys(shapes, others[0])
     raise InputError(
         f"cannot tell which arrays of {name} are the model's inputs",
         evidence=[f"it has: {', '.join(keys) or 'none'}", f"the model takes: {', '.join(shapes)}"],
-        hint=_savez(shapes),
+        hint=_naming_hint(shapes),
     )
 
 
-def _partner(key: str) -> str:
-    return "_".join(_PARTNERS.get(word, word) for word in key.lower().split("_"))
+def _targets(
+    archive: zipfile.ZipFile,
+    name: str,
+    spare: list[str],
+    chosen: str | None,
+    usual: Iterable[str],
+    count: int,
+) -> tuple[Array | None, list[str]]:
+    """The labels or targets among the `spare` arrays, and notes on what is left unused."""
+    notes = []
+    if chosen is not None:
+        if key := _first(spare, [chosen.lower()]):
+            return _array(archive, key), []
+        if chosen.lower() == NO_LABELS:
+            return None, []
+        # The option may be meant for a table that is given beside this file.
+        notes.append(f"{name} has no array '{chosen}', so --label-column does not apply to it")
+
+    if key := _first(spare, usual):
+        targets = _array(archive, key)
+        lists_the_classes = key.lower() == "classes" and targets.shape[:1] != (count,)
+        if not lists_the_classes:
+            return targets, notes
+
+    for key in spare:
+        # An array that cannot be read holds no labels either.
+        with suppress(ValueError):
+            array = _array(archive, key)
+            if count and array.shape[:1] == (count,) and may_be_labels(array):
+                raise InputError(
+                    f"cannot tell whether the array '{key}' of {name} holds the labels",
+                    hint=f"Add --label-column {key} if it does, or --label-column {NO_LABELS}.",
+                )
+    if spare:
+        notes.append(
+            f"{name} is read without labels or targets, and without its arrays {', '.join(spare)}; "
+            "if one of those holds them, name it with --label-column"
+        )
+    return None, notes
+
+
+def _labels_of(key: str) -> str:
+    """The usual name for the labels of the array that is called `key`."""
+    return "_".join(_LABEL_WORDS.get(word, word) for word in key.lower().split("_"))
 
 
 def _first(keys: Iterable[str], wanted: Iterable[str]) -> str | None:
+    """The first of `wanted` that is among `keys`, in any letter case."""
     spellings = {key.lower(): key for key in keys}
     return next((spellings[key] for key in wanted if key in spellings), None)
 
 
-def _savez(shapes: Shapes) -> str:
+def _naming_hint(shapes: Shapes) -> str:
     arrays = ", ".join(f"{port}=..." for port in shapes)
     return f"Name the arrays after the inputs, in a dict or by np.savez(path, {arrays}, y=labels)."
 
 
-def _mapped(archive: zipfile.ZipFile, key: str) -> Array:
-    """NumPy would load the whole member. The mapping outlives the unpacked file's name."""
+def _array(archive: zipfile.ZipFile, key: str) -> Array:
+    """Unpacks a member and maps it, where NumPy would load all of it into memory."""
+    # The mapping stays valid after the folder is removed.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         unpacked = Path(folder, "array.npy")
         with archive.open(f"{key}.npy") as source, unpacked.open("wb") as target:
             shutil.copyfileobj(source, target)
-        array: Array = np.lib.format.open_memmap(unpacked, "r")
-        return array
+        try:
+            mapped: Array = np.lib.format.open_memmap(unpacked, "r")
+        except ValueError as error:
+            if not _is_about_objects(error):
+                raise
+            with unpacked.open("rb") as file:
+                plain = read_plain_objects(file)
+            if plain is None:
+                raise
+            return plain
+        return mapped
+
+
+def _is_about_objects(error: Exception) -> bool:
+    """Whether NumPy refused an array because it is pickled."""
+    return "Python objects" in str(error)
 
 
 @contextmanager
@@ -98,10 +166,11 @@ def _reading(name: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, EOFError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error) as error:
-        if "Python objects" in str(error):
+        if _is_about_objects(error):
             raise InputError(
                 f"{name} holds Python objects, which only running its code could load",
-                hint="Save plain arrays of numbers, with samples of one shape.",
+                hint="Save samples of one shape as an array of numbers, and labels with none "
+                "missing.",
             ) from error
         raise InputError(
             f"{name} is empty, truncated or not NumPy's format",

@@ -10,16 +10,20 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from tinykiln.conversion.samples.labels import as_classes
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array
 
 #: The shape of one sample of each input, by name, in the model's order.
 Shapes = Mapping[str, tuple[int, ...]]
 
+#: How many values are held in memory at once while an array is checked.
 _CHUNK_VALUES = 2**22
 
 
-class Rows(Protocol):
+class InputSamples(Protocol):
+    """Every sample of one input: an array, or images that are decoded on demand."""
+
     def __len__(self) -> int: ...
     def __getitem__(self, index: int, /) -> Any: ...
 
@@ -29,7 +33,7 @@ class Dataset:
     """Raw values, before any preprocessing. `name` is what messages call it."""
 
     name: str
-    columns: Mapping[str, Rows]
+    columns: Mapping[str, InputSamples]
     labels: NDArray[np.int64] | None = None
     #: The names that the labels stand for, where the data has names.
     classes: tuple[str, ...] = ()
@@ -41,6 +45,12 @@ class Dataset:
     guessed: bool = False
     #: The indices of the samples that follow a gap in the data, such as a blank line in a table.
     breaks: tuple[int, ...] = ()
+    #: Whether the data has an axis of recordings, so that only its breaks divide them.
+    windowed: bool = False
+    #: Whether each recording came with one label or target, which describes only its last sample.
+    labelled_at_end: bool = False
+    #: Sentences for the user on how the data was read, such as which parts of it are not used.
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -55,22 +65,31 @@ class Dataset:
     def recordings(self) -> tuple[range, ...]:
         """The runs of consecutive samples that were recorded together, in file order.
 
-        A recording ends at a break in the data and wherever the label changes. Every sample is in
-        exactly one. A model that has state is reset at the start of each.
+        A recording ends at a break in the data and, unless the data is `windowed`, wherever the
+        label changes. Every sample is in exactly one. A model's state is reset before each.
         """
         bounds = {0, *self.breaks, len(self)}
-        if self.labels is not None:
+        if self.labels is not None and not self.windowed:
             changes = np.flatnonzero(self.labels[1:] != self.labels[:-1]) + 1
             bounds.update(changes.tolist())
         return tuple(range(start, stop) for start, stop in itertools.pairwise(sorted(bounds)))
 
     def numbered_as(self, classes: tuple[str, ...]) -> Self:
-        """With labels that index `classes`, if those hold all of its own."""
-        places = {name: index for index, name in enumerate(classes)}
-        if not self.classes or not places.keys() >= set(self.classes):
+        """The same samples with labels that index `classes`, if those include all of its own."""
+        if not self.classes or not classes:
             return self
-        numbers = np.array([places[name] for name in self.classes], np.int64)
-        return replace(self, labels=numbers[self.labels], classes=classes)
+        places = {name.casefold(): index for index, name in enumerate(classes)}
+        places |= {name: index for index, name in enumerate(classes)}
+        numbers = [places.get(name, places.get(name.casefold())) for name in self.classes]
+        if None in numbers:
+            return self.with_note(
+                f"the model has no class '{self.classes[numbers.index(None)]}', so the classes of "
+                f"{self.name} are numbered in sorted order, and not matched by name"
+            )
+        return replace(self, labels=np.array(numbers, np.int64)[self.labels], classes=classes)
+
+    def with_note(self, *notes: str) -> Self:
+        return replace(self, notes=(*self.notes, *notes))
 
     def shuffled(self, seed: int = 0) -> list[int]:
         """Every index. Files are often sorted by class, so their first samples are not typical."""
@@ -81,7 +100,8 @@ class Spool:
     """An array that grows on disk."""
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
-        self._file, self._dtype = tempfile.TemporaryFile(), dtype  # noqa: SIM115
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._dtype = dtype
 
     def append(self, values: Array) -> None:
         self._file.write(values.astype(self._dtype).tobytes())
@@ -98,21 +118,43 @@ def describe(shape: Sequence[int | None]) -> str:
     return "x".join("?" if size is None else str(size) for size in shape) or "1"
 
 
-def fitted(array: Array, shape: tuple[int, ...], subject: str, *, batched: bool = False) -> Array:
-    """`array` as finite samples of `shape`. Only flat samples and axes of size 1 are reshaped."""
+def squeezed(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def is_sample_shape(found: Sequence[int], wanted: Sequence[int]) -> bool:
+    """A sample may be flat, and axes of size 1 make no difference."""
+    return squeezed(found) in (squeezed(wanted), squeezed([math.prod(wanted)]))
+
+
+def fitted(array: Array, shape: tuple[int, ...], subject: str) -> Array:
+    """`array` as finite samples of `shape`, along its first axis."""
     if array.dtype.kind not in "biuf":
         raise InputError(f"{subject} holds {array.dtype} values, not real numbers")
     if not array.ndim or not array.size:
         raise InputError(f"{subject} has no samples")
-    accepted = [_squeezed(shape), _squeezed([math.prod(shape)])]
-    if not any(_squeezed(array.shape[start:]) in accepted for start in range(1, 2 + batched)):
+    if not is_sample_shape(array.shape[1:], shape):
         raise InputError(
             f"{subject} has the wrong shape: sample 0 is {describe(array.shape[1:])}, "
             f"and the model takes {describe(shape)}",
             hint=_shape_hint(array.shape, shape),
         )
     array = array.reshape(-1, *shape)
-    for start, chunk in _chunks(array) if array.dtype.kind == "f" else ():
+    if array.dtype.kind == "f":
+        _require_finite(array, subject)
+    return array
+
+
+def _shape_hint(found: tuple[int, ...], wanted: tuple[int, ...]) -> str:
+    if squeezed(found) == squeezed(wanted):
+        return "It looks like one sample. The first axis must count the samples."
+    if sorted(squeezed(found[1:])) == sorted(squeezed(wanted)):
+        return "The axes are in another order. Transpose the samples as training did."
+    return f"Give an array of N x {describe(wanted)}."
+
+
+def _require_finite(array: Array, subject: str) -> None:
+    for start, chunk in chunks(array):
         with np.errstate(over="ignore"):
             faults = np.argwhere(~np.isfinite(chunk.astype(np.float32)))
         if len(faults):
@@ -121,31 +163,21 @@ def fitted(array: Array, shape: tuple[int, ...], subject: str, *, batched: bool 
                 f"{subject}: sample {start + sample} has {chunk[sample][*position]} at {position}",
                 hint="Remove the sample, or fill in the value as training did.",
             )
-    return array
 
 
-def _squeezed(shape: Sequence[int]) -> list[int]:
-    return [size for size in shape if size != 1]
+def chunks(array: Array) -> Iterator[tuple[int, Array]]:
+    """Pieces of an array that are small enough for memory, each with the index of its start."""
+    step = max(_CHUNK_VALUES // max(math.prod(array.shape[1:]), 1), 1)
+    for start in range(0, len(array), step):
+        yield start, array[start : start + step]
 
 
-def _shape_hint(found: tuple[int, ...], wanted: tuple[int, ...]) -> str:
-    if _squeezed(found) == _squeezed(wanted):
-        return "It looks like one sample. The first axis must count the samples."
-    if sorted(_squeezed(found[1:])) == sorted(_squeezed(wanted)):
-        return "The axes are in another order. Transpose the samples as training did."
-    return f"Give an array of N x {describe(wanted)}."
-
-
-def _chunks(array: Array) -> Iterator[tuple[int, Array]]:
-    step = max(_CHUNK_VALUES // array[0].size, 1)
-    return ((start, array[start : start + step]) for start in range(0, len(array), step))
-
-
-def assemble(name: str, columns: Mapping[str, Rows], targets: Array | None) -> Dataset:
+def assemble(name: str, columns: Mapping[str, InputSamples], targets: Array | None) -> Dataset:
     """Checks that everything has one length, and reads the targets as classes if they are."""
     counts = {f"input '{key}'": len(rows) for key, rows in columns.items()}
     if targets is not None:
-        counts["the labels"] = len(np.atleast_1d(targets))
+        targets = np.atleast_1d(targets)
+        counts["the labels"] = len(targets)
     if len(set(counts.values())) > 1:
         raise InputError(
             f"the arrays of {name} differ in length",
@@ -153,26 +185,5 @@ def assemble(name: str, columns: Mapping[str, Rows], targets: Array | None) -> D
         )
     if targets is None or not targets.size:
         return Dataset(name, columns)
-    labels, classes = _classes(targets := np.atleast_1d(targets), name)
+    labels, classes = as_classes(targets, name)
     return Dataset(name, columns, labels, classes, None if classes else targets)
-
-
-def is_one_hot(rows: Array) -> bool:
-    return bool(np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all())
-
-
-def _classes(targets: Array, name: str) -> tuple[NDArray[np.int64] | None, tuple[str, ...]]:
-    """Names, indices and one-hot rows are classes. Other targets, as of a regression, are not."""
-    rows = targets.reshape(len(targets), -1)
-    if rows.dtype.kind in "SU" and rows.shape[1] == 1:
-        texts = np.strings.decode(rows, errors="replace") if rows.dtype.kind == "S" else rows
-        names, labels = np.unique(texts[:, 0], return_inverse=True)
-        return labels.astype(np.int64), tuple(names.tolist())
-    if rows.dtype.kind not in "biuf":
-        raise InputError(f"the labels of {name} are {rows.dtype} of shape {targets.shape}")
-    if rows.shape[1] > 1:
-        return (rows.argmax(axis=1) if targets.ndim == 2 and is_one_hot(rows) else None), ()
-    if len(missing := np.flatnonzero(~np.isfinite(rows))):
-        raise InputError(f"{name}: sample {missing[0]} has the label {rows[missing[0], 0]}")
-    whole = (rows % 1 == 0).all() and np.abs(rows.astype(np.float64)).max() < 2**31
-    return (rows[:, 0].astype(np.int64) if whole else None), ()
