@@ -34,7 +34,8 @@ def test_a_board_with_16_bit_int_reports_what_the_host_does():
 
 def test_a_report_that_differs_fails_and_names_its_frame():
     model = tinykiln.Model("classifier", parse(small_cnn()))
-    watched = tinykiln.watch(model, "host", data=frames(12), settings=SETTINGS)
+    settings = tinykiln.MonitorOptions(lengths=2)
+    watched = tinykiln.watch(model, "host", data=frames(12), settings=settings)
     watched.require()
     reports = (*watched.reports[:-1], replace(watched.reports[-1], status=9))
     with pytest.raises(tinykiln.GateError, match="frame 11 differs"):

@@ -137,3 +137,10 @@ def test_python_checks_a_project_and_moves_its_baseline_on():
     Path("m.tflite").write_bytes(classifier(1))
     assert not project.report(update_baseline=True).passed
     assert Path("b.json").read_bytes() == before
+
+
+def test_a_baseline_of_the_first_release_keeps_its_board_when_another_is_added():
+    first_release = Path(__file__).parents[1] / "reports/format_1.json"
+    Path("b.json").write_bytes(first_release.read_bytes())
+    fields(f"{ROLLING} --board host --data d.npz")
+    assert read_baseline(Path("b.json"))["atmega328p"] == read_baseline(first_release)["atmega328p"]

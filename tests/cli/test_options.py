@@ -54,6 +54,8 @@ def test_version_is_that_of_the_package():
     ("line", "flag"),
     [
         ("monitor m.tflite -o out --max-ram 1K", "--max-ram"),
+        ("monitor m.tflite -o out --min-score 0.25", "--min-score"),
+        ("fit posture --input 8x8x1 --classes 2 --epochs 30", "--epochs"),
         ("monitor m.tflite -o out --emulate", "--emulate"),
         ("check --board host --elf a.elf --optimize ram", "--optimize"),
         ("check --board host --elf a.elf --data a.npz", "--data"),

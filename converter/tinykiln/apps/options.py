@@ -5,7 +5,17 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from tinykiln.errors import InputError
-from tinykiln.options import Heading, Integer, Number, NumberList, OneOf, Option, Pairs, Switch
+from tinykiln.options import (
+    Heading,
+    Integer,
+    Number,
+    NumberList,
+    OneOf,
+    Option,
+    Pairs,
+    Switch,
+    declared_by,
+)
 
 Optimizer = Literal["adam", "sgd"]
 
@@ -73,20 +83,23 @@ class MonitorOptions:
             "How many statuses are held. By default 1.5 times the longest L.",
         ),
     ] = None
+    # The rest are None unless they are given, so that a classifier can refuse them.
     origin: Annotated[
-        tuple[float, float],
+        tuple[float, float] | None,
         Option(
             Heading.DETECTOR,
             NumberList("X,Y", "20,48"),
-            "The pixel that distances are measured from.",
+            "The pixel that distances are measured from. By default 0,0.",
         ),
-    ] = (0, 0)
+    ] = None
     epsilon: Annotated[
-        float,
+        float | None,
         Option(
-            Heading.DETECTOR, Number("PIXELS", "1"), "The least change of distance that is a move."
+            Heading.DETECTOR,
+            Number("PIXELS", "1"),
+            "The least change of distance that is a move. By default 1.",
         ),
-    ] = 1
+    ] = None
     anchors: Annotated[
         Sequence[tuple[float, float]] | None,
         Option(
@@ -96,16 +109,30 @@ class MonitorOptions:
         ),
     ] = None
     min_score: Annotated[
-        float, Option(Heading.DETECTOR, Number("SHARE", "0.25"), "The score that a box needs.")
-    ] = 0.25
+        float | None,
+        Option(
+            Heading.DETECTOR,
+            Number("SHARE", "0.25"),
+            "The score that a box needs. By default 0.25.",
+        ),
+    ] = None
     max_overlap: Annotated[
-        float,
+        float | None,
         Option(
             Heading.DETECTOR,
             Number("SHARE", "0.45"),
-            "How much a box may overlap a better one of its class.",
+            "How much a box may overlap a better one of its class. By default 0.45.",
         ),
-    ] = 0.45
+    ] = None
     max_boxes: Annotated[
-        int, Option(Heading.DETECTOR, Integer(), "The most boxes to keep in one frame.")
-    ] = 8
+        int | None,
+        Option(Heading.DETECTOR, Integer(), "The most boxes to keep in one frame. By default 8."),
+    ] = None
+
+    def refuse_those_for_detectors(self) -> None:
+        for name, declared in declared_by(MonitorOptions).items():
+            if declared.option.heading is Heading.DETECTOR and getattr(self, name) is not None:
+                raise InputError(
+                    f"{declared.label} is for a detector, and this model is a classifier",
+                    hint="A classifier takes only --lengths and --window.",
+                )

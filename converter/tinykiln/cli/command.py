@@ -157,8 +157,6 @@ def _help(declared: Declared) -> str:
     default = declared.default
     if declared.is_required:
         return f"{text}  [required]"
-    if isinstance(default, tuple):
-        default = ",".join(map(str, default))
     return f"{text}  [default: {default}]" if default else text
 
 

@@ -12,7 +12,7 @@ from tinykiln.cli.command import Subcommand
 from tinykiln.cli.console import Console
 from tinykiln.cli.options import BOARD, KERAS_OUTPUT
 from tinykiln.cli.train import trained
-from tinykiln.cli.unused import Unused, Values
+from tinykiln.cli.unused import Unused, Values, names_under
 from tinykiln.conversion.options import ConvertOptions, MinAccuracy, Resize
 from tinykiln.options import FilePath, Heading, Integer, Number, NumberList, Option, Words
 
@@ -106,9 +106,15 @@ def _fits(budget: "tinykiln.Budget") -> str:
 
 
 def _unused(values: Values) -> Unused:
+    unused = {}
+    if "data" not in values:
+        for_training = [*names_under(Heading.TRAINING, fit), "resize", "min_accuracy"]
+        # The seed also gives an untrained model its weights.
+        for_training.remove("seed")
+        unused = dict.fromkeys(for_training, "is for training, so it goes with --data")
     if "size" in values:
-        return {"finalists": "chooses among sizes, so it cannot go with --size"}
-    return {}
+        unused["finalists"] = "chooses among sizes, so it cannot go with --size"
+    return unused
 
 
 FIT = Subcommand(fit, unused=_unused, first_fields=lambda: {"fits": False})

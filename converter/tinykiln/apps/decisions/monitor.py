@@ -19,6 +19,13 @@ from tinykiln.rendering import render
 
 #: What a detector's statuses mean, from +1 down to -2.
 _MOVEMENTS = ("off bed", "on bed", "return", "nobody")
+#: A detector's defaults.
+_MIN_SCORE = 0.25
+_MAX_OVERLAP = 0.45
+_MAX_BOXES = 8
+_ORIGIN = (0, 0)
+_EPSILON = 1
+
 _DECISION, _COUNT, _BOX = struct.Struct("<2h"), struct.Struct("<H"), struct.Struct("<6H")
 
 
@@ -47,10 +54,16 @@ class Monitor:
         shapes = [tensor.shape for tensor in graph.outputs.values()]
         decoder: Detector | Classifier
         if all(len(each) == 4 for each in shapes) and any(each[1:3] != (1, 1) for each in shapes):
-            limits = options.min_score, options.max_overlap, options.max_boxes
-            decoder = Detector.of(graph, options.anchors, *limits)
+            decoder = Detector.of(
+                graph,
+                options.anchors,
+                _MIN_SCORE if options.min_score is None else options.min_score,
+                _MAX_OVERLAP if options.max_overlap is None else options.max_overlap,
+                _MAX_BOXES if options.max_boxes is None else options.max_boxes,
+            )
         else:
             decoder = Classifier.of(graph)
+            options.refuse_those_for_detectors()
         behaviours = decoder.classes if isinstance(decoder, Classifier) else _MOVEMENTS
 
         given = np.ravel(options.lengths).tolist()
@@ -65,11 +78,13 @@ class Monitor:
             window = min(max(lengths) * 3 // 2, sum(lengths))
         Queues(lengths, window)
 
-        if len(options.origin) != 2 or not all(0 <= at <= LONGEST_SIDE for at in options.origin):
+        origin = _ORIGIN if options.origin is None else options.origin
+        least_move = _EPSILON if options.epsilon is None else options.epsilon
+        if len(origin) != 2 or not all(0 <= at <= LONGEST_SIDE for at in origin):
             raise InputError(f"--origin takes an X and a Y from 0 to {LONGEST_SIDE:,}")
-        if not 1 / PIXEL <= options.epsilon <= LONGEST_SIDE:
+        if not 1 / PIXEL <= least_move <= LONGEST_SIDE:
             raise InputError(f"--epsilon runs from 1/{PIXEL} to {LONGEST_SIDE:,} pixels")
-        x, y, epsilon = (round(each * PIXEL) for each in (*options.origin, options.epsilon))
+        x, y, epsilon = (round(each * PIXEL) for each in (*origin, least_move))
         return cls(decoder, behaviours, lengths, window, (x, y), epsilon)
 
     def run(self, frames: Iterable[Sequence[Array]]) -> Iterator[Report]:
