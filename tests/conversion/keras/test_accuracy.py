@@ -182,6 +182,13 @@ def test_the_first_rows_of_a_sorted_file_fail_with_or_without_labels(quantize, d
             quantize(path, data)
 
 
+def test_a_class_too_rare_to_be_sampled_is_no_fault_of_the_data(keras, quantize):
+    source = keras.Sequential([keras.Input((3,)), keras.layers.Softmax()])
+    labels = np.r_[2, np.arange(20_000) % 2]
+    report = quantize(source, (5 * np.eye(3)[labels], labels)).report
+    assert report.outputs[0].missing_classes == ("2",)
+
+
 def test_an_untrained_model_passes_on_noise_and_says_that_it_is_untrained(keras, quantize, digits):
     source = keras.models.clone_model(keras.models.load_model(digits[0]))
     noise = np.random.default_rng(0).integers(0, 256, (40, 8, 8, 1))

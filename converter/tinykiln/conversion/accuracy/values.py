@@ -95,13 +95,11 @@ def _harmless_error(
     if comparison.has_probabilities and not is_regression:
         harmless[within_unit_range(expected)] = TIED_PROBABILITY
     if is_one_of_many and comparison.input is not None:
-        # An autoencoder is read by how far it misses its input.
+        # An output that mostly resembles the input is an autoencoder's, read by how far it misses.
         source = kinds.split(comparison.input)
         missed = _rms(expected - source)
-        resembles_input = missed < _rms(source) / 2
-        harmless = np.where(
-            resembles_input, np.maximum(harmless, _SHARE_OF_MISS * missed), harmless
-        )
+        if np.mean(missed < _rms(source) / 2) > 0.5:
+            harmless = np.maximum(harmless, _SHARE_OF_MISS * missed)
     return harmless
 
 

@@ -102,7 +102,7 @@ def wrong_range(
     gained = int(np.sum(hits[best] & ~right))
     lost = int(np.sum(right & ~hits[best]))
     # On another range, an untrained model may just happen to name the commonest class throughout.
-    commonest = np.bincount(answers.ravel()).max() / answers.size
+    commonest = np.mean([np.bincount(site).max() for site in answers.T]) / len(answers)
     if hits[best].mean() <= max(right.mean(), commonest) + _CLEAR_GAIN:
         return
     if chance.at_least(gained, gained + lost, 0.5) >= _SIGNIFICANCE:

@@ -170,7 +170,7 @@ class _Pipeline:
         calibrated = diagnose.channel_bounds(self.calibration, self.steps)
         measured = diagnose.channel_bounds(samples, self.steps)
         findings = list(diagnose.scaled_twice(calibrated, self.traced.leading))
-        if not findings:
+        if not findings and not trial.untrained:
             findings += self._wrong_range(trial, measured)
         if not trial.untrained:
             findings += self._missing_classes(trial)
@@ -181,6 +181,7 @@ class _Pipeline:
         return replace(report, findings=tuple(findings))
 
     def _warnings(self, trial: Trial) -> Iterator[str]:
+        yield from dict.fromkeys((*self.calibration.dataset.notes, *self.evaluation.dataset.notes))
         if unused := unused_labels(trial.comparisons, self.evaluation.dataset.name):
             yield unused
         for comparison in trial.comparisons:
@@ -204,12 +205,16 @@ class _Pipeline:
 
     def _missing_classes(self, trial: Trial) -> Iterator[Finding]:
         for comparison in trial.comparisons:
-            elsewhere = partial(self._classes_calibrated, comparison)
+            elsewhere = partial(self._classes_elsewhere, comparison)
             if fault := coverage_fault(comparison, self.evaluation.dataset.name, elsewhere):
                 yield fault
 
-    def _classes_calibrated(self, measured: Comparison) -> dict[str, bool]:
-        """Which classes the calibration samples have, if they come from the data measured."""
+    def _classes_elsewhere(self, measured: Comparison) -> dict[str, bool]:
+        """Which classes the data has in the samples that were not measured."""
+        classifier, labels = measured.classifier, self.evaluation.dataset.labels
+        if classifier and labels is not None and measured.answers is not None:
+            names = classifier.names(measured.truth)
+            return {name: label in labels for label, name in enumerate(names)}
         samples = self.calibration
         if samples.dataset.columns is not self.evaluation.dataset.columns:
             return {}
