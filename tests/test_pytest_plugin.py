@@ -57,6 +57,19 @@ def test_a_test_runs_on_each_board_and_its_figures_reach_junit():
     assert "cycles" not in host
 
 
+def test_a_test_is_warned_if_its_firmware_has_no_room_for_validation_hooks():
+    Path("test_it.py").write_text("""
+import pytest, tinykiln
+
+def test_model(kiln):
+    options = tinykiln.BuildOptions(max_flash=tinykiln.check("m.tflite", "host").flash.used)
+    with pytest.warns(pytest.PytestWarning, match="outputs alone"):
+        kiln.flash("m.tflite", options=options).validate(2)
+""")
+    (case,) = run_pytest("--board host", 0).values()
+    assert properties(case)["layer_checksums"] == "0"
+
+
 @pytest.mark.parametrize(
     ("words", "cause"), [("", "needs a board"), ("--board host --port /dev/absent", "cannot open")]
 )

@@ -72,7 +72,7 @@ def seconds_to_run(subject, wire, count):
     session = device.connect(wire.line, subject.firmware)
     started = wire.now
     for _ in range(count):
-        session.run(subject.samples[0], trace=False)
+        session.run(subject.samples[0].inputs, trace=False)
     return wire.now - started
 
 

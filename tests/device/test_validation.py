@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.builder import random_inputs
 from tests.support.firmware import (
     firmware_of,
     mixed_edges,
@@ -9,6 +10,7 @@ from tests.support.firmware import (
     with_wrong_weight,
 )
 from tinykiln import device
+from tinykiln.conversion.samples import Sample
 
 
 @pytest.mark.parametrize(
@@ -55,3 +57,17 @@ def test_validating_again_starts_from_a_fresh_state():
     with device.emulate(firmware) as line:
         assert validate_on(line, firmware).passed
         assert validate_on(line, firmware).passed
+
+
+def test_each_recording_is_validated_and_replayed_from_a_fresh_state():
+    firmware = firmware_of(stateful(), "host")
+    graph = firmware.library.graph
+    start, following = random_inputs(graph, 2)
+    samples = 2 * [Sample(start, first=True), Sample(following), Sample(start)]
+    outputs = []
+    with device.emulate(firmware) as line:
+        session = device.connect(line, firmware)
+        assert device.compare(session, lambda: samples, len(samples), outputs.append).passed
+    assert outputs[:3] == outputs[3:]
+    assert outputs[0] != outputs[2]
+    assert device.leading_up_to(4, samples, graph) == samples[3:5]

@@ -42,11 +42,12 @@ int main(void) { for (;;) tinykiln_serve(arena); }
 
 
 @cache
-def deep_dense():
+def deep_dense(widening=0):
+    """Layers that widen cannot be rolled into a loop, so each has constants of its own."""
     b = Builder(0)
-    x = b.input((1, 12))
+    x = b.input((1, 16))
     for index in range(LAYERS):
-        x = b.dense(x, 12, name=f"layer{index:02}")
+        x = b.dense(x, 16 + widening * index, name=f"layer{index:02}")
     return b.build(x)
 
 
@@ -56,7 +57,7 @@ def model(tmp_path):
     return tmp_path / "deep.tflite"
 
 
-def uno_with(folder, budget, flash=10_000, ram=500):
+def uno_with(folder, budget, flash=5000, ram=500):
     """An Uno whose memories are only this much larger than a budget needs."""
     text = f"""extends = "atmega328p"
         flash = {{ sectors = [1], reserved = {32_768 - budget.flash.used - flash} }}
@@ -113,7 +114,7 @@ def test_whatever_passes_the_gate_is_validated_with_the_hooks_that_fit(
 
 @pytest.mark.parametrize("layer", ["layer00", "layer11", "layer23"])
 def test_a_small_table_of_checksums_still_finds_the_first_wrong_layer(tmp_path, layer):
-    sound = firmware_of(deep_dense(), "host")
+    sound = firmware_of(deep_dense(widening=1), "host")
     firmware = link(sound.library, sound.board, checksums=10)
     firmware = with_wrong_weight(firmware, layer, tmp_path / "copy")
     with device.emulate(firmware) as line:

@@ -15,6 +15,7 @@ from tests.support.builder import random_inputs
 from tests.support.firmware import firmware_of, small_cnn, stateful, with_wrong_weight
 from tests.support.lockstep import BYTE_FAULTS, FaultyLine, HostHungError
 from tinykiln import device
+from tinykiln.conversion.samples import Sample
 from tinykiln.device import failures
 from tinykiln.errors import ToolError
 
@@ -49,7 +50,8 @@ class Subject:
     """Firmware, and what validating it over a perfect line gives."""
 
     def __init__(self, firmware):
-        self.firmware, self.samples = firmware, random_inputs(firmware.library.graph, 4)
+        self.firmware = firmware
+        self.samples = [Sample(inputs) for inputs in random_inputs(firmware.library.graph, 4)]
         wire = FaultyLine(firmware)
         device.connect(wire.line, firmware)
         self.greeted_at = wire.cycles

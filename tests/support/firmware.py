@@ -11,6 +11,7 @@ from elftools.elf.elffile import ELFFile
 from tests.support.builder import Builder, random_inputs
 from tests.support.random_graphs import random_model
 from tinykiln import device
+from tinykiln.conversion.samples import Sample
 from tinykiln.engines import compile_graph
 from tinykiln.linking import link
 from tinykiln.linking.elf import symbols
@@ -90,7 +91,7 @@ def with_wrong_weight(firmware, layer, folder):
 
 
 def validate_on(line, firmware, count=3):
-    samples = random_inputs(firmware.library.graph, count)
+    samples = [Sample(inputs) for inputs in random_inputs(firmware.library.graph, count)]
     return device.compare(device.connect(line, firmware), lambda: samples, count)
 
 

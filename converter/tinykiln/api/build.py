@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Literal
@@ -100,8 +99,9 @@ def export(
     target, target_cpu = _export_target(board, cpu, options)
 
     if target is None:
+        limits = options.limits(None)
         plan = _planner(load_model(model, data), target_cpu, options)
-        fitted = fit_library(plan, target_cpu.name, options.limits(None), options.optimize)
+        fitted = fit_library(plan, target_cpu.name, limits, options.optimize)
     else:
         if format == "arduino":
             options = _leaving_ram_for_arduino(options, target)
@@ -129,12 +129,13 @@ def gate(
 
     `extend` may add code of its own to the library, which then counts against the budget too.
     """
+    limits = options.limits(board)
     plan = _planner(model, board.cpu, options, pointer_bytes(board.for_measuring()))
 
     def plan_extended(goal: Goal, max_arena: int | None) -> engines.Library:
         return extend(plan(goal, max_arena))
 
-    fitted = fit_board(plan_extended, board, options.limits(board), options.optimize)
+    fitted = fit_board(plan_extended, board, limits, options.optimize)
     if fitted.firmware and board.port.is_device_memory(fitted.firmware.arena_bank):
         _log.warning(
             "the arena goes to %s, which is Device memory until firmware says otherwise, and "
@@ -146,9 +147,22 @@ def gate(
 
 
 def _planner(model: Model, cpu: Cpu, options: BuildOptions, pointer: int = 4) -> PlanLibrary:
-    @cache
-    def compiler() -> engines.Compiler:
-        return engines.Compiler(
+    """Does once all the work of compiling that no limit can change."""
+    if options.interpreted:
+        with progress.task("Generating C"):
+            library = engines.compile_tflm(
+                model.graph,
+                cpu,
+                name=options.name,
+                keep_input=options.keep_input,
+                runtime=None if options.tflm is None else Path(options.tflm),
+                pointer_bytes=pointer,
+            )
+        # TFLite Micro has only one plan.
+        return lambda _goal, _max_arena: library
+
+    with progress.task("Choosing kernels"):
+        compiler = engines.Compiler(
             model.graph,
             cpu,
             name=options.name,
@@ -158,16 +172,7 @@ def _planner(model: Model, cpu: Cpu, options: BuildOptions, pointer: int = 4) ->
 
     def plan(goal: Goal, max_arena: int | None) -> engines.Library:
         with progress.task("Generating C"):
-            if options.interpreted:
-                return engines.compile_tflm(
-                    model.graph,
-                    cpu,
-                    name=options.name,
-                    keep_input=options.keep_input,
-                    runtime=None if options.tflm is None else Path(options.tflm),
-                    pointer_bytes=pointer,
-                )
-            return compiler().library(goal, max_arena)
+            return compiler.library(goal, max_arena)
 
     return plan
 

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
 from os import PathLike
 
 import numpy as np
@@ -108,12 +107,7 @@ class Device:
             return iter(saved) if saved else model.samples(count)
 
         scorer = Scorer(model.graph, None if saved else model.dataset)
-        result = device.compare(
-            self._session,
-            lambda: (sample.inputs for sample in source()),
-            len(saved) or count,
-            scorer.add,
-        )
+        result = device.compare(self._session, source, len(saved) or count, scorer.add)
         result = replace(result, emulator=self.emulator, accuracy=scorer.accuracy(source))
         if result.mismatch:
             result = replace(result, mismatch=self._with_replay(result.mismatch, source, failures))
@@ -188,9 +182,9 @@ class Device:
         self, mismatch: Mismatch, source: Callable[[], Iterator[Sample]], folder: Pathlike | None
     ) -> Mismatch:
         """Saves the samples that lead to a mismatch, and notes in it where they are."""
-        start = 0 if device.has_state(self.model.graph) else mismatch.sample
+        history = device.leading_up_to(mismatch.sample, source(), self.model.graph)
         try:
-            path = save_replay(list(islice(source(), start, mismatch.sample + 1)), folder)
+            path = save_replay(history, folder)
         except TinykilnError as error:
             # The verdict matters more than the file.
             _log.warning("the input that failed was not saved: %s", error.message)

@@ -10,7 +10,7 @@ from tinykiln.device.profile import Profile
 from tinykiln.device.programmers import program, programmer_tools
 from tinykiln.device.serial_ports import open_port
 from tinykiln.device.session import Session, connect
-from tinykiln.device.validation import Mismatch, Validation, ValidationError, compare, has_state
+from tinykiln.device.validation import Mismatch, Validation, ValidationError, compare, leading_up_to
 
 __all__ = [
     "Bench",
@@ -29,7 +29,7 @@ __all__ = [
     "emulate",
     "emulator_for",
     "emulator_tools",
-    "has_state",
+    "leading_up_to",
     "locate",
     "open_port",
     "program",

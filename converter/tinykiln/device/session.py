@@ -99,17 +99,22 @@ class Session:
         return bisect.bisect_left(range(1, steps), True, key=self._lacks_room_for)
 
     def run(
-        self, inputs: Sequence[Array], *, trace: bool = True, first: int = 0, watch: int = NO_STEP
+        self,
+        inputs: Sequence[Array],
+        *,
+        trace: bool = True,
+        first_step: int = 0,
+        watch: int = NO_STEP,
     ) -> Invocation:
-        """One invoke, which traces as many steps as it can from the `first` on, or else none.
+        """One invoke, which traces as many steps as it can from `first_step` on, or else none.
 
         If it is traced, the step to `watch` also sends all that it writes.
         """
         library = self.firmware.library
         count = self.checksum_capacity if trace else 0
-        traced = range(first, min(first + count, len(library.steps)))
+        traced = range(first_step, min(first_step + count, len(library.steps)))
         if traced:
-            request = Request(Opcode.INVOKE_TRACED, index=watch, offset=first)
+            request = Request(Opcode.INVOKE_TRACED, index=watch, offset=first_step)
         else:
             request = Request(Opcode.INVOKE)
         *watched, cycles = self._invoke(inputs, request)

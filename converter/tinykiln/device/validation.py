@@ -10,6 +10,7 @@ import hexdump
 import numpy as np
 
 from tinykiln import progress
+from tinykiln.conversion.samples import Sample
 from tinykiln.device.accuracy import DeviceAccuracy
 from tinykiln.device.protocol import NO_STEP, checksum
 from tinykiln.device.session import Invocation, Session
@@ -17,8 +18,6 @@ from tinykiln.engines import Library
 from tinykiln.errors import GateError
 from tinykiln.model.graph import Array, Graph, Tensor
 from tinykiln.model.reference import Reference
-
-Inputs = Sequence[Array]
 
 _ROW_BYTES = 16
 _ROWS_SHOWN = 4
@@ -138,12 +137,13 @@ class _Failure(NamedTuple):
 
 def compare(
     session: Session,
-    samples: Callable[[], Iterable[Inputs]],
+    samples: Callable[[], Iterable[Sample]],
     count: int,
     on_outputs: Callable[[Sequence[bytes]], None] = lambda _: None,
 ) -> Validation:
-    """Runs about `count` samples in order from a fresh state. They may be asked for again.
+    """Runs about `count` samples in order, each recording from a fresh state.
 
+    After a mismatch, `samples` is called again to run some of them once more.
     Where one invoke cannot trace every step, each sample traces the steps after the last one's.
     """
     library = session.firmware.library
@@ -155,9 +155,12 @@ def compare(
     layers = 0
     session.reset()
     with progress.task("Validating", count) as advance:
-        for inputs in samples():
-            result = session.run(inputs, first=next(windows))
-            values = reference.run(inputs)
+        for sample in samples():
+            if sample.first:
+                session.reset()
+                reference.reset()
+            result = session.run(sample.inputs, first_step=next(windows))
+            values = reference.run(sample.inputs)
             wrong = _count_wrong_output_bytes(library, values, result)
             wrong_step = _first_wrong_step(library, values, result)
             if failure is None and (wrong or wrong_step is not None):
@@ -207,13 +210,12 @@ def _first_wrong_step(
 
 
 def _diagnose(
-    session: Session, samples: Callable[[], Iterable[Inputs]], failure: _Failure
+    session: Session, samples: Callable[[], Iterable[Sample]], failure: _Failure
 ) -> tuple[Mismatch, bool]:
     """Returns the first place where a sample differs, and whether that is an inner layer."""
     library = session.firmware.library
     # The arena keeps no inner layer, so the sample is run again, after all that led to its state.
-    start = 0 if has_state(library.graph) else failure.sample
-    history = list(islice(samples(), start, failure.sample + 1))
+    history = leading_up_to(failure.sample, samples(), library.graph)
 
     with progress.task("Fetching the layer that differs"):
         found = _find_wrong_step(session, history, failure)
@@ -233,15 +235,15 @@ def _diagnose(
 
 
 def _find_wrong_step(
-    session: Session, history: Sequence[Inputs], failure: _Failure
+    session: Session, history: Sequence[Sample], failure: _Failure
 ) -> tuple[int, int] | None:
     """Returns the first step whose checksum is wrong, and that checksum."""
     if session.checksum_capacity == 0:
         return None
-    for first in _trace_windows(session):
+    for first_step in _trace_windows(session):
         result = failure.result
-        if first not in result.checksums:
-            result = _run_again(session, history, first)
+        if first_step not in result.checksums:
+            result = _run_again(session, history, first_step)
         index = _first_wrong_step(session.firmware.library, failure.values, result)
         if index is not None:
             return index, result.checksums[index]
@@ -257,26 +259,37 @@ def _first_wrong_output(library: Library, failure: _Failure) -> Mismatch:
     raise AssertionError("a sample failed, though none of its steps or outputs differs")
 
 
-def _capture(session: Session, history: Sequence[Inputs], step: int, size: int) -> bytes | None:
+def _capture(session: Session, history: Sequence[Sample], step: int, size: int) -> bytes | None:
     """Fetches all that a step writes for the last sample, or None if the line keeps losing it."""
     for _ in range(_CAPTURE_ATTEMPTS):
-        result = _run_again(session, history, first=step, watch=step)
+        result = _run_again(session, history, first_step=step, watch=step)
         if len(result.watched) == size and checksum(result.watched) == result.checksums[step]:
             return result.watched
     return None
 
 
 def _run_again(
-    session: Session, history: Sequence[Inputs], first: int, watch: int = NO_STEP
+    session: Session, history: Sequence[Sample], first_step: int, watch: int = NO_STEP
 ) -> Invocation:
     """Runs some samples from a fresh state, and traces only the last."""
     session.reset()
-    for inputs in history[:-1]:
-        session.run(inputs, trace=False)
-    return session.run(history[-1], first=first, watch=watch)
+    for sample in history[:-1]:
+        session.run(sample.inputs, trace=False)
+    return session.run(history[-1].inputs, first_step=first_step, watch=watch)
 
 
-def has_state(graph: Graph) -> bool:
+def leading_up_to(index: int, samples: Iterable[Sample], graph: Graph) -> list[Sample]:
+    """Returns one of the samples, after all those that decide the model's state ahead of it."""
+    has_state = _has_state(graph)
+    history: list[Sample] = []
+    for sample in islice(samples, index + 1):
+        if sample.first or not has_state:
+            history.clear()
+        history.append(sample)
+    return history
+
+
+def _has_state(graph: Graph) -> bool:
     tensors = (tensor for node in graph.nodes for tensor in (*node.inputs, *node.outputs))
     return any(tensor is not None and tensor.initial is not None for tensor in tensors)
 

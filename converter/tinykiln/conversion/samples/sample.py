@@ -16,6 +16,8 @@ class Sample:
 
     inputs: tuple[Array, ...]
     label: int | None = None
+    #: Whether it starts a recording, so that a model's state is to be reset ahead of it.
+    first: bool = False
 
 
 def quantized(raw: tuple[Array, ...], graph: Graph, record: Record) -> tuple[Array, ...]:
