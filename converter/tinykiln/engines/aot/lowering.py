@@ -1,6 +1,6 @@
 """From a graph to layers, and from layers to the kernels that a back end offers for them."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
@@ -39,6 +39,8 @@ _Filter = TypeVar("_Filter", bound=Filter)
 #: A Dense layer takes its input by rows if that is this many times as large as its output. Its
 #: int32 sums are then at most half of the input that need not be kept.
 _DENSE_BY_ROWS_RATIO = 8
+#: A second copy of this many weights is smaller than the code that would let layers share them.
+_MOST_REPEATED_WEIGHTS = 300
 
 
 def net_of(graph: Graph) -> Net:
@@ -58,8 +60,31 @@ def net_of(graph: Graph) -> Net:
 
 def kernels_of(net: Net, backend: Backend) -> tuple[Kernel, ...]:
     """A kernel for each layer, with every variant that could be the best choice."""
-    users = Counter(layer.weights.tobytes() for layer in net.layers if isinstance(layer, Conv))
-    return tuple(_kernel(backend, layer, users) for layer in net.layers)
+    sharers = _weight_sharers(net)
+    return tuple(_kernel(backend, layer, layer in sharers) for layer in net.layers)
+
+
+def _weight_sharers(net: Net) -> set[Layer]:
+    """The convolutions whose weights would be stored again and again if packed with their scales.
+
+    The steps of an unrolled recurrent layer are like that, if each has scales of its own.
+    """
+    users: dict[bytes, list[Conv]] = defaultdict(list)
+    for layer in net.layers:
+        if isinstance(layer, Conv):
+            users[layer.weights.tobytes()].append(layer)
+    sharers: set[Layer] = set()
+    for weights, layers in users.items():
+        copies = len(set(map(_scaling, layers))) if len(layers) > 1 else 1
+        if copies > 2 or (copies == 2 and len(weights) > _MOST_REPEATED_WEIGHTS):
+            sharers.update(layers)
+    return sharers
+
+
+def _scaling(layer: Conv) -> tuple[object, ...]:
+    rescale = layer.rescale
+    arrays = (layer.folded_bias, rescale.multiplier, rescale.shift)
+    return (*(array.tobytes() for array in arrays), rescale.zero_point, rescale.low, rescale.high)
 
 
 def _with_inputs_in_arena(layer: Layer) -> Iterator[Layer]:
@@ -111,7 +136,7 @@ def _pad(layer: Pad) -> Routine:
     )
 
 
-def _kernel(backend: Backend, layer: Layer, weight_users: Counter[bytes]) -> Kernel:
+def _kernel(backend: Backend, layer: Layer, shares_weights: bool) -> Kernel:
     inputs = layer.inputs
     sums = 0
     match layer:
@@ -125,7 +150,6 @@ def _kernel(backend: Backend, layer: Layer, weight_users: Counter[bytes]) -> Ker
             summary = _filter_summary("dense" if layer.is_global else "conv", layer)
             traversal = backend.conv_traversal(layer)
             height, reads = traversal.height, traversal.reads
-            shares_weights = weight_users[layer.weights.tobytes()] > 1
             variants = backend.conv(_closed_up(layer), traversal, shares_weights)
         case Depthwise():
             summary = _filter_summary("depthwise", layer)

@@ -13,29 +13,27 @@ from tinykiln.model.layers import Filter
 class Epilogue:
     """What `kernels/epilogue.j2` needs to know, and the constants that its code reads."""
 
-    constants: dict[str, Array]
+    #: The kernel's arguments that it reads.
+    args: dict[str, int | Array]
     #: The output's type, such as `int8`, and the bytes of one value.
     type: str
     value_bytes: int
-    zero_point: int
-    low: int
-    high: int
+    #: Each of these is a number, or the name of the argument that brings it.
+    zero_point: int | str
+    low: int | str
+    high: int | str
     per_channel: bool
     #: A cheaper form that is proved exact, or None for TFLite's own arithmetic.
     form: RequantizeForm | None = None
     #: Whether a negative sum goes straight to the lower clamp.
     skips_negative: bool = False
 
-    @property
-    def constant_bytes(self) -> int:
-        return sum(values.nbytes for values in self.constants.values())
-
     @classmethod
     def general(cls, layer: Filter) -> "Epilogue":
         """TFLite's own arithmetic, which suits any layer."""
         rescale = layer.rescale
         return cls(
-            constants={
+            args={
                 "biases": layer.folded_bias.astype(np.int32),
                 "multipliers": rescale.multiplier.astype(np.int32),
                 "shifts": rescale.shift.astype(np.int8),
@@ -49,6 +47,18 @@ class Epilogue:
         )
 
     @classmethod
+    def shared(cls, layer: Filter) -> "Epilogue":
+        """As `general`, with the numbers as arguments, so that like layers share one function."""
+        general = cls.general(layer)
+        rescale = layer.rescale
+        args = {**general.args, "zero_point": rescale.zero_point}
+        is_narrowed = general.type == "int8" and (rescale.low, rescale.high) != (-128, 127)
+        if not is_narrowed:
+            return replace(general, args=args, zero_point="zero_point")
+        args |= {"low": rescale.low, "high": rescale.high}
+        return replace(general, args=args, zero_point="zero_point", low="low", high="high")
+
+    @classmethod
     def cheapest(cls, layer: Filter, skip_negative: bool) -> "Epilogue":
         general = cls.general(layer)
         low, high = layer.sum_range()
@@ -60,7 +70,7 @@ class Epilogue:
         words = requantizer.words[:1] if requantizer.form.uniform else requantizer.words
         return replace(
             general,
-            constants={
+            args={
                 "biases": (layer.folded_bias - centre).astype(np.int32),
                 "scales": words.astype(np.int32),
             },

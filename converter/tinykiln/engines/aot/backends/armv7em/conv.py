@@ -21,6 +21,7 @@ from tinykiln.engines.aot.kernels.requantize import (
     cheapest_requantizer,
 )
 from tinykiln.engines.aot.kernels.traversal import Traversal
+from tinykiln.model.graph import Array
 from tinykiln.model.layers import Axis, Code, Conv
 
 #: Pixels by channels. More than eight sums leave too few registers for the operands.
@@ -40,6 +41,10 @@ class _Method:
     gather: Gather
     tile: Tile
     requantizer: Requantizer | None
+
+    @property
+    def epilogue(self) -> Epilogue:
+        return Epilogue.shared(self.layer)
 
     @property
     def form(self) -> RequantizeForm | None:
@@ -92,7 +97,7 @@ class _Method:
             traversal.kind == "across",
         )
         padding = max(self.reach, gather.run * len(self.tile.columns)) if across else gather.run
-        args = {
+        args: dict[str, int | Array] = {
             "weights": conv_tile.pack(
                 self.tile, gather.arrange(layer.weights, traversal), bias, requantizer
             ),
@@ -101,7 +106,7 @@ class _Method:
             args["padding"] = np.full(padding, layer.zero_point, np.int8)
         params: dict[str, Any] = {
             "layer": layer,
-            "epilogue": Epilogue.general(layer),
+            "epilogue": self.epilogue,
             "traversal": traversal,
             "gather": gather,
             "finishes": requantizer is not None,
@@ -109,7 +114,7 @@ class _Method:
             "stretches": tuple(stretches(layer, gather, self.tile)) if across else (),
             "scratch_at": self.scratch,
         }
-        args |= {} if requantizer else Epilogue.general(layer).constants
+        args |= {} if requantizer else self.epilogue.args
         takes = ["count"]
         if traversal.kind == "along":
             takes.append("row")
@@ -200,7 +205,7 @@ def row_variants(cpu: Cpu, layer: Conv, traversal: Traversal, band: int) -> Iter
             "band": band,
             "words": len(words[0]),
         }
-        args = {"weights": np.concatenate(words)} | Epilogue.general(layer).constants
+        args = {"weights": np.concatenate(words)} | Epilogue.general(layer).args
         return AssemblyCode(
             "dense_rows_dsp",
             params,

@@ -21,8 +21,6 @@ from tinykiln.model.layers import Conv, Depthwise, Filter
 STREAM = "stream"
 #: How many 32-bit sums wait on the stack, where C has to finish them.
 _WAITING = 4
-#: A second copy of this many weights is smaller than the C that would let layers share them.
-_MOST_REPEATED_WEIGHTS = 300
 _CALL_CYCLES, _FINISH_CYCLES, _GENERAL_FINISH_CYCLES = 45, 75, 380
 _LINE_CYCLES, _COPY_CYCLES = 12, 5.5
 
@@ -106,7 +104,7 @@ def _stream(dot: Dot, weights: Array, *around: Array) -> Array:
 
 def dense_by_rows(cpu: Cpu, layer: Conv, traversal: Traversal) -> Iterable[KernelVariant]:
     dot = _dot(layer.weights[0, 0].size, layer.target.channels)
-    args = {STREAM: _stream(dot, layer.weights.swapaxes(0, 1))} | Epilogue.general(layer).constants
+    args = {STREAM: _stream(dot, layer.weights.swapaxes(0, 1))} | Epilogue.general(layer).args
     params = dense_rows_params(layer, Epilogue.general(layer)) | {"dot": dot}
     code = AssemblyCode(
         "dense_rows_avr",
@@ -143,13 +141,13 @@ def variants(
         patch *= inputs
     sources = outputs // dot.channels
 
-    apart = shares_weights and layer.weights.size > _MOST_REPEATED_WEIGHTS
-    scales = None if apart else bytewise(rescale, *layer.sum_range())
+    epilogue = Epilogue.shared(layer) if shares_weights else Epilogue.general(layer)
+    scales = None if shares_weights else bytewise(rescale, *layer.sum_range())
     if scales is None:
         sizes = (min(dot.channels, _WAITING), dot.channels % _WAITING)
         dots = {size: replace(dot, channels=size) for size in sizes if size}
         # Groups never straddle two calls, so the stream is the same as for one call.
-        args = {STREAM: _stream(dot, layer.weights)} | Epilogue.general(layer).constants
+        args = {STREAM: _stream(dot, layer.weights)} | epilogue.args
         cycles = sources * dot.cycles + outputs * _GENERAL_FINISH_CYCLES
     else:
         dot = replace(dot, clamp=Clamp(rescale.zero_point, rescale.low, rescale.high))
@@ -160,13 +158,13 @@ def variants(
 
     params = {
         "window": WindowGeometry.of(layer),
-        "epilogue": Epilogue.general(layer),
+        "epilogue": epilogue,
         "groups": channel_groups(dot.channels, _WAITING),
         "traversal": traversal,
         "dot": dot,
         "dots": dots,
         "sources": sources,
-        "channel_bytes": args[STREAM].size // outputs,
+        "channel_bytes": np.size(args[STREAM]) // outputs,
     }
     code = AssemblyCode(
         "filter_avr",

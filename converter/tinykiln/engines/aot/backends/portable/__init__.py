@@ -50,8 +50,11 @@ class Backend:
     def conv(
         self, layer: Conv, traversal: Traversal, shares_weights: bool
     ) -> Iterable[KernelVariant]:
-        """If other layers have the same weights, a variant should let one copy serve them all."""
-        return filters.conv(self.cpu, self.filter_tuning, layer, traversal)
+        """`shares_weights` says that other layers have these weights, with scales of their own.
+
+        A variant should then let one copy of the weights, and of its code, serve them all.
+        """
+        return filters.conv(self.cpu, self.filter_tuning, layer, traversal, shares_weights)
 
     def dense_by_rows(self, layer: Conv, traversal: Traversal) -> Iterable[KernelVariant]:
         """A Dense layer that adds each band of its input's rows to an int32 sum for each output."""

@@ -79,8 +79,14 @@ def _interleave(weights: Array, group: int, run: int = 1) -> Array:
     return np.concatenate([part.swapaxes(0, 1).ravel() for part in groups])
 
 
-def _single_conv(tuning: FilterTuning, layer: Conv, traversal: Traversal) -> Code:
-    epilogue = Epilogue.cheapest(layer, tuning.skips_negative_sums)
+def _epilogue(tuning: FilterTuning, layer: Filter, shared: bool) -> Epilogue:
+    if shared:
+        return Epilogue.shared(layer)
+    return Epilogue.cheapest(layer, tuning.skips_negative_sums)
+
+
+def _single_conv(tuning: FilterTuning, layer: Conv, traversal: Traversal, shared: bool) -> Code:
+    epilogue = _epilogue(tuning, layer, shared)
     params = {
         "window": WindowGeometry.of(layer),
         "traversal": traversal,
@@ -90,15 +96,15 @@ def _single_conv(tuning: FilterTuning, layer: Conv, traversal: Traversal) -> Cod
     return Code(
         "conv",
         params,
-        {"weights": layer.weights, **epilogue.constants},
+        {"weights": layer.weights, **epilogue.args},
         takes=("count",) if traversal.kind == "flat" else ("count", "scratch"),
         stack_slots=24 + _BATCH,
         layouts={"weights": "By output channel, row, column and input channel."},
     )
 
 
-def _paired_conv(tuning: FilterTuning, layer: Conv, traversal: Traversal) -> Code:
-    epilogue = Epilogue.cheapest(layer, tuning.skips_negative_sums)
+def _paired_conv(tuning: FilterTuning, layer: Conv, traversal: Traversal, shared: bool) -> Code:
+    epilogue = _epilogue(tuning, layer, shared)
     batches = _Batches.of(layer.target.channels)
     weights = layer.weights.reshape(len(layer.weights), -1)
     even = np.pad(weights, [(0, size % 2) for size in weights.shape])
@@ -118,7 +124,7 @@ def _paired_conv(tuning: FilterTuning, layer: Conv, traversal: Traversal) -> Cod
     return Code(
         "conv_pairs",
         params,
-        {"weights": packed, **epilogue.constants, **_padding(layer)},
+        {"weights": packed, **epilogue.args, **_padding(layer)},
         takes=("count", "scratch"),
         stack_slots=32 + 2 * _BATCH,
         layouts={"weights": layout},
@@ -126,7 +132,7 @@ def _paired_conv(tuning: FilterTuning, layer: Conv, traversal: Traversal) -> Cod
 
 
 def conv(
-    cpu: Cpu, tuning: FilterTuning, layer: Conv, traversal: Traversal
+    cpu: Cpu, tuning: FilterTuning, layer: Conv, traversal: Traversal, shared: bool
 ) -> Iterator[KernelVariant]:
     """One pixel at a time, or two, whose inputs share a word so that one multiply serves both."""
     inputs = int(layer.weights[0].size)
@@ -141,7 +147,7 @@ def conv(
         patch_bytes = inputs
     yield from timed_variants(
         cpu,
-        partial(_single_conv, tuning, layer, traversal),
+        partial(_single_conv, tuning, layer, traversal, shared),
         traversal.height,
         traversal.reads,
         method="C, a pixel at a time",
@@ -160,7 +166,7 @@ def conv(
 
     yield from timed_variants(
         cpu,
-        partial(_paired_conv, tuning, layer, traversal),
+        partial(_paired_conv, tuning, layer, traversal, shared),
         traversal.height,
         traversal.reads,
         method="C, two pixels to a multiply",
@@ -186,7 +192,7 @@ def _dense_rows(tuning: FilterTuning, layer: Conv) -> Code:
     return Code(
         "dense_rows",
         dense_rows_params(layer, epilogue),
-        {"weights": layer.weights.swapaxes(0, 1), **epilogue.constants},
+        {"weights": layer.weights.swapaxes(0, 1), **epilogue.args},
         takes=("count", "row", "sums"),
         stack_slots=16,
         layouts={"weights": "By row of the input, then by output, then by input within the row."},
@@ -225,7 +231,7 @@ def _depthwise(tuning: FilterTuning, layer: Depthwise, unrolled: bool) -> Code:
     return Code(
         "depthwise",
         params,
-        {"weights": weights, **epilogue.constants, **_padding(layer)},
+        {"weights": weights, **epilogue.args, **_padding(layer)},
         stack_slots=64 + (3 * len(window.taps) if unrolled else 0),
         layouts={"weights": f"By group of {group} channels, then by tap, then by channel."},
     )
