@@ -13,6 +13,41 @@ class Architecture(Enum):
     NATIVE = auto()
 
 
+@dataclass(frozen=True, kw_only=True)
+class MemoryPrices:
+    """The cycles that a chip stalls for its memory. By default, memory never waits."""
+
+    #: What each load from flash costs, and what it costs more if its line is not in the cache.
+    flash_read: float = 0
+    flash_miss: float = 0
+    #: The cache of constants, and the bytes in a line of either cache.
+    cache_bytes: int = 0
+    line_bytes: int = 16
+    #: The cache of instructions, and what it costs to fetch a line that is not in it.
+    code_cache_bytes: int = 0
+    code_miss: float = 0
+
+    def read_cycles(self, size: float, passes: float = 1, load_bytes: int = 4) -> float:
+        """The stalls of reading `size` bytes of flash from end to end, `passes` times running."""
+        loads = passes * size / load_bytes
+        fetches = 1 if size <= self.cache_bytes else passes
+        return loads * self.flash_read + fetches * size / self.line_bytes * self.flash_miss
+
+    def fetch_cycles(self, size: float, passes: float = 1) -> float:
+        """The stalls of running `size` bytes of code from end to end, `passes` times running."""
+        fetches = 1 if size <= self.code_cache_bytes else passes
+        return fetches * size / self.line_bytes * self.code_miss
+
+
+#: An STM32L4R5 at 120 MHz with single-bank flash, and an STM32F746 at 216 MHz.
+_STM32L4R5 = MemoryPrices(
+    flash_read=1, flash_miss=3, cache_bytes=256, line_bytes=16, code_cache_bytes=1024, code_miss=1
+)
+_STM32F746 = MemoryPrices(
+    flash_miss=9, cache_bytes=4096, line_bytes=32, code_cache_bytes=4096, code_miss=9
+)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Cpu:
     #: What `--cpu` and the `core` of a board file call it.
@@ -40,6 +75,8 @@ class Cpu:
     c_pace: float = 1.0
     #: The cycles lost to flash wait states when one kernel takes over from another.
     refill_cycles: int = 0
+    #: Those of a typical chip with this CPU. A board may have its own.
+    prices: MemoryPrices = MemoryPrices()
     #: The RAM to leave for Arduino's core with `Serial`: its buffers, its other variables and an
     #: interrupt's stack. It is 0 where chips have many such cores, so that no one figure is right.
     arduino_ram_bytes: int = 0
@@ -57,6 +94,7 @@ CORTEX_M4 = Cpu(
     fpus=("fpv4-sp-d16",),
     has_dwt_counter=True,
     refill_cycles=200,
+    prices=_STM32L4R5,
 )
 CORTEX_M7 = Cpu(
     name="cortex-m7",
@@ -68,6 +106,7 @@ CORTEX_M7 = Cpu(
     dual_issue=True,
     c_pace=0.6,
     refill_cycles=50,
+    prices=_STM32F746,
 )
 CORTEX_M0PLUS = Cpu(
     name="cortex-m0plus",
