@@ -42,7 +42,7 @@ def linked_flash(model, target):
 
 
 @pytest.mark.parametrize("target", ["cortex-m4", "atmega328p"])
-@pytest.mark.parametrize("sequences", [False])
+@pytest.mark.parametrize("sequences", [False, True])
 def test_a_gru_of_80_steps_takes_little_more_flash_than_one_of_8(target, sequences):
     short, long = (linked_flash(gru(steps, sequences), target) for steps in (8, 80))
     assert long <= 1.15 * short

@@ -27,6 +27,10 @@ def arena_blocks(problem: Problem, plan: Plan) -> Iterator[ArenaBlock]:
 def _buffers(problem: Problem, plan: Plan, segment_of: Sequence[range]) -> Iterator[ArenaBlock]:
     last_step = len(segment_of) - 1
     scattered: dict[range, list[range]] = defaultdict(list)
+    parts: dict[int, dict[int, range]] = defaultdict(dict)
+    for step, task in enumerate(problem.tasks):
+        if task.output_part:
+            parts[task.output][step] = task.output_part
     for buffer, (first, last) in enumerate(problem.lifetimes):
         writer = first if first >= 0 else None
         steps = range(
@@ -39,6 +43,10 @@ def _buffers(problem: Problem, plan: Plan, segment_of: Sequence[range]) -> Itera
         elif buffer in plan.rings:
             ring_bytes = size // problem.tasks[first].height * plan.rings[buffer]
             yield ArenaBlock("rows", writer, _span(plan.offsets[buffer], ring_bytes), steps)
+        elif buffer in parts:
+            for step, part in parts[buffer].items():
+                span = _span(plan.offsets[buffer] + part.start, len(part))
+                yield ArenaBlock(_kind(problem, buffer), step, span, steps)
         else:
             span = _span(plan.offsets[buffer], size)
             yield ArenaBlock(_kind(problem, buffer), writer, span, steps)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from tinykiln.cpus import Cpu
 from tinykiln.engines.aot.backends import Backend, backend_for
+from tinykiln.engines.aot.joins import join_in_place
 from tinykiln.engines.aot.lowering import kernels_of, net_of
 from tinykiln.engines.aot.order import order_kernels
 from tinykiln.engines.aot.plan import Plan, Planner, check
@@ -39,7 +40,10 @@ def lower(graph: Graph, backend: Backend) -> Lowered:
 
     # The back end offers the variants of a kernel for each layer, with their costs.
     kernels = kernels_of(net, backend)
+
+    # Kernels on vectors are put in a better order, and may write straight into a joined tensor.
     kernels = order_kernels(net, kernels)
+    net, kernels = join_in_place(net, kernels)
     return Lowered(net, kernels)
 
 

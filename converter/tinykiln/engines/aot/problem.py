@@ -54,19 +54,27 @@ def problem_of(lowered: Lowered, cpu: Cpu, keep_inputs: bool, input_line: int) -
 def _task(lowered: Lowered, kernel: Kernel) -> Task:
     reads = []
     for tensor, rows in zip(kernel.inputs, kernel.reads, strict=True):
-        # The rows of an excerpt are not those of the buffer that it lies in.
-        is_excerpt = tensor in lowered.net.starts
-        reads.append(_row_access(lowered.buffer_of(tensor), WHOLE if is_excerpt else rows))
+        # The rows of a part are not those of the buffer that it lies in.
+        part = _part(lowered.net, tensor)
+        reads.append(_row_access(lowered.buffer_of(tensor), WHOLE if part else rows, part))
     return Task(
         reads=tuple(reads),
         output=lowered.buffer_of(kernel.output),
         height=kernel.height,
         options=tuple(map(_option, kernel.variants)),
         accumulators=kernel.sums,
+        output_part=_part(lowered.net, kernel.output),
     )
 
 
-def _row_access(buffer: int, rows: Rows) -> RowAccess:
+def _part(net: Net, tensor: Tensor) -> range | None:
+    """The bytes of its buffer that a tensor is, unless it is all of them."""
+    if tensor not in net.starts:
+        return None
+    return range(net.starts[tensor], net.starts[tensor] + tensor.nbytes)
+
+
+def _row_access(buffer: int, rows: Rows, part: range | None) -> RowAccess:
     window = rows.window or Axis()
     has_row_pointers = rows.window is not None and not rows.from_start
     return RowAccess(
@@ -77,6 +85,7 @@ def _row_access(buffer: int, rows: Rows) -> RowAccess:
         pad=window.pad,
         contiguous=not has_row_pointers,
         streams=not rows.from_start,
+        part=part,
     )
 
 

@@ -140,6 +140,11 @@ class Excerpt(Routine):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Join(Routine):
+    """Copies all of each input, end to end. A pass may find that they can be made in place."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Lookup(Layer):
     """One byte to one byte. The table is indexed by the input byte, read as unsigned."""
 

@@ -8,7 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tinykiln.model.graph import Array, Tensor
-from tinykiln.model.layers import WHOLE, Axis, Code, Excerpt, Layer, Routine, Rows, View, height_of
+from tinykiln.model.layers import (
+    WHOLE,
+    Axis,
+    Code,
+    Excerpt,
+    Join,
+    Layer,
+    Routine,
+    Rows,
+    View,
+    height_of,
+)
 from tinykiln.model.operators.base import Dimensions
 from tinykiln.model.operators.routine import Loop, by_rows, like, merged
 
@@ -110,7 +121,8 @@ def join(name: str, parts: Sequence[Tensor], output: Tensor, outer: Dimensions) 
     widths = tuple(part.nbytes // pieces for part in parts)
     code = Code("concatenate", {"widths": widths, "pieces": pieces // height}, stack_slots=2)
     cycles = _copy_cycles(output, pieces * len(parts))
-    yield by_rows(name, parts, output, code, height=height, cycles=cycles)
+    routine = by_rows(name, parts, output, code, height=height, cycles=cycles)
+    yield Join(**vars(routine)) if pieces == 1 else routine
 
 
 def take(

@@ -58,9 +58,16 @@ class _Replay:
             extents.append(row)
         return extents
 
+    def part(self, buffer: int, part: range) -> list[_Extent]:
+        """Where some bytes are of a buffer, which must be held whole."""
+        (whole,) = self.whole(frozenset([buffer]))
+        if whole.start + part.stop > whole.end:
+            raise UnsafePlanError(f"a part of buffer {buffer} leaves it")
+        return [whole._replace(start=whole.start + part.start, end=whole.start + part.stop)]
+
     def whole(self, buffers: frozenset[int]) -> list[_Extent]:
         if not buffers.isdisjoint([*self.plan.rings, *self.plan.scattered]):
-            raise UnsafePlanError("a buffer that outlasts an invoke is not held whole")
+            raise UnsafePlanError("a buffer that is needed whole is not held whole")
         return [extent for buffer in buffers for extent in self.rows(buffer)]
 
     def write(self, extents: Iterable[_Extent]) -> None:
@@ -86,6 +93,9 @@ class _Replay:
         end = min(first + slot.option.band, task.height)
         inputs = []
         for read in task.reads:
+            if read.part:
+                inputs += self.part(read.buffer, read.part)
+                continue
             top = first * read.stride - read.pad
             bottom = (end - 1) * read.stride - read.pad + read.size
             extents = self.rows(read.buffer, read.height, top, bottom)
@@ -93,7 +103,9 @@ class _Replay:
                 raise UnsafePlanError(f"the rows that task {slot.task} reads wrap")
             inputs += extents
 
-        if not task.accumulators:
+        if task.output_part:
+            output = self.part(task.output, task.output_part)
+        elif not task.accumulators:
             output = self.rows(task.output, task.height, first, end)
         elif end == task.height:
             output = self.rows(task.output)

@@ -68,7 +68,7 @@ def live_bytes(problem: Problem, segment: tuple[Slot, ...]) -> dict[Allocation, 
             found[source] = LiveBytes(np.minimum(so_far.low, oldest_byte), so_far.high)
 
         size = problem.sizes[task.output]
-        if task.accumulators or task.output in problem.state:
+        if task.accumulators or task.output in problem.shared:
             writing_from = zero
             written = np.where(begun == len(times), size, 0)
         else:

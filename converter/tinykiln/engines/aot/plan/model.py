@@ -27,6 +27,8 @@ class RowAccess:
     contiguous: bool = True
     #: Whether reading can begin before the buffer is complete.
     streams: bool = True
+    #: If it needs only these bytes of a buffer that it sees as one row. The rest may be unwritten.
+    part: range | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Task:
     #: The bytes that a reduction keeps between its calls. The `height` of such a task counts the
     #: rows of its input, and it writes its whole output on its last call.
     accumulators: int = 0
+    #: If a task of one call writes only these bytes of its output, and other tasks the rest.
+    output_part: range | None = None
 
     @cached_property
     def buffers(self) -> tuple[int, ...]:
@@ -95,12 +99,18 @@ class Problem:
         return self.outputs | self.state
 
     @cached_property
+    def shared(self) -> frozenset[int]:
+        """The buffers that several tasks may write. Tasks that use one never take turns."""
+        return self.state | {task.output for task in self.tasks if task.output_part}
+
+    @cached_property
     def lifetimes(self) -> tuple[Lifetime, ...]:
         """The lifetime of each buffer, in tasks."""
         first = [-1] * len(self.sizes)
         last = [-1] * len(self.sizes)
         for index, task in enumerate(self.tasks):
-            first[task.output] = index
+            if first[task.output] < 0:
+                first[task.output] = index
             for buffer in task.buffers:
                 last[buffer] = index
         for buffer in self.state:

@@ -80,8 +80,8 @@ class SegmentBuilder:
         self._live_out: set[int] = set()
         #: The buffers that were made earlier and are read for the last time here.
         self._dying: list[int] = []
-        #: The state that a task here may change.
-        self._state: set[int] = set()
+        #: The shared buffers that a task here uses.
+        self._shared: set[int] = set()
         #: For each slot, the bytes that are live while it runs but not from one tick to the next.
         self._transient: list[int] = []
         #: For each slot, the bytes of the rings' newest bands that are live while it runs.
@@ -95,7 +95,7 @@ class SegmentBuilder:
     def accepts(self, index: int) -> bool:
         """Whether the task can run on rows as they are made, and in any order with the others."""
         tasks = self.problem.tasks
-        if not self._state.isdisjoint(tasks[index].buffers):
+        if not self._shared.isdisjoint(tasks[index].buffers):
             return False
         for read in tasks[index].reads:
             if writer := self._writers.get(read.buffer):
@@ -111,7 +111,7 @@ class SegmentBuilder:
         self.flash += option.flash
         self._transient.append(option.scratch)
         self._newest.append(0)
-        self._state |= self.problem.state.intersection(task.buffers)
+        self._shared |= self.problem.shared.intersection(task.buffers)
         self._resident += task.accumulators
         self._kernel_cycles += option.cycles
         self._calls += task.calls(option.band)
@@ -119,10 +119,11 @@ class SegmentBuilder:
         self._tick_step = math.gcd(self._tick_step, slot.start, slot.period)
         for read in task.reads:
             self._readers.setdefault(read.buffer, []).append((slot, read))
-        if task.output not in self.problem.state:
+        if self.problem.lifetimes[task.output].first == index:
+            self._resident += self.problem.sizes[task.output]
+        if task.output not in self.problem.shared:
             self._writers[task.output] = slot
             self._live_out.add(task.output)
-            self._resident += self.problem.sizes[task.output]
         for buffer in {read.buffer for read in task.reads}:
             if self.problem.lifetimes[buffer].last != index:
                 continue
