@@ -5,9 +5,8 @@ What is measured is the library as it ships, without validation hooks.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
 
-from tinykiln.engines import Library, TflmLibrary
+from tinykiln.engines import Goal, Library, TflmLibrary
 from tinykiln.errors import InputError, ToolError
 from tinykiln.linking import tflm
 from tinykiln.linking.budget import Budget, LayerCost, Limits, Time, Usage, WholeTensors
@@ -16,7 +15,6 @@ from tinykiln.linking.layout import on_board
 from tinykiln.linking.toolchains import toolchain_for
 from tinykiln.targets import Board
 
-Goal = Literal["speed", "ram"]
 #: Gives the model's library for a goal and for the most arena that it may use, if any.
 PlanLibrary = Callable[[Goal, int | None], Library]
 
