@@ -9,7 +9,7 @@ from tensorflow.lite.python import schema_py_generated as schema
 
 from tinykiln.model.graph import Array, Graph, Node, Tensor
 from tinykiln.model.graph.names import layer_name
-from tinykiln.model.graph.schema import KINDS, dtype_of
+from tinykiln.model.graph.schema import KINDS, TYPES, dtype_of
 
 FLOAT = np.dtype(np.float32)
 
@@ -54,7 +54,11 @@ def read(content: bytes) -> Graph:
 
 def _read_tensor(table: Any, raw: Array | None) -> Tensor:
     shape = () if table.shape is None else tuple(map(int, table.shape))
-    name, dtype, scaling = table.name.decode(), dtype_of(table.type), table.quantization
+    name, dtype, scaling = (
+        table.name.decode(),
+        dtype_of(TYPES.get(table.type, "")),
+        table.quantization,
+    )
     data = None if raw is None or dtype.hasobject else raw.view(dtype).reshape(shape)
     if scaling is None or scaling.scale is None:
         return Tensor(name, shape, dtype, data=data)

@@ -19,6 +19,8 @@ class Record:
     #: From raw values to the real values of each input, by name.
     preprocessing: dict[str, Preprocessing] = field(default_factory=dict)
     classes: tuple[str, ...] = ()
+    #: For each input that takes state, the output of the last invoke that is copied to it.
+    states: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, graph: Graph) -> Self:
@@ -32,6 +34,10 @@ class Record:
                 raise _damaged(f"its preprocessing of '{name}' fits no input")
             if np.abs([*step.scale, *step.offset]).max() > np.finfo(np.float32).max:
                 raise _damaged(f"its preprocessing of '{name}' is out of range")
+        for name, output in record.states.items():
+            taken, given = graph.inputs.get(name), graph.outputs.get(output)
+            if not taken or not given or (taken.size, taken.dtype) != (given.size, given.dtype):
+                raise _damaged(f"its state '{name}' fits no input and output")
         return record
 
     def step(self, name: str) -> Preprocessing:

@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tinykiln.engines.tflm.buffers import Buffers, Kernels, buffers_of
-from tinykiln.engines.tflm.program import Operand, Operation, Program, Subgraph
+from tinykiln.engines.tflm.program import TflmProgram
 from tinykiln.engines.tflm.registry import REGISTRY
+from tinykiln.model.graph.stored import StoredOperator, StoredSubgraph, StoredTensor
 
 ALIGNMENT = 16
 
@@ -49,16 +50,16 @@ class _Buffer(NamedTuple):
 class Arena:
     size: int
     #: The bytes in use while each operator runs.
-    usage: Mapping[Operation, int]
+    usage: Mapping[StoredOperator, int]
 
 
 def aligned(size: int) -> int:
     return size + -size % ALIGNMENT
 
 
-def variables_of(program: Program) -> Sequence[int]:
+def variables_of(program: TflmProgram) -> Sequence[int]:
     """The bytes of each resource variable."""
-    names: dict[Operand | None, object] = {}
+    names: dict[StoredTensor | None, object] = {}
     sizes: dict[object, int] = {}
     for operation in program.operations:
         if operation.kind == "VAR_HANDLE":
@@ -70,13 +71,13 @@ def variables_of(program: Program) -> Sequence[int]:
     return list(sizes.values())
 
 
-def plan_arena(program: Program, builds: Iterable[Kernels], pointer_bytes: int = 4) -> Arena:
+def plan_arena(program: TflmProgram, builds: Iterable[Kernels], pointer_bytes: int = 4) -> Arena:
     """Enough for each of the builds."""
     arenas = (_plan(program, kernels, pointer_bytes // _POINTER) for kernels in builds)
     return max(arenas, key=lambda arena: arena.size)
 
 
-def _plan(program: Program, kernels: Kernels, scale: int) -> Arena:
+def _plan(program: TflmProgram, kernels: Kernels, scale: int) -> Arena:
     needs = {operation: buffers_of(operation, kernels) for operation in program.operations}
     main, fixed = program.subgraphs[0], program.offline_offsets
     tensors = [tensor for subgraph in program.subgraphs for tensor in subgraph.tensors]
@@ -116,7 +117,7 @@ def _plan(program: Program, kernels: Kernels, scale: int) -> Arena:
     )
 
 
-def _described(operands: Iterable[Operand], scale: int) -> int:
+def _described(operands: Iterable[StoredTensor], scale: int) -> int:
     """A full tensor comes with an integer for each of its zero points."""
     return sum(
         scale * _FULL_TENSOR + (scale * (_QUANTIZATION + 4) + 4 * channels if channels else 0)
@@ -125,20 +126,20 @@ def _described(operands: Iterable[Operand], scale: int) -> int:
 
 
 def _buffers(
-    program: Program, needs: Mapping[Operation, Buffers]
-) -> tuple[tuple[_Buffer, ...], Mapping[Operation, int]]:
+    program: TflmProgram, needs: Mapping[StoredOperator, Buffers]
+) -> tuple[tuple[_Buffer, ...], Mapping[StoredOperator, int]]:
     """What the planner is given, in its order, and the time at which each operator runs."""
-    first: dict[Operand, int] = {}
-    last: dict[Operand, int] = {}
-    times: dict[Operation, int] = {}
+    first: dict[StoredTensor, int] = {}
+    last: dict[StoredTensor, int] = {}
+    times: dict[StoredOperator, int] = {}
     now = 0
 
-    def touch(operands: Iterable[Operand]) -> None:
+    def touch(operands: Iterable[StoredTensor]) -> None:
         for operand in operands:
             first.setdefault(operand, now)
             last[operand] = now
 
-    def walk(subgraph: Subgraph) -> None:
+    def walk(subgraph: StoredSubgraph) -> None:
         nonlocal now
         touch(subgraph.inputs)
         for operation in subgraph.operations:

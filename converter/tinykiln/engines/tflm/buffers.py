@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
-from tinykiln.engines.tflm.program import Operand, Operation
+from tinykiln.model.graph.stored import StoredOperator, StoredTensor
 
 _WORD = 4
 #: Helium's depthwise kernel gathers four windows of this many channels.
@@ -38,12 +38,12 @@ class Buffers(NamedTuple):
     scratch: tuple[int, ...] = ()
 
 
-def buffers_of(operation: Operation, kernels: Kernels) -> Buffers:
+def buffers_of(operation: StoredOperator, kernels: Kernels) -> Buffers:
     rule = _RULES.get(operation.kind)
     return rule(operation, kernels) if rule else Buffers()
 
 
-def _input(operation: Operation, index: int) -> Operand:
+def _input(operation: StoredOperator, index: int) -> StoredTensor:
     operand = operation.inputs[index]
     assert operand is not None
     return operand
@@ -57,11 +57,11 @@ def _multipliers(channels: int) -> tuple[int, ...]:
     return _WORD * channels, _WORD * channels
 
 
-def _unpacked(weights: Operand) -> int:
+def _unpacked(weights: StoredTensor) -> int:
     return weights.size if weights.type == "INT4" else 0
 
 
-def _dilated(operation: Operation) -> bool:
+def _dilated(operation: StoredOperator) -> bool:
     return any(operation.options.get(f"dilation_{axis}_factor", 1) != 1 for axis in "hw")
 
 
@@ -74,7 +74,7 @@ def _pointwise(depth: int, kernels: Kernels) -> int:
     return 4 * depth if kernels is Kernels.DSP_ARMCLANG else 0
 
 
-def _conv(operation: Operation, kernels: Kernels) -> Buffers:
+def _conv(operation: StoredOperator, kernels: Kernels) -> Buffers:
     depth, weights = _input(operation, 0).shape[-1], _input(operation, 1)
     channels, height, width, group = weights.shape
     if kernels is Kernels.REFERENCE:
@@ -87,7 +87,7 @@ def _conv(operation: Operation, kernels: Kernels) -> Buffers:
     return Buffers(_multipliers(channels), _some(scratch))
 
 
-def _depthwise(operation: Operation, kernels: Kernels) -> Buffers:
+def _depthwise(operation: StoredOperator, kernels: Kernels) -> Buffers:
     batches, *_, depth = _input(operation, 0).shape
     weights = _input(operation, 1)
     _, height, width, channels = weights.shape
@@ -104,7 +104,7 @@ def _depthwise(operation: Operation, kernels: Kernels) -> Buffers:
     return Buffers(_multipliers(channels), _some(scratch))
 
 
-def _dense(operation: Operation, kernels: Kernels) -> Buffers:
+def _dense(operation: StoredOperator, kernels: Kernels) -> Buffers:
     weights = _input(operation, 1)
     channels, depth = weights.shape[-2:]
     kept = _multipliers(channels) if len(weights.scales) > 1 else ()
@@ -120,7 +120,7 @@ def _sums(channels: int, kernels: Kernels) -> tuple[int, ...]:
     return (_WORD * channels,) if kernels is Kernels.HELIUM else ()
 
 
-def _transposed_conv(operation: Operation, kernels: Kernels) -> Buffers:
+def _transposed_conv(operation: StoredOperator, kernels: Kernels) -> Buffers:
     weights, columns = _input(operation, 1), _input(operation, 2).shape[2]
     channels, height, width, depth = weights.shape
     down, across = operation.options["stride_h"], operation.options["stride_w"]
@@ -134,25 +134,25 @@ def _transposed_conv(operation: Operation, kernels: Kernels) -> Buffers:
     return Buffers(_multipliers(channels), scratch)
 
 
-def _average_pool(operation: Operation, kernels: Kernels) -> Buffers:
+def _average_pool(operation: StoredOperator, kernels: Kernels) -> Buffers:
     return Buffers(scratch=(_WORD * _input(operation, 0).shape[-1],) if kernels.has_dsp else ())
 
 
-def _extreme(operation: Operation, _: Kernels) -> Buffers:
+def _extreme(operation: StoredOperator, _: Kernels) -> Buffers:
     rank, axes = len(_input(operation, 0).shape), _input(operation, 1).size
     return Buffers(scratch=(_WORD * rank, _WORD * axes))
 
 
-def _sum(operation: Operation, kernels: Kernels) -> Buffers:
+def _sum(operation: StoredOperator, kernels: Kernels) -> Buffers:
     totals = _WORD * operation.outputs[0].size
     return Buffers(scratch=(totals, *_extreme(operation, kernels).scratch))
 
 
-def _mirror_pad(operation: Operation, _: Kernels) -> Buffers:
+def _mirror_pad(operation: StoredOperator, _: Kernels) -> Buffers:
     return Buffers(scratch=(_WORD * len(_input(operation, 0).shape),) * 2)
 
 
-def _matmul(operation: Operation, kernels: Kernels) -> Buffers:
+def _matmul(operation: StoredOperator, kernels: Kernels) -> Buffers:
     """The left is wanted as it is and the right transposed; otherwise, there is a copy."""
     copied = [_input(operation, 0)] if operation.options.get("adj_x") else []
     copied += [] if operation.options.get("adj_y") else [_input(operation, 1)]
@@ -161,20 +161,20 @@ def _matmul(operation: Operation, kernels: Kernels) -> Buffers:
     return Buffers(kept, _sums(operation.outputs[0].shape[-1], kernels))
 
 
-def _lstm(operation: Operation, kernels: Kernels) -> Buffers:
+def _lstm(operation: StoredOperator, kernels: Kernels) -> Buffers:
     units, cell = _input(operation, 1).shape[0], _input(operation, 19).nbytes
     if kernels is Kernels.REFERENCE:
         return Buffers(scratch=(cell,) * 4)
     return Buffers((_WORD * units,) * 8, (cell,) * 3)
 
 
-def _svdf(operation: Operation, kernels: Kernels) -> Buffers:
+def _svdf(operation: StoredOperator, kernels: Kernels) -> Buffers:
     batches, filters = _input(operation, 0).shape[0], _input(operation, 1).shape[0]
     scratch = _WORD * batches * filters, _WORD * operation.outputs[0].size
     return Buffers(_sums(filters, kernels), scratch)
 
 
-_RULES: Mapping[str, Callable[[Operation, Kernels], Buffers]] = {
+_RULES: Mapping[str, Callable[[StoredOperator, Kernels], Buffers]] = {
     "AVERAGE_POOL_2D": _average_pool,
     "BATCH_MATMUL": _matmul,
     "CONV_2D": _conv,

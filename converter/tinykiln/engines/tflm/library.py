@@ -14,10 +14,9 @@ from tinykiln.engines.library import Library, Step
 from tinykiln.engines.names import check_name, edges_by_kind
 from tinykiln.engines.preprocess import preprocess_header
 from tinykiln.engines.tflm.arena import Arena, aligned, plan_arena, variables_of
-from tinykiln.engines.tflm.array import pack
 from tinykiln.engines.tflm.buffers import Kernels
 from tinykiln.engines.tflm.cmsis_nn import wrong_with_cmsis_nn
-from tinykiln.engines.tflm.program import Program, program_of
+from tinykiln.engines.tflm.program import TflmProgram, program_of
 from tinykiln.engines.tflm.registry import REGISTRY, check, registrations
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Graph, Node
@@ -100,7 +99,7 @@ def compile_tflm(
     inexact = wrong_with_cmsis_nn(graph)
     for finding in inexact:
         _log.warning("%s needs TFLite Micro's reference kernels: CMSIS-NN gets it wrong", finding)
-    array, operators = pack(program), registrations(program)
+    array, operators = program.packed(), registrations(program)
 
     # The interpreter reuses its inputs' memory, for outputs too. Where the API promises that it
     # does not, the caller writes to a copy.
@@ -162,7 +161,7 @@ def compile_tflm(
     )
 
 
-def _steps(graph: Graph, program: Program, arena: Arena, ahead: int) -> Iterator[Step]:
+def _steps(graph: Graph, program: TflmProgram, arena: Arena, ahead: int) -> Iterator[Step]:
     """One for each node. A constant that several share counts for the first."""
     operations = (each for each in program.subgraphs[0].operations if each.kind not in _NOT_NODES)
     counted: set[bytes] = set()

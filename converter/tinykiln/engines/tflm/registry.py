@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tinykiln.engines.tflm.program import Operation, Program
+from tinykiln.engines.tflm.program import TflmProgram
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Graph
+from tinykiln.model.graph.stored import StoredOperator
 
 
 class Entry(NamedTuple):
@@ -110,7 +111,7 @@ class Registration(NamedTuple):
     int8: str | None
 
 
-def registrations(program: Program) -> Sequence[Registration]:
+def registrations(program: TflmProgram) -> Sequence[Registration]:
     """A resolver has one for each kind, which must then serve every operator of that kind."""
     mixed = {each.kind for each in program.operations if not _is_int8(each)}
     return [
@@ -119,7 +120,7 @@ def registrations(program: Program) -> Sequence[Registration]:
     ]
 
 
-def _is_int8(operation: Operation) -> bool:
+def _is_int8(operation: StoredOperator) -> bool:
     """Wider constants are biases and the like. 4-bit weights have registrations of their own."""
     return all(
         operand.type == "INT8" or operand.variable or (operand.data.size and operand.type != "INT4")
@@ -127,7 +128,7 @@ def _is_int8(operation: Operation) -> bool:
     )
 
 
-def check(graph: Graph, program: Program) -> None:
+def check(graph: Graph, program: TflmProgram) -> None:
     """Refuses what the compiled engine runs and TFLite Micro does not."""
     names = {tensor.index: node.name for node in graph.nodes for tensor in node.outputs}
     evidence = [
@@ -141,7 +142,7 @@ def check(graph: Graph, program: Program) -> None:
         )
 
 
-def _problem(operation: Operation) -> str | None:
+def _problem(operation: StoredOperator) -> str | None:
     entry = REGISTRY.get(operation.kind)
     if entry is None:
         return "has no kernel there for these types"

@@ -1,6 +1,13 @@
-"""`.tflite` to `Graph`."""
+"""`.tflite` files, to and from `Graph`. Neither direction needs TensorFlow.
 
-from tinykiln.model.graph.model import Array, Graph, Node, Tensor
-from tinykiln.model.graph.reader import parse, read
+A file is handled in two steps, with a `StoredModel` between them that mirrors its tables:
 
-__all__ = ["Array", "Graph", "Node", "Tensor", "parse", "read"]
+    bytes -> reader -> StoredModel -> decode -> Graph
+    bytes <- writer <- StoredModel <- encode <- Graph
+"""
+
+from tinykiln.model.graph.decode import parse, read
+from tinykiln.model.graph.encode import encode
+from tinykiln.model.graph.model import FLOAT, Array, Graph, Node, Tensor, constant
+
+__all__ = ["FLOAT", "Array", "Graph", "Node", "Tensor", "constant", "encode", "parse", "read"]

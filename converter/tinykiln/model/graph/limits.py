@@ -1,5 +1,6 @@
 """The largest model that is read. Each limit is far above what a microcontroller can hold."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from tinykiln.errors import InputError
@@ -17,6 +18,22 @@ class Limit:
                 f"and the limit is {self.most:,}",
                 hint="No microcontroller holds such a model. Check that this is the right file.",
             )
+
+
+class Tally:
+    """Running totals for one file. Its tables can share content, so a small one can say a lot."""
+
+    def __init__(self, *, enforced: bool = True) -> None:
+        self._enforced = enforced
+        self._totals: Counter[Limit] = Counter()
+
+    def check(self, limit: Limit, count: int, subject: str = "it") -> None:
+        if self._enforced:
+            limit.enforce(count, subject)
+
+    def add(self, limit: Limit, count: int) -> None:
+        self._totals[limit] += count
+        self.check(limit, self._totals[limit])
 
 
 FILE_BYTES = Limit("bytes", 2**26)

@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Array = NDArray[Any]
+FLOAT = np.dtype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """Compared by identity. Constants have `data`; quantized tensors have `scales`."""
+    """Tensors are compared by identity. Constants have `data`, and quantized ones `scales`."""
 
     name: str
     shape: tuple[int, ...]
@@ -43,6 +44,17 @@ class Tensor:
     def zero_point(self) -> int:
         return int(self.zero_points[0])
 
+    def along_quantized_axis(self, values: Array) -> Array:
+        """Shapes one value for each scale, so that the values broadcast against the tensor's."""
+        axes = range(len(self.shape))
+        return values.reshape([-1 if axis == self.quantized_axis else 1 for axis in axes])
+
+
+def constant(values: ArrayLike, dtype: DTypeLike = FLOAT) -> Tensor:
+    """A new constant, which is not quantized."""
+    data = np.asarray(values, dtype)
+    return Tensor("", data.shape, data.dtype, data=data)
+
 
 @dataclass(frozen=True, eq=False)
 class Node:
@@ -52,7 +64,10 @@ class Node:
     name: str
     inputs: tuple[Tensor | None, ...]
     outputs: tuple[Tensor, ...]
+    #: By their names in the schema, such as `stride_w`.
     options: Mapping[str, Any]
+    #: Tensors that only tell desktop TFLite the scales to use inside the operator.
+    intermediates: tuple[Tensor, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,3 +81,9 @@ class Graph:
     source: bytes = field(repr=False)
     #: The file's metadata entries, by name.
     metadata: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+
+    @property
+    def has_state(self) -> bool:
+        """Whether any tensor keeps its value from one invoke to the next."""
+        tensors = (tensor for node in self.nodes for tensor in (*node.inputs, *node.outputs))
+        return any(tensor is not None and tensor.initial is not None for tensor in tensors)

@@ -5,7 +5,9 @@ A tensor's name lists every TensorFlow operation that was fused into it, such as
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from tinykiln.model.graph.model import Tensor
 
 #: The operations that name a fused layer best. A bias is surest, because the converter merges
 #: equal constants of different layers, and lists them all.
@@ -22,19 +24,33 @@ _INNER_SCOPE = re.compile(
 )
 
 
+def naming_clues(inputs: Sequence[Tensor | None], outputs: Sequence[Tensor]) -> list[str]:
+    """The tensor names that may tell a node's layer: its output's, its bias's, its weights'."""
+    constants = [tensor for tensor in inputs[:3] if tensor is not None and tensor.data is not None]
+    return [tensor.name for tensor in (*outputs[:1], *reversed(constants))]
+
+
 def layer_name(kind: str, tensor_names: Iterable[str]) -> str | None:
-    """The layer that the first telling one of `tensor_names` comes from."""
+    """The layer that the first of `tensor_names` to mention one comes from."""
     for name in tensor_names:
         paths = [_READ.sub("", part).split("/") for part in name.split(";") if "/" in part]
-        for operation in _TELLING.get(kind, ()):
-            paths = [path for path in paths if path[-1].startswith(operation)][-1:] or paths
-        if paths:
-            scopes = paths[0][:-1]
-            while len(scopes) > 2 and _INNER_SCOPE.fullmatch(scopes[-1]):
-                scopes.pop()
-            if scopes and scopes[-1]:
-                return scopes[-1]
+        if not paths:
+            continue
+        *scopes, _operation = _most_telling(kind, paths)
+        while len(scopes) > 2 and _INNER_SCOPE.fullmatch(scopes[-1]):
+            scopes.pop()
+        if scopes and scopes[-1]:
+            return scopes[-1]
     return None
+
+
+def _most_telling(kind: str, paths: Sequence[list[str]]) -> list[str]:
+    """Of the operations that were fused into one, the one that names the layer best."""
+    for operation in _TELLING.get(kind, ()):
+        for path in reversed(paths):
+            if path[-1].startswith(operation):
+                return path
+    return paths[0]
 
 
 def port_name(tensor_name: str) -> str:
