@@ -11,6 +11,7 @@ import unicorn
 from elftools.elf.elffile import ELFFile
 from unicorn import arm_const as arm
 
+from tinykiln.arithmetic import round_up
 from tinykiln.cpus import Cpu
 from tinykiln.engines import Library
 from tinykiln.model.graph import Array
@@ -57,7 +58,8 @@ class Machine:
         self.flash_bytes = sum(section["sh_size"] for section in sections)
         symbols = list(elf.get_section_by_name(".symtab").iter_symbols())
         self.functions = {s.name: s["st_value"] for s in symbols if s["st_info"].type == "STT_FUNC"}
-        self._return = max(s["sh_addr"] + s["sh_size"] for s in sections) + 7 & ~3
+        self.flash_end = max(s["sh_addr"] + s["sh_size"] for s in sections)
+        self._return = round_up(self.flash_end, 4) + 4
 
         self.cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
         model = core.name.upper().replace("-", "_")

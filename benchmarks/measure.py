@@ -1,100 +1,142 @@
 """Modelled cycles, RAM and flash of one inference, checked against the reference."""
 
 import bisect
-import ctypes
-import subprocess
-import tempfile
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import capstone
 import numpy as np
-import unicorn
 
-from benchmarks.machine import FLASH, Machine, link
+from benchmarks.chips import CHIPS
+from benchmarks.counters import Tally, counted_invoke
+from benchmarks.machine import Machine, link
 from benchmarks.timing import M4_REFILL, m4_cycles, m7_cycles
 from tests.support.builder import random_inputs
-from tinykiln.cpus import CORTEX_M4, CORTEX_M7, Cpu
-from tinykiln.engines import compile_graph
-from tinykiln.model.graph import Array, Graph
+from tinykiln.arithmetic import divide_up
+from tinykiln.cpus import CORTEX_M4, Cpu
+from tinykiln.engines import Library
+from tinykiln.engines.aot.compile import Compiler
+from tinykiln.engines.aot.plan import Plan
+from tinykiln.model.graph import Graph
 from tinykiln.model.reference import Reference
 
-_FPU = {CORTEX_M4: "fpv4-sp-d16", CORTEX_M7: "fpv5-sp-d16"}
-#: The instruction caches of an STM32F4 and an STM32F746.
-_CACHE_BYTES = {CORTEX_M4: 1024, CORTEX_M7: 4096}
+#: What cycles go to: the core's own work, or a stall for constants in flash, for instructions that
+#: are not in the cache, for instructions that lie across two words, or for slow RAM.
+Cause = Literal["core", "constants", "code", "alignment", "ram"]
+
+
+class Account(NamedTuple):
+    """One of the places where cycles are spent."""
+
+    step: int
+    #: Whether they are in the step's kernel, and not in the schedule around it.
+    in_kernel: bool
+    function: str
+    cause: Cause
 
 
 @dataclass(frozen=True)
 class Measurement:
-    cycles_by_function: Counter[str]
-    #: The share of cycles spent in as much of each function's hottest code as a cache holds.
-    cached_share: float
+    library: Library
+    spent: dict[Account, float]
     #: The arena and the deepest stack. A library has no other RAM.
     ram: int
     flash: int
     wrong_bytes: int
 
     @property
-    def cycles(self) -> int:
-        return self.cycles_by_function.total()
+    def chip_cycles(self) -> int:
+        """The core's cycles and the chip's stalls."""
+        return self.cycles_where()
+
+    @property
+    def estimate_error(self) -> float:
+        """How far the compiler's estimate is above the chip cycles, as a share of them."""
+        assert self.library.cycles is not None
+        return self.library.cycles / self.chip_cycles - 1
+
+    def cycles_where(self, **wanted: object) -> int:
+        """The cycles of the accounts whose fields have these values."""
+        total = 0.0
+        for account, cycles in self.spent.items():
+            if all(getattr(account, field) == value for field, value in wanted.items()):
+                total += cycles
+        return round(total)
+
+    def cycles_by(self, *fields: str) -> Counter[Any]:
+        """The cycles for each value of a field of `Account`, or for each tuple of several."""
+        totals: Counter[Any] = Counter()
+        for account, cycles in self.spent.items():
+            values = tuple(getattr(account, field) for field in fields)
+            totals[values if len(fields) > 1 else values[0]] += round(cycles)
+        return totals
 
 
-@cache
-def _counters() -> ctypes.CDLL:
-    package, source = Path(unicorn.__file__).parent, Path(__file__).with_name("counters.c")
-    engine = next((package / "lib").glob("libunicorn.so*"))
-    with tempfile.TemporaryDirectory() as folder:
-        options = ["-O2", "-shared", "-fPIC", f"-I{package / 'include'}", "-o", f"{folder}/c.so"]
-        subprocess.run(["cc", *options, source, engine], check=True)
-        return ctypes.CDLL(f"{folder}/c.so")
+def _steps_in_call_order(library: Library, plan: Plan) -> Iterator[int]:
+    for segment in plan.segments:
+        turns = []
+        for slot in segment:
+            variant = library.steps[slot.task].variant
+            assert variant is not None
+            for call in range(divide_up(variant.height, variant.band)):
+                turns.append((slot.start + call * slot.period, slot.task))
+        for _, step in sorted(turns):
+            yield step
 
 
-def _counted_invoke(machine: Machine) -> Array:
-    """The table of `counters.c`."""
-    table = np.zeros((machine.flash_bytes // 2 + 4096, 4), np.uint64)
-    cpu, address = machine.cpu._uch, ctypes.c_void_p(table.ctypes.data)
-    failed = _counters().start_counting(cpu, address, ctypes.c_uint64(FLASH))
-    machine.cpu.ctl_flush_tb()
-    machine.call("invoke")
-    if failed or _counters().stop_counting(cpu):
-        raise RuntimeError("Unicorn refused the counting hooks")
-    return table
-
-
-def _price(machine: Machine, core: Cpu, table: Array) -> tuple[Counter[str], float]:
+def _priced(machine: Machine, core: Cpu, tallies: Sequence[Tally]) -> dict[Account, float]:
     decoder = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS)
     decoder.detail = True
-    hottest = sorted(np.flatnonzero(table[:, 0]).tolist(), key=lambda at: -int(table[at, 0]))
-    code = [machine.cpu.mem_read(FLASH + 2 * at, int(table[at, 3])) for at in hottest]
-    blocks = [list(decoder.disasm(bytes(block), 0)) for block in code]
-    is_m4 = core is CORTEX_M4
-    prices = map(m4_cycles, blocks) if is_m4 else m7_cycles(blocks)
-    starts = sorted((address - 1, name) for name, address in machine.functions.items())
-    cycles, filled, cached = Counter[str](), Counter[str](), 0
-    for at, price in zip(hottest, prices, strict=True):
-        entries, taken, unaligned, size = table[at].tolist()
-        _, name = starts[bisect.bisect(starts, FLASH + 2 * at, key=lambda start: start[0]) - 1]
-        cost = round(entries * price) + M4_REFILL * taken * is_m4 + unaligned
-        cycles[name] += cost
-        filled[name] += size
-        cached += cost * (entries > 1 and filled[name] <= _CACHE_BYTES[core])
-    return cycles, cached / cycles.total()
+    blocks = {}
+    for address, size in {(tally.address, tally.size) for tally in tallies}:
+        blocks[address] = list(decoder.disasm(bytes(machine.cpu.mem_read(address, size)), address))
+    if core is CORTEX_M4:
+        prices = {address: float(m4_cycles(block)) for address, block in blocks.items()}
+        refill = M4_REFILL
+    else:
+        prices = dict(zip(blocks, m7_cycles(list(blocks.values())), strict=True))
+        refill = 0
+
+    chip = CHIPS[core]
+    # The lowest bit of a function's address only says that it is Thumb code.
+    names = {address - 1: name for name, address in machine.functions.items()}
+    starts = sorted(names)
+    spent: dict[Account, float] = {}
+    for tally in tallies:
+        function = names[starts[bisect.bisect(starts, tally.address) - 1]]
+        block = blocks[tally.address]
+        straddling = sum(each.size == 4 and each.address % 4 != 0 for each in block)
+        by_cause: dict[Cause, float] = {
+            "core": tally.entries * prices[tally.address] + tally.taken * refill + tally.unaligned,
+            "constants": tally.flash_hits * chip.flash_hit + tally.flash_misses * chip.flash_miss,
+            "code": tally.code_misses * chip.code_miss + tally.jump_misses * chip.jump_miss,
+            "alignment": tally.entries * straddling * chip.straddle,
+            "ram": tally.ram_misses * chip.ram_miss,
+        }
+        for cause, cycles in by_cause.items():
+            account = Account(tally.step, bool(tally.in_kernel), function, cause)
+            spent[account] = spent.get(account, 0) + cycles
+    return spent
 
 
-def measure(graph: Graph, core: Cpu, optimize: Literal["speed", "ram"] = "speed") -> Measurement:
-    library = compile_graph(graph, core, optimize=optimize)
-    flags = ("-O2", "-mfloat-abi=hard", f"-mfpu={_FPU[core]}")
+def measure(graph: Graph, core: Cpu, **goal: Any) -> Measurement:
+    """Runs one inference on the modelled chip. `goal` has any arguments of `Compiler.library`."""
+    compiler = Compiler(graph, core)
+    library = compiler.library(**goal)
+    chip = CHIPS[core]
+    flags = ("-O2", "-mfloat-abi=hard", f"-mfpu={chip.fpu}")
     machine = Machine(library, core, link(library, core, flags))
     (sample,) = random_inputs(graph, 1)
     machine.write_inputs(sample)
-    cycles, cached_share = _price(machine, core, _counted_invoke(machine))
+    steps = list(_steps_in_call_order(library, compiler.plan(**goal)))
+    spent = _priced(machine, core, counted_invoke(machine, chip, steps))
+
     expected = Reference(graph).run(sample)
-    wrong = sum(
-        np.count_nonzero(actual.view(np.uint8) != np.ravel(expected[tensor]).view(np.uint8))
-        for tensor, actual in zip(graph.outputs.values(), machine.read_outputs(), strict=True)
-    )
+    wrong = 0
+    for tensor, actual in zip(graph.outputs.values(), machine.read_outputs(), strict=True):
+        wanted = np.ravel(expected[tensor])
+        wrong += int(np.count_nonzero(actual.view(np.uint8) != wanted.view(np.uint8)))
     ram = library.arena_bytes + machine.stack_bytes
-    return Measurement(cycles, cached_share, ram, machine.flash_bytes, int(wrong))
+    return Measurement(library, spent, ram, machine.flash_bytes, wrong)

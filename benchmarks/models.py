@@ -30,14 +30,16 @@ class Result(NamedTuple):
 
     @property
     def figures(self) -> dict[str, int]:
-        values = (self.m4.cycles, self.m7.cycles, self.m4.ram, self.m4.flash)
+        values = (self.m4.chip_cycles, self.m7.chip_cycles, self.m4.ram, self.m4.flash)
         return dict(zip(_FIGURES, values, strict=True))
 
 
 def _run(path: Path) -> Result | str:
     try:
         graph, m4 = read(path), CORTEX_M4
-        return Result(measure(graph, m4), measure(graph, CORTEX_M7), measure(graph, m4, "ram"))
+        return Result(
+            measure(graph, m4), measure(graph, CORTEX_M7), measure(graph, m4, optimize="ram")
+        )
     except InputError as error:
         return error.message
 
@@ -56,8 +58,8 @@ def _row(name: str, result: Result, gains: Mapping[str, float]) -> str:
         f"{value:,}" + (f" ({gains[key]:.2f}x)" if gains else "")
         for key, value in result.figures.items()
     ]
-    slowdown = result.smallest.cycles / result.m4.cycles - 1
-    cells += [f"{result.smallest.ram:,} ({slowdown:+.0%})", f"{result.m4.cached_share:.2f}"]
+    slowdown = result.smallest.chip_cycles / result.m4.chip_cycles - 1
+    cells += [f"{result.smallest.ram:,} ({slowdown:+.0%})"]
     return f"| {name} | {' | '.join(cells)} |"
 
 

@@ -20,7 +20,7 @@ CORES = ("cortex-m4", "cortex-m7", "cortex-m0plus", "avr", "rv32imac")
 
 
 class Costs(NamedTuple):
-    #: On RV32, these are instructions.
+    #: On the Cortex-M4 and M7, these include the chip's stalls. On RV32, they are instructions.
     cycles: int
     #: The arena and the deepest stack.
     ram: int
@@ -60,7 +60,7 @@ def costs(model: str, core: str) -> Costs:
     graph = parse(MODELS[model]())
     if core in ("cortex-m4", "cortex-m7"):
         measured = measure(graph, cpu_named(core))
-        return Costs(measured.cycles, measured.ram, measured.flash)
+        return Costs(measured.chip_cycles, measured.ram, measured.flash)
     library = compile_graph(graph, cpu_named(core))
     machine: SmallMachine
     if core == "avr":

@@ -99,7 +99,7 @@ def main() -> int:
     parser.add_argument("words", nargs="*", help="run only the cases whose label has them all")
     parser.add_argument("--cpu", type=cpu_named, default=CORTEX_M4)
     arguments, wrong = parser.parse_args(), 0
-    print(f"{'input':14}{'layer':46}{'per MAC':>9}{'per element':>13}   (modelled cycles)")
+    print(f"{'input':14}{'layer':46}{'per MAC':>9}{'per element':>13}   (modelled chip cycles)")
     for case in itertools.chain(_convolutions(), _depthwise(), _others()):
         if all(word in case.label for word in arguments.words):
             builder = Builder(seed=1)
@@ -109,10 +109,12 @@ def main() -> int:
             weighted = node.kind in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
             macs = node.inputs[1].size * output.size // output.shape[-1] if weighted else 0
             elements = output.size if weighted else max(source.size, output.size)
-            per_mac = f"{result.cycles / macs:.2f}" if weighted else ""
+            per_mac = f"{result.chip_cycles / macs:.2f}" if weighted else ""
             label = case.label + " WRONG" * bool(result.wrong_bytes)
             shape = "x".join(map(str, case.shape[1:]))
-            print(f"{shape:14}{label:46}{per_mac:>9}{result.cycles / elements:13.1f}", flush=True)
+            print(
+                f"{shape:14}{label:46}{per_mac:>9}{result.chip_cycles / elements:13.1f}", flush=True
+            )
             wrong += result.wrong_bytes
     return int(wrong > 0)
 

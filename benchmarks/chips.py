@@ -1,0 +1,66 @@
+"""The two chips whose caches and flash the benchmarks model.
+
+These prices are for each event that a run counts. Those in `tinykiln.cpus` are what the compiler
+estimates with, and are kept apart so that the one can be checked against the other.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tinykiln.cpus import CORTEX_M4, CORTEX_M7
+
+
+class Cache(NamedTuple):
+    """A set-associative cache that replaces the line that was used longest ago."""
+
+    line_bytes: int
+    sets: int
+    ways: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chip:
+    name: str
+    fpu: str
+    code_cache: Cache
+    data_cache: Cache
+    #: The stall of a load from flash that finds its line in the data cache, and of one that misses.
+    flash_hit: int
+    flash_miss: int
+    #: The stall of a miss of the instruction cache in straight code, and just after a jump.
+    code_miss: int
+    jump_miss: int
+    #: The average stall of a 32-bit instruction that lies across two words.
+    straddle: float = 0
+    #: The stack and this much of the arena never stall. The rest is behind the data cache.
+    fast_arena_bytes: int | None = None
+    ram_miss: int = 0
+
+
+#: At 120 MHz, with its flash in a single bank.
+STM32L4R5 = Chip(
+    name="STM32L4R5",
+    fpu="fpv4-sp-d16",
+    code_cache=Cache(line_bytes=16, sets=1, ways=64),
+    data_cache=Cache(line_bytes=16, sets=1, ways=16),
+    flash_hit=1,
+    flash_miss=4,
+    code_miss=1,
+    jump_miss=4,
+    straddle=0.18,
+)
+#: At 216 MHz, with the stack and the start of the arena in its tightly coupled memory.
+STM32F746 = Chip(
+    name="STM32F746",
+    fpu="fpv5-sp-d16",
+    code_cache=Cache(line_bytes=32, sets=64, ways=2),
+    data_cache=Cache(line_bytes=32, sets=32, ways=4),
+    flash_hit=0,
+    flash_miss=9,
+    code_miss=9,
+    jump_miss=9,
+    fast_arena_bytes=64 * 1024,
+    ram_miss=3,
+)
+
+CHIPS = {CORTEX_M4: STM32L4R5, CORTEX_M7: STM32F746}
