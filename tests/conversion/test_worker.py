@@ -67,10 +67,10 @@ def convert(monkeypatch):
     """Gives the script's RESULT through the cache, and counts the worker's runs in `runs`."""
 
     @dataclass(frozen=True)
-    class Entry(cache._Entry):
+    class Entry(cache._CachedConversion):
         conversion: str
 
-    monkeypatch.setattr(cache, "_Entry", Entry)
+    monkeypatch.setattr(cache, "_CachedConversion", Entry)
 
     def run(job, scratch):
         cached.runs += 1

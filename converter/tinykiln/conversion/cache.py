@@ -26,7 +26,7 @@ _SETTINGS = ("TF_", "KERAS_", "XLA_")
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _CachedConversion:
     dependencies: dependencies.Dependencies
     conversion: Conversion
 
@@ -38,7 +38,7 @@ def cached(job: Job, scratch: Path, convert: Callable[[Job, Path], Conversion]) 
     # A second run waits for the first, so that both get the same bytes.
     with FileLock(cache.directory / f"{key}.lock"):
         if stored := cache.read(key):
-            entry = msgspec.msgpack.decode(stored, type=_Entry)
+            entry = msgspec.msgpack.decode(stored, type=_CachedConversion)
             if dependencies.unchanged(entry.dependencies):
                 return entry.conversion
         conversion = convert(job, scratch)
@@ -46,7 +46,7 @@ def cached(job: Job, scratch: Path, convert: Callable[[Job, Path], Conversion]) 
         conversion = replace(conversion, other_files=tuple(files_read))
         # A file that was replaced meanwhile, as a checkpoint is, may have been read either way.
         if _key(job) == key:
-            entry = _Entry(files_read, conversion)
+            entry = _CachedConversion(files_read, conversion)
             cache.write(key, msgspec.msgpack.encode(entry))
         return conversion
 

@@ -10,6 +10,8 @@ from tinykiln.conversion.samples import DataSource
 
 @dataclass(frozen=True)
 class ModelFile:
+    """A Keras model on disk, and what may be run in order to load it."""
+
     path: Path
     #: What messages call it.
     name: str
@@ -25,6 +27,8 @@ class ModelFile:
 
 @dataclass(frozen=True)
 class Job:
+    """A conversion to be done. Every field is part of its key in the cache."""
+
     model: ModelFile
     data: DataSource
     eval_data: DataSource | None
@@ -33,6 +37,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Conversion:
+    """An int8 model, and what quantizing it cost."""
+
     tflite: bytes
     report: AccuracyReport
     #: The files that it read besides the model and the data, such as modules of custom layers.

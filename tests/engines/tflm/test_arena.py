@@ -12,7 +12,7 @@ from tests.support.random_graphs import random_model
 from tinykiln.cpus import GENERIC
 from tinykiln.engines import compile_tflm
 from tinykiln.engines.tflm.arena import plan_arena
-from tinykiln.engines.tflm.buffers import Kernels
+from tinykiln.engines.tflm.buffers import KernelBuild
 from tinykiln.engines.tflm.program import OFFLINE_PLAN, program_of
 from tinykiln.model.graph import parse
 from tinykiln.model.reference import Reference
@@ -98,7 +98,7 @@ _LEAST = {
 @pytest.mark.parametrize("model", _LEAST)
 def test_a_32_bit_arena_is_enough_and_little_more(model):
     program = program_of(parse(model()))
-    for kernels, least in zip((Kernels.REFERENCE, Kernels.DSP), _LEAST[model], strict=True):
+    for kernels, least in zip((KernelBuild.REFERENCE, KernelBuild.DSP), _LEAST[model], strict=True):
         assert least <= plan_arena(program, [kernels]).size <= 1.25 * least
 
 

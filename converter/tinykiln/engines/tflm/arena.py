@@ -1,183 +1,131 @@
-"""The arena that TFLite Micro needs, by a replay of `AllocateTensors`.
+"""Finds the arena that TFLite Micro needs, by a replay of `AllocateTensors`.
 
-What lasts grows down from the arena's end. Its start serves in turn for the tensors that a kernel
-inspects as it prepares, for the planner's own tables, and for the planned tensors. The arena must
-hold the largest of the three, whereas `arena_used_bytes` tells only of the last.
+What lasts for good is allocated downwards from the arena's end, which is called its tail. Its head
+is used three times over: for the tensors that a kernel inspects as it prepares, then for the
+planner's own tables, and then for the planned tensors. The arena must hold the largest of the
+three, whereas `arena_used_bytes` tells only of the last.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import NamedTuple
 
-import numpy as np
-
-from tinykiln.engines.tflm.buffers import Buffers, Kernels, buffers_of
+from tinykiln.engines.tflm.buffers import KernelBuild, buffers_of
+from tinykiln.engines.tflm.planner import ALIGNMENT, Lifetimes, aligned, planned_bytes
 from tinykiln.engines.tflm.program import TflmProgram
 from tinykiln.engines.tflm.registry import REGISTRY
-from tinykiln.model.graph.stored import StoredOperator, StoredSubgraph, StoredTensor
+from tinykiln.model.graph.stored import StoredOperator, StoredTensor
 
-ALIGNMENT = 16
-
-# The runtime's structures where a pointer has 4 bytes. None more than doubles where it has 8.
-_ALLOCATORS = 128
-_SUBGRAPH = 12
-_EVAL_TENSOR = 12
-_NODE = 32
-_FULL_TENSOR = 32
-_QUANTIZATION = 12
+# The sizes of the runtime's structures on a 32-bit target. None more than doubles on a 64-bit one.
 _POINTER = 4
-_VARIABLE = 20
+_ALLOCATORS = 128
+_SUBGRAPH_ALLOCATIONS = 12
+_EVAL_TENSOR = 12
+_NODE_AND_REGISTRATION = 32
+_FULL_TENSOR = 32
+_AFFINE_QUANTIZATION = 12
+_RESOURCE_VARIABLE = 20
 _SCRATCH_REQUEST = 12
 _ALLOCATION_INFO = 24
-#: Scratch requests that the runtime keeps room for, beyond those that have been made.
-_OPEN_REQUESTS = 12
-#: The planner's tables hold only integers.
+
+# These hold only integers, and are the same for any size of pointer.
+_INT = 4
 _PLANNER_ENTRY = 40
-#: For releases whose structures are a little larger: in all, and for each operator.
-_SPARE, _SPARE_EACH = 128, 8
 
-
-class _Buffer(NamedTuple):
-    size: int
-    first: int
-    last: int
-    #: From an offline plan.
-    offset: int | None = None
+#: The scratch requests that the runtime keeps room for, beyond those that have been made.
+_OPEN_REQUESTS = 12
+#: Bytes to spare, for releases whose structures are a little larger.
+_SPARE = 128
+_SPARE_PER_OPERATOR = 8
 
 
 @dataclass(frozen=True)
-class Arena:
+class TflmArena:
     size: int
     #: The bytes in use while each operator runs.
     usage: Mapping[StoredOperator, int]
 
 
-def aligned(size: int) -> int:
-    return size + -size % ALIGNMENT
-
-
-def variables_of(program: TflmProgram) -> Sequence[int]:
-    """The bytes of each resource variable."""
+def variable_sizes(program: TflmProgram) -> Sequence[int]:
+    """Returns the bytes of each resource variable. Several handles may name one variable."""
     names: dict[StoredTensor | None, object] = {}
     sizes: dict[object, int] = {}
     for operation in program.operations:
         if operation.kind == "VAR_HANDLE":
-            name = operation.options.get("container") or b"", operation.options.get("shared_name")
+            name = (operation.options.get("container") or b"", operation.options.get("shared_name"))
             names[operation.outputs[0]] = name
             sizes.setdefault(name, 0)
         elif operation.kind in ("ASSIGN_VARIABLE", "READ_VARIABLE"):
-            sizes[names[operation.inputs[0]]] = operation.operands[1].nbytes
+            handle = operation.inputs[0]
+            value = operation.operands[1]
+            sizes[names[handle]] = value.nbytes
     return list(sizes.values())
 
 
-def plan_arena(program: TflmProgram, builds: Iterable[Kernels], pointer_bytes: int = 4) -> Arena:
-    """Enough for each of the builds."""
-    arenas = (_plan(program, kernels, pointer_bytes // _POINTER) for kernels in builds)
+def plan_arena(
+    program: TflmProgram, builds: Iterable[KernelBuild], pointer_bytes: int = 4
+) -> TflmArena:
+    """Returns an arena that is large enough for each of the builds."""
+    arenas = [_replay(program, build, pointer_bytes // _POINTER) for build in builds]
     return max(arenas, key=lambda arena: arena.size)
 
 
-def _plan(program: TflmProgram, kernels: Kernels, scale: int) -> Arena:
-    needs = {operation: buffers_of(operation, kernels) for operation in program.operations}
-    main, fixed = program.subgraphs[0], program.offline_offsets
-    tensors = [tensor for subgraph in program.subgraphs for tensor in subgraph.tensors]
-    requests = sum(len(need.scratch) for need in needs.values())
-    variables = variables_of(program)
+def _replay(program: TflmProgram, build: KernelBuild, scale: int) -> TflmArena:
+    """`scale` is 1 where a pointer has 4 bytes, and 2 where it has 8."""
+    needs = {operation: buffers_of(operation, build) for operation in program.operations}
+    request_count = sum(len(need.scratch) for need in needs.values())
+    requests = scale * _SCRATCH_REQUEST * (request_count + _OPEN_REQUESTS)
+    tail = _fixed_structures(program, scale)
 
-    tail = _ALLOCATORS + _SUBGRAPH * len(program.subgraphs) + _EVAL_TENSOR * len(tensors)
-    tail += sum(_NODE + REGISTRY[operation.kind].state_bytes for operation in needs)
-    tail += (ALIGNMENT + aligned(_VARIABLE * len(variables))) if variables else 0
-    tail = scale * aligned(tail) + sum(map(aligned, variables))
-    open_requests = scale * _SCRATCH_REQUEST * (requests + _OPEN_REQUESTS)
-
-    preparing = 0
+    # Each kernel prepares, and may keep buffers.
+    peak_preparing = 0
     for operation, need in needs.items():
-        tail += sum(map(aligned, need.kept))
-        inspected = REGISTRY[operation.kind].passes * _described(operation.operands, scale)
-        preparing = max(preparing, tail + open_requests + inspected)
+        tail += sum(aligned(size) for size in need.persistent)
+        inspected = REGISTRY[operation.kind].passes * _full_tensors(operation.operands, scale)
+        peak_preparing = max(peak_preparing, tail + requests + inspected)
 
-    tail += aligned(scale * _POINTER * requests)
-    tail += sum(aligned(each.nbytes) for each in tensors if each.variable and each not in fixed)
-    buffers, times = _buffers(program, needs)
-    tables = scale * _ALLOCATION_INFO * (len(tensors) + requests) + _PLANNER_ENTRY * len(buffers)
-    planning = tail + open_requests + tables + 2 * ALIGNMENT
+    # The planner places the tensors and scratch buffers.
+    tail += aligned(scale * _POINTER * request_count)
+    offline_offsets = program.offline_offsets
+    for tensor in program.tensors:
+        if tensor.variable and tensor not in offline_offsets:
+            tail += aligned(tensor.nbytes)
+    lifetimes = Lifetimes(program)
+    buffers = lifetimes.buffers(needs)
+    allocation_info = scale * _ALLOCATION_INFO * (len(program.tensors) + request_count)
+    planner_tables = _PLANNER_ENTRY * len(buffers)
+    # Each of those two may need padding to align it.
+    peak_planning = tail + requests + allocation_info + planner_tables + 2 * ALIGNMENT
 
+    # The interpreter keeps a full tensor for each input and output, and then it can run.
+    main = program.subgraphs[0]
     for edges in (main.inputs, main.outputs):
-        tail += aligned(scale * _POINTER * len(edges)) + aligned(_described(edges, scale))
-    running = tail + _greedy(buffers)
+        tail += aligned(scale * _POINTER * len(edges)) + aligned(_full_tensors(edges, scale))
+    peak_running = tail + planned_bytes(buffers)
 
-    changes = np.zeros(max(times.values(), default=0) + 3, np.int64)
-    for size, first, last, _ in buffers:
-        changes[first + 1] += size
-        changes[min(last + 2, len(changes) - 1)] -= size
-    live = changes.cumsum()[1:]
-    return Arena(
-        aligned(max(preparing, planning, running) + _SPARE + _SPARE_EACH * len(needs)),
-        {operation: tail + int(live[time]) for operation, time in times.items()},
-    )
+    spare = _SPARE + _SPARE_PER_OPERATOR * len(needs)
+    size = aligned(max(peak_preparing, peak_planning, peak_running) + spare)
+    in_use = lifetimes.bytes_in_use(buffers)
+    return TflmArena(size, {operation: tail + used for operation, used in in_use.items()})
 
 
-def _described(operands: Iterable[StoredTensor], scale: int) -> int:
-    """A full tensor comes with an integer for each of its zero points."""
-    return sum(
-        scale * _FULL_TENSOR + (scale * (_QUANTIZATION + 4) + 4 * channels if channels else 0)
-        for channels in (len(operand.scales) for operand in operands)
-    )
+def _fixed_structures(program: TflmProgram, scale: int) -> int:
+    """Returns the bytes that are in the tail before any kernel prepares."""
+    structures = _ALLOCATORS + _SUBGRAPH_ALLOCATIONS * len(program.subgraphs)
+    structures += _EVAL_TENSOR * len(program.tensors)
+    for operation in program.operations:
+        structures += _NODE_AND_REGISTRATION + REGISTRY[operation.kind].state_bytes
+    variables = variable_sizes(program)
+    if variables:
+        structures += ALIGNMENT + aligned(_RESOURCE_VARIABLE * len(variables))
+    return scale * aligned(structures) + sum(aligned(size) for size in variables)
 
 
-def _buffers(
-    program: TflmProgram, needs: Mapping[StoredOperator, Buffers]
-) -> tuple[tuple[_Buffer, ...], Mapping[StoredOperator, int]]:
-    """What the planner is given, in its order, and the time at which each operator runs."""
-    first: dict[StoredTensor, int] = {}
-    last: dict[StoredTensor, int] = {}
-    times: dict[StoredOperator, int] = {}
-    now = 0
-
-    def touch(operands: Iterable[StoredTensor]) -> None:
-        for operand in operands:
-            first.setdefault(operand, now)
-            last[operand] = now
-
-    def walk(subgraph: StoredSubgraph) -> None:
-        nonlocal now
-        touch(subgraph.inputs)
-        for operation in subgraph.operations:
-            times[operation] = now = now + 1
-            if operation.kind == "CALL_ONCE":
-                now += 1
-                walk(program.subgraphs[operation.options["init_subgraph_index"]])
-            touch(operation.operands)
-        touch(subgraph.outputs)
-
-    def planned() -> Iterator[_Buffer]:
-        fixed = program.offline_offsets
-        for tensor in (tensor for subgraph in program.subgraphs for tensor in subgraph.tensors):
-            elsewhere = tensor.data.size or tensor.type == "RESOURCE"
-            if tensor.size and (tensor in fixed if tensor.variable else not elsewhere):
-                span = first.get(tensor, -1), last.get(tensor, -1)
-                yield _Buffer(aligned(tensor.nbytes), *span, fixed.get(tensor))
-        for operation, need in needs.items():
-            yield from (
-                _Buffer(aligned(n), times[operation], times[operation]) for n in need.scratch
-            )
-
-    walk(program.subgraphs[0])
-    return tuple(planned()), times
-
-
-@lru_cache(maxsize=len(Kernels))
-def _greedy(buffers: tuple[_Buffer, ...]) -> int:
-    """The largest first and, of equals, the last first, each into the lowest gap that holds it."""
-    order = [buffer for buffer in buffers if buffer.offset is not None]
-    order += sorted((b for b in reversed(buffers) if b.offset is None), key=lambda b: -b.size)
-    sizes, firsts, lasts = np.array([b[:3] for b in order], np.int64).reshape(-1, 3).T
-    starts = np.zeros_like(sizes)
-    for count, (size, first, last, offset) in enumerate(order):
-        if offset is None:
-            (alive,) = np.nonzero((firsts[:count] <= last) & (lasts[:count] >= first))
-            alive = alive[np.argsort(starts[alive])]
-            free = np.maximum.accumulate(np.append(0, starts[alive] + sizes[alive]))
-            offset = int(free[np.append(starts[alive] - free[:-1] >= size, True).argmax()])
-        starts[count] = offset
-    return int((starts + sizes).max(initial=0))
+def _full_tensors(tensors: Iterable[StoredTensor], scale: int) -> int:
+    """Returns the bytes of a `TfLiteTensor` for each of these, with its quantization."""
+    total = 0
+    for tensor in tensors:
+        total += scale * _FULL_TENSOR
+        if len(tensor.scales) > 0:
+            # The zero points are copied into an array of integers, which begins with its length.
+            total += scale * (_AFFINE_QUANTIZATION + _INT) + _INT * len(tensor.scales)
+    return total

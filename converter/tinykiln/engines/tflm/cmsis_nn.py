@@ -8,8 +8,9 @@ from collections.abc import Container, Iterator, Mapping
 from tinykiln.model.graph import Graph, Node, Tensor
 from tinykiln.model.operators.quantization import clamp_of
 
+#: CMSIS-NN's kernels for these take at most four dimensions.
 _FOUR_DIMENSIONAL = ("BATCH_MATMUL", "MAXIMUM", "MINIMUM", "PAD", "PADV2", "TRANSPOSE")
-#: What each of those kernels calls, and so what is in any program that has it.
+#: The CMSIS-NN function that each kernel calls. Generated code looks for it in the linked program.
 _FUNCTIONS = {
     "BATCH_MATMUL": "arm_batch_matmul_s8",
     "CONV_2D": "arm_convolve_wrapper_s8",
@@ -25,7 +26,7 @@ _FUNCTIONS = {
 
 
 def wrong_with_cmsis_nn(graph: Graph) -> Mapping[str, str]:
-    """Each finding, and the function of CMSIS-NN's that is to blame."""
+    """Maps a description of each such layer to the CMSIS-NN function that is to blame."""
     written = {tensor for node in graph.nodes for tensor in node.outputs}
     return {
         f"{node.name}: {node.kind} {fault}": _FUNCTIONS[node.kind]
@@ -35,7 +36,8 @@ def wrong_with_cmsis_nn(graph: Graph) -> Mapping[str, str]:
 
 
 def _faults(node: Node, written: Container[Tensor]) -> Iterator[str]:
-    inputs, output = list(filter(None, node.inputs)), node.outputs[0]
+    inputs = [tensor for tensor in node.inputs if tensor is not None]
+    output = node.outputs[0]
     states = [tensor for tensor in inputs if tensor.initial is not None]
     if node.kind in _FOUR_DIMENSIONAL and len(output.shape) > 4:
         yield "of more than 4 dimensions"
@@ -56,18 +58,22 @@ def _faults(node: Node, written: Container[Tensor]) -> Iterator[str]:
 
 
 def _is_column(tensor: Tensor, output: Tensor) -> bool:
-    height, width, _ = (1, 1, 1, *tensor.shape)[-3:]
+    """Whether a tensor has rows of its own, and is broadcast along the output's width."""
+    padded_shape = (1, 1, 1, *tensor.shape)
+    height, width, _ = padded_shape[-3:]
     return height > 1 and width < output.shape[-2]
 
 
 def _transposed_conv(node: Node, weights: Tensor, source: Tensor) -> Iterator[str]:
-    (output,), (_, height, width, _) = node.outputs, weights.shape
-    down, across = node.options["stride_h"], node.options["stride_w"]
-    rows = (source.shape[1] - 1) * down + max(height, down)
-    columns = (source.shape[2] - 1) * across + max(width, across)
+    output = node.outputs[0]
+    _, height, width, _ = weights.shape
+    stride_h = node.options["stride_h"]
+    stride_w = node.options["stride_w"]
+    rows = (source.shape[1] - 1) * stride_h + max(height, stride_h)
+    columns = (source.shape[2] - 1) * stride_w + max(width, stride_w)
     if output.shape[1] > rows or output.shape[2] > columns:
         yield "whose output reaches past the last window"
-    if across > max(width, down):
+    if stride_w > max(width, stride_h):
         yield "whose horizontal stride overruns the scratch buffer"
     if clamp_of(output, node.options.get("fused_activation_function", "NONE")) != (-128, 127):
         yield "whose activation cuts into its output's range"

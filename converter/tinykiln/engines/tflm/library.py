@@ -1,10 +1,9 @@
-"""A graph to the files of a library that runs it in TFLite Micro."""
+"""Writes the files of a library that runs a graph in TFLite Micro."""
 
 import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +12,10 @@ from tinykiln.cpus import Architecture, Cpu
 from tinykiln.engines.library import Library, Step
 from tinykiln.engines.names import check_name, edges_by_kind
 from tinykiln.engines.preprocess import preprocess_header
-from tinykiln.engines.tflm.arena import Arena, aligned, plan_arena, variables_of
-from tinykiln.engines.tflm.buffers import Kernels
+from tinykiln.engines.tflm.arena import TflmArena, plan_arena, variable_sizes
+from tinykiln.engines.tflm.buffers import KernelBuild
 from tinykiln.engines.tflm.cmsis_nn import wrong_with_cmsis_nn
+from tinykiln.engines.tflm.planner import aligned
 from tinykiln.engines.tflm.program import TflmProgram, program_of
 from tinykiln.engines.tflm.registry import REGISTRY, check, registrations
 from tinykiln.errors import InputError
@@ -24,25 +24,35 @@ from tinykiln.rendering import render
 
 _log = logging.getLogger(__name__)
 
-#: The interpreter calls its kernels through pointers, so its stack is allowed for, not bounded.
-_STACK = 4096
+#: The interpreter calls its kernels through pointers, so its stack cannot be worked out. It is
+#: allowed as many words as this.
+_STACK_WORDS = 1024
 #: The flash of the interpreter and the serial runner, without kernels.
 _CORE_KIB = 32
-_CYCLES_PER_PRODUCT, _CYCLES_PER_VALUE = 30, 100
-#: For the interpreter and its resolver, which live at the start of the arena: in all, and for
-#: each kind of operator. The generated code asserts that they fit.
-_INTERPRETER, _INTERPRETER_EACH = 256, 36
+#: What the reference kernels take, roughly, for each multiplication and each value read or written.
+_CYCLES_PER_PRODUCT = 30
+_CYCLES_PER_VALUE = 100
+#: The size of the interpreter and its resolver, in words of a pointer's size. They live at the
+#: start of the arena, and the generated code asserts that they fit.
+_INTERPRETER_WORDS = 64
+_RESOLVER_WORDS_PER_KIND = 9
 
-#: These are no nodes of a graph, and have no output that it knows of.
+#: These operators are not nodes of a `Graph`, which turns resource variables into state.
 _NOT_NODES = ("VAR_HANDLE", "CALL_ONCE")
+#: These compute nothing, so there is nothing to trace after them.
 _WITHOUT_DATA = (*_NOT_NODES, "ASSIGN_VARIABLE")
-_WITHOUT_HELIUM = tuple(kernels for kernels in Kernels if kernels is not Kernels.HELIUM)
-_WIDE, _HELIUM = "UINTPTR_MAX > 0xFFFFFFFF", "defined(__ARM_FEATURE_MVE)"
+_USUAL_BUILDS = tuple(build for build in KernelBuild if build is not KernelBuild.HELIUM)
+#: Targets that may need a larger arena: how the preprocessor knows one, the bytes of a pointer
+#: there, and the builds that it can have.
+_OTHER_TARGETS = (
+    ("UINTPTR_MAX > 0xFFFFFFFF", 8, (KernelBuild.REFERENCE, KernelBuild.PLAIN)),
+    ("defined(__ARM_FEATURE_MVE)", 4, (KernelBuild.HELIUM,)),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TflmLibrary(Library):
-    """Its files include a `.cpp`, and `stack_bytes` is an allowance."""
+    """A library that calls TFLite Micro. Its `stack_bytes` is an allowance, and not a bound."""
 
     #: The `.tflite` file that the C array holds.
     array: bytes
@@ -53,7 +63,7 @@ class TflmLibrary(Library):
 
     @property
     def rough_cycles(self) -> int:
-        """As if with reference kernels, the slowest. It is too rough for any report."""
+        """Assumes the reference kernels, which are the slowest. It serves only to set timeouts."""
         return sum(
             _CYCLES_PER_PRODUCT * _products(node) + _CYCLES_PER_VALUE * _values(node)
             for node in self.graph.nodes
@@ -61,17 +71,22 @@ class TflmLibrary(Library):
 
 
 def _values(node: Node) -> int:
-    return sum(each.size for each in (*node.inputs, *node.outputs) if each and each.data is None)
+    """Counts the values, other than constants, that a node reads and writes."""
+    tensors = (*node.inputs, *node.outputs)
+    return sum(tensor.size for tensor in tensors if tensor is not None and tensor.data is None)
 
 
 def _products(node: Node) -> int:
-    output, (first, *others) = node.outputs[0], filter(None, node.inputs)
+    """Roughly counts a node's multiplications, or the values in its pooling windows."""
+    output = node.outputs[0]
+    first, *others = (tensor for tensor in node.inputs if tensor is not None)
     if node.kind == "BATCH_MATMUL":
         return output.size * max(first.shape[-2:])
     if node.kind.endswith("POOL_2D"):
         return output.size * int(node.options["filter_height"] * node.options["filter_width"])
-    weights = sum(each.size for each in others if each.data is not None and len(each.shape) > 1)
-    return weights * math.prod(output.shape[:-1])
+    weights = [tensor for tensor in others if tensor.data is not None and len(tensor.shape) > 1]
+    positions = math.prod(output.shape[:-1])
+    return positions * sum(tensor.size for tensor in weights)
 
 
 def compile_tflm(
@@ -99,54 +114,57 @@ def compile_tflm(
     inexact = wrong_with_cmsis_nn(graph)
     for finding in inexact:
         _log.warning("%s needs TFLite Micro's reference kernels: CMSIS-NN gets it wrong", finding)
-    array, operators = program.packed(), registrations(program)
+    array = program.packed()
+    operators = registrations(program)
+    copy_offsets, copied_bytes = _input_copies(graph, keep_input)
 
-    # The interpreter reuses its inputs' memory, for outputs too. Where the API promises that it
-    # does not, the caller writes to a copy.
-    staged = keep_input or min(len(graph.inputs), len(graph.outputs)) > 1
-    sizes = [aligned(tensor.nbytes) for tensor in graph.inputs.values()] if staged else []
-    *copies, copied = accumulate(sizes, initial=0)
+    def engine_bytes(pointer: int) -> int:
+        """The part of the arena that comes before the allocator's."""
+        words = _INTERPRETER_WORDS + _RESOLVER_WORDS_PER_KIND * len(operators)
+        return copied_bytes + aligned(words * pointer)
 
-    def ahead(pointer: int) -> int:
-        return copied + aligned((_INTERPRETER + _INTERPRETER_EACH * len(operators)) * pointer // 4)
+    arena = plan_arena(program, _USUAL_BUILDS, pointer_bytes)
+    arena_bytes = engine_bytes(pointer_bytes) + arena.size
+    larger_arenas = {}
+    for condition, pointer, builds in _OTHER_TARGETS:
+        needed = engine_bytes(pointer) + plan_arena(program, builds, pointer).size
+        if needed > arena_bytes:
+            larger_arenas[condition] = needed
+    stack_bytes = _STACK_WORDS * pointer_bytes
+    steps = tuple(_steps(graph, program, arena, engine_bytes(pointer_bytes)))
+    int8_headers = [each.int8_header for each in operators if each.int8_header]
 
-    arena = plan_arena(program, _WITHOUT_HELIUM, pointer_bytes)
-    arena_bytes = ahead(pointer_bytes) + arena.size
-    others = {
-        _WIDE: (8, plan_arena(program, (Kernels.REFERENCE, Kernels.PLAIN), 8).size),
-        _HELIUM: (4, plan_arena(program, (Kernels.HELIUM,)).size),
-    }
-    steps = tuple(_steps(graph, program, arena, ahead(pointer_bytes)))
     values = {
         "name": name,
         "core": "TFLite Micro",
         "engine": "tflm",
         "arena_bytes": arena_bytes,
-        "larger_arenas": {
-            condition: ahead(pointer) + size
-            for condition, (pointer, size) in others.items()
-            if ahead(pointer) + size > arena_bytes
-        },
-        "engine_bytes": {pointer: ahead(pointer) for pointer in (4, 8)},
-        "stack_bytes": (stack_bytes := _STACK * pointer_bytes // 4),
+        "larger_arenas": larger_arenas,
+        "engine_bytes": {4: engine_bytes(4), 8: engine_bytes(8)},
+        "stack_bytes": stack_bytes,
         "keep_input": keep_input,
         "edges": edges_by_kind(graph),
-        "copies": copies,
-        "copied_bytes": copied,
+        "copies": copy_offsets,
+        "copied_bytes": copied_bytes,
         "data": np.frombuffer(array, np.uint8),
         "operators": operators,
+        # C++ has no arrays of length 0.
+        "resolver_size": max(len(operators), 1),
+        "int8_headers": list(dict.fromkeys(int8_headers)),
         "inexact": inexact,
+        "inexact_functions": list(dict.fromkeys(inexact.values())),
         "hooked": [each.kind for each in operators if each.kind not in _WITHOUT_DATA],
         "per_channel_dense": any(
             each.kind == "FULLY_CONNECTED" and len(each.operands[1].scales) > 1
             for each in program.operations
         ),
-        "variables": len(variables_of(program)),
+        "variables": len(variable_sizes(program)),
         "traced": [(index, step.tensor) for index, step in enumerate(steps) if step.tensor],
     }
     files = {f"{name}.h": render("library/model.h.j2", **values)}
     for ending in (".cpp", "_resolver.h", "_data.h", "_data.c"):
         files[name + ending] = render(f"tflm/model{ending}.j2", **values)
+    code_kib = _CORE_KIB + sum(REGISTRY[each.kind].code_kib for each in operators)
     return TflmLibrary(
         name=name,
         graph=graph,
@@ -156,13 +174,31 @@ def compile_tflm(
         steps=steps,
         least_arena_bytes=arena_bytes,
         array=array,
-        code_allowance=1024 * (_CORE_KIB + sum(REGISTRY[each.kind].code_kib for each in operators)),
+        code_allowance=1024 * code_kib,
         runtime=runtime,
     )
 
 
-def _steps(graph: Graph, program: TflmProgram, arena: Arena, ahead: int) -> Iterator[Step]:
-    """One for each node. A constant that several share counts for the first."""
+def _input_copies(graph: Graph, keep_input: bool) -> tuple[list[int], int]:
+    """Returns the offset of each input's copy in the arena, and the bytes that they all take.
+
+    The interpreter reuses its inputs' memory, for outputs too. Where our API promises otherwise,
+    the caller writes to a copy. That is so with `keep_input`, and where one output might be fed
+    back to an input while another has yet to be read.
+    """
+    offsets = []
+    total = 0
+    if keep_input or (len(graph.inputs) > 1 and len(graph.outputs) > 1):
+        for tensor in graph.inputs.values():
+            offsets.append(total)
+            total += aligned(tensor.nbytes)
+    return offsets, total
+
+
+def _steps(
+    graph: Graph, program: TflmProgram, arena: TflmArena, engine_bytes: int
+) -> Iterator[Step]:
+    """Yields a step for each node. A constant that several share counts for the first of them."""
     operations = (each for each in program.subgraphs[0].operations if each.kind not in _NOT_NODES)
     counted: set[bytes] = set()
     for node, operation in zip(graph.nodes, operations, strict=True):
@@ -173,7 +209,7 @@ def _steps(graph: Graph, program: TflmProgram, arena: Arena, ahead: int) -> Iter
             name=node.name,
             flash_bytes=sum(map(len, constants)),
             symbols=(),
-            ram_bytes=ahead + arena.usage[operation],
+            ram_bytes=engine_bytes + arena.usage[operation],
             cycles=0,
             tensor=output if output.index is not None and output.initial is None else None,
         )

@@ -10,7 +10,9 @@ from tinykiln.model.graph.stored import StoredModel, StoredOperator, StoredSubgr
 
 #: The one metadata entry that the runtime reads: arena offsets that another tool chose.
 OFFLINE_PLAN = "OfflineMemoryAllocation"
+#: It is 32-bit words: a version, a subgraph, a count, and then each tensor's offset or -1.
 _PLAN_HEADER_WORDS = 3
+_WORD_BYTES = 4
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,12 @@ class TflmProgram:
 
     @property
     def operations(self) -> Iterator[StoredOperator]:
-        return (each for subgraph in self.subgraphs for each in subgraph.operations)
+        for subgraph in self.subgraphs:
+            yield from subgraph.operations
+
+    @property
+    def tensors(self) -> list[StoredTensor]:
+        return [tensor for subgraph in self.subgraphs for tensor in subgraph.tensors]
 
     @property
     def offline_offsets(self) -> Mapping[StoredTensor, int]:
@@ -43,13 +50,18 @@ class TflmProgram:
 
 def program_of(graph: Graph) -> TflmProgram:
     main, *called = reader.unpack(graph.source, limits.Tally()).subgraphs
-    return TflmProgram((main, *called), None if called else _offline_plan(graph, len(main.tensors)))
+    # An offline plan is kept only if it is for the main subgraph alone.
+    offline_plan = None if called else _offline_plan(graph, len(main.tensors))
+    return TflmProgram((main, *called), offline_plan)
 
 
 def _offline_plan(graph: Graph, tensors: int) -> Array | None:
     """A plan that is for other tensors than these is dropped: the interpreter makes its own."""
     content = graph.metadata.get(OFFLINE_PLAN, b"")
-    if len(content) != 4 * (_PLAN_HEADER_WORDS + tensors):
+    if len(content) != _WORD_BYTES * (_PLAN_HEADER_WORDS + tensors):
         return None
     words = np.frombuffer(content, "<i4")
-    return words if words[_PLAN_HEADER_WORDS - 1] == tensors and words.min() >= -1 else None
+    _version, _subgraph, count = words[:_PLAN_HEADER_WORDS]
+    if count != tensors or words.min() < -1:
+        return None
+    return words

@@ -1,4 +1,4 @@
-"""TFLite Micro's operators: how each is registered, what it keeps, and where it stops."""
+"""TFLite Micro's operators: how each is registered, the memory it takes, and its limits."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,134 +8,147 @@ from tinykiln.engines.tflm.program import TflmProgram
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Graph
 from tinykiln.model.graph.stored import StoredOperator
+from tinykiln.model.operators import traits_of
 
 
-class Entry(NamedTuple):
-    #: The resolver's method, less `Add`.
+class KernelFacts(NamedTuple):
+    #: The name of the resolver's method that registers it, without the `Add`.
     method: str
-    #: Its parsed options and its kernel's own data, on a 32-bit target: the larger of the
-    #: reference kernel's and CMSIS-NN's.
+    #: The bytes of its parsed options and of its kernel's own data, on a 32-bit target. This is the
+    #: larger of the reference kernel's and CMSIS-NN's.
     state_bytes: int
     #: The flash that its larger kernel adds to a Cortex-M7 program, at -O2 with error messages.
     code_kib: int
-    #: The header of `Register_<kind>_INT8`, if there is one.
-    int8: str | None = None
-    #: How often `Prepare` has each operand described, without the memory being reused.
+    #: The header that declares `Register_<kind>_INT8`, if there is one.
+    int8_header: str | None = None
+    #: How many times `Prepare` makes a `TfLiteTensor` of each operand before that memory is reused.
     passes: int = 1
-    #: The most dimensions that its reference kernel takes.
-    rank: int = 6
 
 
-REGISTRY: Mapping[str, Entry] = {
-    "ABS": Entry("Abs", 32, 6),
-    "ADD": Entry("Add", 68, 15, "add"),
-    "ARG_MAX": Entry("ArgMax", 4, 3),
-    "ARG_MIN": Entry("ArgMin", 4, 3),
-    "ASSIGN_VARIABLE": Entry("AssignVariable", 16, 2),
-    "AVERAGE_POOL_2D": Entry("AveragePool2D", 88, 7, "pooling", passes=2),
-    "BATCH_MATMUL": Entry("BatchMatMul", 116, 15, "batch_matmul", rank=5),
-    "BATCH_TO_SPACE_ND": Entry("BatchToSpaceNd", 0, 3, rank=4),
-    "BROADCAST_TO": Entry("BroadcastTo", 0, 3, rank=5),
-    "CALL_ONCE": Entry("CallOnce", 20, 1),
-    "CAST": Entry("Cast", 8, 3),
-    "CONCATENATION": Entry("Concatenation", 40, 7, passes=2),
-    "CONV_2D": Entry("Conv2D", 92, 17, "conv", passes=2),
-    "DEPTHWISE_CONV_2D": Entry("DepthwiseConv2D", 92, 15, "depthwise_conv", passes=2),
-    "DEPTH_TO_SPACE": Entry("DepthToSpace", 36, 4),
-    "DEQUANTIZE": Entry("Dequantize", 32, 4),
-    "DIV": Entry("Div", 32, 12),
-    "ELU": Entry("Elu", 256, 4),
-    "EMBEDDING_LOOKUP": Entry("EmbeddingLookup", 32, 5),
-    "EXPAND_DIMS": Entry("ExpandDims", 0, 3),
-    "FILL": Entry("Fill", 0, 3),
-    "FULLY_CONNECTED": Entry("FullyConnected", 88, 19, "fully_connected"),
-    "GATHER": Entry("Gather", 40, 4),
-    "HARD_SWISH": Entry("HardSwish", 32, 6),
-    "L2_NORMALIZATION": Entry("L2Normalization", 16, 4, rank=4),
-    "LEAKY_RELU": Entry("LeakyRelu", 36, 6),
-    "LOGISTIC": Entry("Logistic", 16, 10),
-    "LOG_SOFTMAX": Entry("LogSoftmax", 32, 11),
-    "MAXIMUM": Entry("Maximum", 0, 8, "maximum_minimum"),
-    "MAX_POOL_2D": Entry("MaxPool2D", 88, 7, "pooling"),
-    "MEAN": Entry("Mean", 48, 10, passes=2),
-    "MINIMUM": Entry("Minimum", 0, 8, "maximum_minimum"),
-    "MIRROR_PAD": Entry("MirrorPad", 36, 2),
-    "MUL": Entry("Mul", 52, 14, "mul"),
-    "PACK": Entry("Pack", 8, 2),
-    "PAD": Entry("Pad", 64, 7, "pad", rank=5),
-    "PADV2": Entry("PadV2", 64, 7, rank=5),
-    "PRELU": Entry("Prelu", 32, 9),
-    "QUANTIZE": Entry("Quantize", 32, 7),
-    "READ_VARIABLE": Entry("ReadVariable", 0, 1),
-    "REDUCE_MAX": Entry("ReduceMax", 48, 7, passes=2),
-    "REDUCE_MIN": Entry("ReduceMin", 48, 7, passes=2),
-    "RELU": Entry("Relu", 32, 6),
-    "RELU6": Entry("Relu6", 16, 4),
-    "RESHAPE": Entry("Reshape", 36, 3),
-    "RESIZE_BILINEAR": Entry("ResizeBilinear", 4, 5),
-    "RESIZE_NEAREST_NEIGHBOR": Entry("ResizeNearestNeighbor", 4, 5),
-    "REVERSE_V2": Entry("ReverseV2", 0, 7),
-    "RSQRT": Entry("Rsqrt", 32, 7),
-    "SHAPE": Entry("Shape", 4, 1),
-    "SLICE": Entry("Slice", 0, 5, rank=5),
-    "SOFTMAX": Entry("Softmax", 68, 12, "softmax"),
-    "SPACE_TO_BATCH_ND": Entry("SpaceToBatchNd", 16, 4, rank=4),
-    "SPACE_TO_DEPTH": Entry("SpaceToDepth", 36, 4),
-    "SPLIT": Entry("Split", 4, 3),
-    "SPLIT_V": Entry("SplitV", 4, 3),
-    "SQUARED_DIFFERENCE": Entry("SquaredDifference", 112, 12),
-    "SQUEEZE": Entry("Squeeze", 36, 2),
-    "STRIDED_SLICE": Entry("StridedSlice", 120, 14, rank=4),
-    "SUB": Entry("Sub", 64, 17),
-    "SUM": Entry("Sum", 48, 10, passes=2),
-    "SVDF": Entry("Svdf", 56, 15, "svdf"),
-    "TANH": Entry("Tanh", 16, 10, passes=2),
-    "TRANSPOSE": Entry("Transpose", 0, 4, "transpose", rank=5),
-    "TRANSPOSE_CONV": Entry("TransposeConv", 96, 17, "transpose_conv", passes=2),
+REGISTRY: Mapping[str, KernelFacts] = {
+    "ABS": KernelFacts("Abs", 32, 6),
+    "ADD": KernelFacts("Add", 68, 15, int8_header="add"),
+    "ARG_MAX": KernelFacts("ArgMax", 4, 3),
+    "ARG_MIN": KernelFacts("ArgMin", 4, 3),
+    "ASSIGN_VARIABLE": KernelFacts("AssignVariable", 16, 2),
+    "AVERAGE_POOL_2D": KernelFacts("AveragePool2D", 88, 7, int8_header="pooling", passes=2),
+    "BATCH_MATMUL": KernelFacts("BatchMatMul", 116, 15, int8_header="batch_matmul"),
+    "BATCH_TO_SPACE_ND": KernelFacts("BatchToSpaceNd", 0, 3),
+    "BROADCAST_TO": KernelFacts("BroadcastTo", 0, 3),
+    "CALL_ONCE": KernelFacts("CallOnce", 20, 1),
+    "CAST": KernelFacts("Cast", 8, 3),
+    "CONCATENATION": KernelFacts("Concatenation", 40, 7, passes=2),
+    "CONV_2D": KernelFacts("Conv2D", 92, 17, int8_header="conv", passes=2),
+    "DEPTHWISE_CONV_2D": KernelFacts(
+        "DepthwiseConv2D", 92, 15, int8_header="depthwise_conv", passes=2
+    ),
+    "DEPTH_TO_SPACE": KernelFacts("DepthToSpace", 36, 4),
+    "DEQUANTIZE": KernelFacts("Dequantize", 32, 4),
+    "DIV": KernelFacts("Div", 32, 12),
+    "ELU": KernelFacts("Elu", 256, 4),
+    "EMBEDDING_LOOKUP": KernelFacts("EmbeddingLookup", 32, 5),
+    "EXPAND_DIMS": KernelFacts("ExpandDims", 0, 3),
+    "FILL": KernelFacts("Fill", 0, 3),
+    "FULLY_CONNECTED": KernelFacts("FullyConnected", 88, 19, int8_header="fully_connected"),
+    "GATHER": KernelFacts("Gather", 40, 4),
+    "HARD_SWISH": KernelFacts("HardSwish", 32, 6),
+    "L2_NORMALIZATION": KernelFacts("L2Normalization", 16, 4),
+    "LEAKY_RELU": KernelFacts("LeakyRelu", 36, 6),
+    "LOGISTIC": KernelFacts("Logistic", 16, 10),
+    "LOG_SOFTMAX": KernelFacts("LogSoftmax", 32, 11),
+    "MAXIMUM": KernelFacts("Maximum", 0, 8, int8_header="maximum_minimum"),
+    "MAX_POOL_2D": KernelFacts("MaxPool2D", 88, 7, int8_header="pooling"),
+    "MEAN": KernelFacts("Mean", 48, 10, passes=2),
+    "MINIMUM": KernelFacts("Minimum", 0, 8, int8_header="maximum_minimum"),
+    "MIRROR_PAD": KernelFacts("MirrorPad", 36, 2),
+    "MUL": KernelFacts("Mul", 52, 14, int8_header="mul"),
+    "PACK": KernelFacts("Pack", 8, 2),
+    "PAD": KernelFacts("Pad", 64, 7, int8_header="pad"),
+    "PADV2": KernelFacts("PadV2", 64, 7),
+    "PRELU": KernelFacts("Prelu", 32, 9),
+    "QUANTIZE": KernelFacts("Quantize", 32, 7),
+    "READ_VARIABLE": KernelFacts("ReadVariable", 0, 1),
+    "REDUCE_MAX": KernelFacts("ReduceMax", 48, 7, passes=2),
+    "REDUCE_MIN": KernelFacts("ReduceMin", 48, 7, passes=2),
+    "RELU": KernelFacts("Relu", 32, 6),
+    "RELU6": KernelFacts("Relu6", 16, 4),
+    "RESHAPE": KernelFacts("Reshape", 36, 3),
+    "RESIZE_BILINEAR": KernelFacts("ResizeBilinear", 4, 5),
+    "RESIZE_NEAREST_NEIGHBOR": KernelFacts("ResizeNearestNeighbor", 4, 5),
+    "REVERSE_V2": KernelFacts("ReverseV2", 0, 7),
+    "RSQRT": KernelFacts("Rsqrt", 32, 7),
+    "SHAPE": KernelFacts("Shape", 4, 1),
+    "SLICE": KernelFacts("Slice", 0, 5),
+    "SOFTMAX": KernelFacts("Softmax", 68, 12, int8_header="softmax"),
+    "SPACE_TO_BATCH_ND": KernelFacts("SpaceToBatchNd", 16, 4),
+    "SPACE_TO_DEPTH": KernelFacts("SpaceToDepth", 36, 4),
+    "SPLIT": KernelFacts("Split", 4, 3),
+    "SPLIT_V": KernelFacts("SplitV", 4, 3),
+    "SQUARED_DIFFERENCE": KernelFacts("SquaredDifference", 112, 12),
+    "SQUEEZE": KernelFacts("Squeeze", 36, 2),
+    "STRIDED_SLICE": KernelFacts("StridedSlice", 120, 14),
+    "SUB": KernelFacts("Sub", 64, 17),
+    "SUM": KernelFacts("Sum", 48, 10, passes=2),
+    "SVDF": KernelFacts("Svdf", 56, 15, int8_header="svdf"),
+    "TANH": KernelFacts("Tanh", 16, 10, passes=2),
+    "TRANSPOSE": KernelFacts("Transpose", 0, 4, int8_header="transpose"),
+    "TRANSPOSE_CONV": KernelFacts("TransposeConv", 96, 17, int8_header="transpose_conv", passes=2),
     # Its int8 registration asserts that the weights are int16, which they never are.
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": Entry("UnidirectionalSequenceLSTM", 928, 21),
-    "UNPACK": Entry("Unpack", 8, 2),
-    "VAR_HANDLE": Entry("VarHandle", 24, 2),
-    "ZEROS_LIKE": Entry("ZerosLike", 0, 2),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": KernelFacts("UnidirectionalSequenceLSTM", 928, 21),
+    "UNPACK": KernelFacts("Unpack", 8, 2),
+    "VAR_HANDLE": KernelFacts("VarHandle", 24, 2),
+    "ZEROS_LIKE": KernelFacts("ZerosLike", 0, 2),
 }
-_CONCATENATED = 10
 #: The reference kernel divides by the sum of the exponentials with a shift, and checks, even in a
 #: release build, that the shift is below 32. For an int8 output, a sum of 512 breaks that.
 _SOFTMAX_ABORTS_FROM = 512
 
 
 class Registration(NamedTuple):
+    """How the resolver registers one kind of operator."""
+
     kind: str
     method: str
-    #: The header of its int8 registration, or None for the one that takes every type.
-    int8: str | None
+    #: The header of its int8 registration, or None to use the one that takes every type.
+    int8_header: str | None
+
+    @property
+    def argument(self) -> str:
+        """What to pass to the method. With nothing, it registers the kernel for every type."""
+        return f"tflite::Register_{self.kind}_INT8()" if self.int8_header else ""
 
 
 def registrations(program: TflmProgram) -> Sequence[Registration]:
     """A resolver has one for each kind, which must then serve every operator of that kind."""
-    mixed = {each.kind for each in program.operations if not _is_int8(each)}
-    return [
-        Registration(kind, REGISTRY[kind].method, None if kind in mixed else REGISTRY[kind].int8)
-        for kind in sorted({each.kind for each in program.operations})
-    ]
+    kinds = {operation.kind for operation in program.operations}
+    not_only_int8 = {operation.kind for operation in program.operations if not _is_int8(operation)}
+    found = []
+    for kind in sorted(kinds):
+        facts = REGISTRY[kind]
+        int8_header = None if kind in not_only_int8 else facts.int8_header
+        found.append(Registration(kind, facts.method, int8_header))
+    return found
 
 
 def _is_int8(operation: StoredOperator) -> bool:
-    """Wider constants are biases and the like. 4-bit weights have registrations of their own."""
-    return all(
-        operand.type == "INT8" or operand.variable or (operand.data.size and operand.type != "INT4")
-        for operand in operation.operands
-    )
+    """Whether an int8 registration serves it. That allows wider biases and state, but no int4."""
+    for operand in operation.operands:
+        is_constant = operand.data.size > 0
+        if operand.type == "INT4":
+            return False
+        if operand.type != "INT8" and not is_constant and not operand.variable:
+            return False
+    return True
 
 
 def check(graph: Graph, program: TflmProgram) -> None:
     """Refuses what the compiled engine runs and TFLite Micro does not."""
-    names = {tensor.index: node.name for node in graph.nodes for tensor in node.outputs}
-    evidence = [
-        f"{names.get(each.operands[-1].index, 'a layer')}: {each.kind} {problem}"
-        for each in program.operations
-        if each.operands and (problem := _problem(each))
-    ]
+    layer_names = {tensor.index: node.name for node in graph.nodes for tensor in node.outputs}
+    evidence = []
+    for operation in program.operations:
+        if operation.operands and (problem := _problem(operation)):
+            layer = layer_names.get(operation.operands[-1].index, "a layer")
+            evidence.append(f"{layer}: {operation.kind} {problem}")
     if evidence:
         raise InputError(
             "TFLite Micro cannot run this model", evidence=evidence, hint="Use --engine aot."
@@ -143,13 +156,14 @@ def check(graph: Graph, program: TflmProgram) -> None:
 
 
 def _problem(operation: StoredOperator) -> str | None:
-    entry = REGISTRY.get(operation.kind)
-    if entry is None:
+    if operation.kind not in REGISTRY:
         return "has no kernel there for these types"
-    if (rank := max(len(operand.shape) for operand in operation.operands)) > entry.rank:
-        return f"takes up to {entry.rank} dimensions there, not {rank}"
-    if operation.kind == "CONCATENATION" and len(operation.inputs) > _CONCATENATED:
-        return f"takes up to {_CONCATENATED} inputs there, not {len(operation.inputs)}"
+    traits = traits_of(operation.kind)
+    rank = max(len(operand.shape) for operand in operation.operands)
+    if traits.most_dimensions is not None and rank > traits.most_dimensions:
+        return f"takes up to {traits.most_dimensions} dimensions there, not {rank}"
+    if traits.most_inputs is not None and len(operation.inputs) > traits.most_inputs:
+        return f"takes up to {traits.most_inputs} inputs there, not {len(operation.inputs)}"
     if operation.kind == "SOFTMAX" and operation.outputs[0].type == "INT8":
         classes = math.prod(operation.outputs[0].shape[-1:])
         if classes >= _SOFTMAX_ABORTS_FROM:
