@@ -25,7 +25,7 @@ from benchmarks.wrecked_models import wrecks
 from tinykiln import ConvertOptions, load_model
 from tinykiln.conversion import runner
 from tinykiln.conversion.accuracy import AccuracyLimits, AccuracyReport
-from tinykiln.conversion.quantize import pipeline
+from tinykiln.conversion.keras import original
 
 _FEW = 20
 
@@ -70,7 +70,7 @@ def folder_cases(folder: Path) -> Iterator[Case]:
 
 def measured(case: Case) -> AccuracyReport:
     """Converts in this process, which saves starting TensorFlow for each model."""
-    with mock.patch.object(runner, "run", lambda job, _: pipeline.convert(job)):
+    with mock.patch.object(runner, "run", lambda job, _: original.convert(job)):
         report = load_model(case.model, case.data, ConvertOptions(accept=("all",))).report
     assert report
     return report

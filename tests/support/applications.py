@@ -10,7 +10,7 @@ from tinykiln.conversion import runner
 def one_tensorflow():
     """Converts in this process, which has paid for importing TensorFlow already."""
     from tinykiln.apps.zoo import quiet  # noqa: F401  # isort: skip
-    from tinykiln.conversion.quantize.pipeline import convert
+    from tinykiln.conversion.keras.original import convert
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(runner, "run", lambda job, _: convert(job))

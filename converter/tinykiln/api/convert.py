@@ -8,6 +8,7 @@ from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
+from tinykiln.conversion import playback
 from tinykiln.conversion.accuracy import AccuracyLimits, AccuracyReport, MeasuredAccuracy, measure
 from tinykiln.conversion.accuracy.measured import sample_shape
 from tinykiln.conversion.inputs import with_options
@@ -20,7 +21,6 @@ from tinykiln.conversion.samples import (
     Record,
     Sample,
     clipped_share,
-    quantized,
     random_samples,
 )
 from tinykiln.conversion.sources import KerasModel, is_keras
@@ -50,9 +50,12 @@ class Model:
     @cached_property
     def dataset(self) -> Dataset | None:
         """The raw samples, if any were given."""
+        if self.data is None:
+            return None
         shapes = {name: sample_shape(tensor) for name, tensor in self.graph.inputs.items()}
-        classes = Record.of(self.graph).classes
-        return self.data.read(shapes).numbered_as(classes) if self.data else None
+        record = Record.of(self.graph)
+        dataset = playback.read_for(self.data, shapes, self.graph, record.states)
+        return dataset.numbered_as(record.classes)
 
     @cached_property
     def accuracy(self) -> MeasuredAccuracy | None:
@@ -60,14 +63,14 @@ class Model:
         return None if self.dataset is None else measure(self.graph, self.dataset)
 
     def samples(self, count: int, seed: int = 0) -> Iterator[Sample]:
-        """Up to `count` samples, picked at random and quantized; with no data, random inputs."""
+        """Up to `count` samples, picked at random and quantized; with no data, random inputs.
+
+        A model with state gets whole recordings, in order, with the state that each step leaves.
+        """
         if self.dataset is None:
-            yield from random_samples(self.graph, count, seed)
-            return
-        record = Record.of(self.graph)
-        for index in sorted(self.dataset.shuffled(seed)[:count]):
-            inputs = quantized(self.dataset[index], self.graph, record)
-            yield Sample(inputs, self.dataset.label(index))
+            return random_samples(self.graph, count, seed)
+        selection = playback.select(self.graph, self.dataset, count, seed)
+        return playback.device_samples(self.graph, selection)
 
 
 #: A `.tflite`, `.keras`, `.h5` or SavedModel path, a `keras.Model`, or a model already loaded.

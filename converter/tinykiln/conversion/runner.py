@@ -6,12 +6,13 @@ from pathlib import Path
 
 from tinykiln import progress
 from tinykiln.conversion import cache, live, worker
-from tinykiln.conversion.description import describe
+from tinykiln.conversion.description import ModelDescription, describe
 from tinykiln.conversion.inputs import InputOptions
 from tinykiln.conversion.job import Conversion, Job, ModelFile
 from tinykiln.conversion.options import ConvertOptions
-from tinykiln.conversion.samples import DataSource
+from tinykiln.conversion.samples import DataSource, Shapes
 from tinykiln.conversion.sources import KerasModel
+from tinykiln.conversion.states import state_name
 
 
 def quantize(
@@ -45,14 +46,25 @@ def _check_samples(job: Job) -> None:
     if description is None or description.input_shapes is None:
         return
     shapes = job.inputs.shapes(description.input_shapes)
+    if _may_have_state(description, shapes):
+        # Which inputs take samples, and in what form, shows only once the model is traced.
+        return
     job.inputs.preprocessing(shapes)
     data = job.data.read(shapes)
     if job.eval_data:
         job.eval_data.read(shapes, data.headings)
 
 
-def run(job: Job, scratch: Path) -> Conversion:
-    conversion: Conversion = worker.call(
-        "tinykiln.conversion.quantize.pipeline:convert", job, scratch
+def _may_have_state(description: ModelDescription, shapes: Shapes) -> bool:
+    if any(layer["config"].get("stateful") for layer in description.layers):
+        return True
+    gives_state = any(
+        layer["config"].get("return_state") or layer["class_name"].endswith("Cell")
+        for layer in description.layers
     )
+    return len(shapes) > 1 and (gives_state or any(state_name(name) for name in shapes))
+
+
+def run(job: Job, scratch: Path) -> Conversion:
+    conversion: Conversion = worker.call("tinykiln.conversion.keras.original:convert", job, scratch)
     return conversion

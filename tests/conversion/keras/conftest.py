@@ -53,8 +53,8 @@ def digits():
 @pytest.fixture
 def quantize(monkeypatch):
     """Converts a model, and holds the result to be int8 and to run in TFLite Micro itself."""
-    pipeline = import_module("tinykiln.conversion.quantize.pipeline")
-    monkeypatch.setattr(runner, "run", lambda job, _: pipeline.convert(job))
+    original = import_module("tinykiln.conversion.keras.original")
+    monkeypatch.setattr(runner, "run", lambda job, _: original.convert(job))
 
     def call(source, data=None, **options):
         if data is None:

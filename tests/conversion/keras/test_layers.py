@@ -184,7 +184,8 @@ def test_every_unsupported_layer_is_named_at_once_with_a_replacement(either_kera
         layers.Reshape((9, 6)),
         layers.Dense(4, activation="softplus", name="soft"),
         layers.Dense(4, name="fine"),
-        layers.GRU(3, stateful=True, name="memory"),
+        layers.Reshape((9, 2, 2)),
+        layers.ConvLSTM1D(3, 1, name="memory"),
     )
     with pytest.raises(InputError, match="3 layers") as refusal:
         quantize(stack(either_keras, (4, 4, 4, 1), *parts, batch_size=1))
@@ -193,7 +194,7 @@ def test_every_unsupported_layer_is_named_at_once_with_a_replacement(either_kera
         "volume (Conv3D) needs CONV_3D, which has no int8 kernel; use the 2D layer"
     )
     assert soft.startswith("soft (Dense) needs EXP and LOG, which have no int8 kernel; use")
-    assert memory.startswith("memory (GRU) is stateful; use a plain LSTM")
+    assert memory.startswith("memory (ConvLSTM1D) has no int8 form; use TimeDistributed")
 
 
 def test_the_refusal_of_a_layer_with_many_faults_is_one_sentence(keras, quantize):

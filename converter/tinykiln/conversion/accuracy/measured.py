@@ -2,16 +2,16 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 import numpy as np
 
 from tinykiln.conversion.accuracy.classifier import Truth
 from tinykiln.conversion.accuracy.compare import Comparison, labelled_output
-from tinykiln.conversion.samples import Dataset, Record, dequantize, quantized
+from tinykiln.conversion.playback import run_int8, select
+from tinykiln.conversion.samples import Dataset, Record, dequantize
 from tinykiln.model.graph import Array, Graph, Tensor
-from tinykiln.model.reference import Reference
 
 _log = logging.getLogger("tinykiln")
 
@@ -45,10 +45,10 @@ def measure(graph: Graph, dataset: Dataset) -> MeasuredAccuracy | None:
         return None
     size = sum(tensor.size for tensor in graph.outputs.values())
     count = min(_MOST_SAMPLES, max(_MOST_VALUES // size, 1))
-    indices = []
+    selection = select(graph, dataset, count)
+    indices = selection.indices
     outputs: dict[str, list[Array]] = {name: [] for name in graph.outputs}
-    for index, values in _run(graph, dataset, count):
-        indices.append(index)
+    for values in run_int8(graph, selection):
         for name, tensor in graph.outputs.items():
             outputs[name].append(values[tensor])
     stacked = {name: np.stack(rows) for name, rows in outputs.items()}
@@ -68,8 +68,11 @@ def scored_output(
     graph: Graph, outputs: Mapping[str, Array], truth: Truth, source: str
 ) -> Comparison | None:
     """The int8 output that the labels are for, compared with itself. Warns if there is none."""
+    states = Record.of(graph).states.values()
     comparisons = []
     for name, rows in outputs.items():
+        if name in states:
+            continue
         tensor = graph.outputs[name]
         values = dequantize(rows, tensor).reshape(len(rows), *sample_shape(tensor) or (1,))
         comparisons.append(Comparison(graph, name, values, values, truth))
@@ -96,15 +99,6 @@ def unused_labels(comparisons: Sequence[Comparison], source: str) -> str | None:
 def sample_shape(tensor: Tensor) -> tuple[int, ...]:
     """A tensor's shape without its batch of 1."""
     return tensor.shape[1:] if tensor.shape[:1] == (1,) else tensor.shape
-
-
-def _run(
-    graph: Graph, dataset: Dataset, count: int
-) -> Iterator[tuple[int, Mapping[Tensor, Array]]]:
-    reference = Reference(graph)
-    record = Record.of(graph)
-    for index in sorted(dataset.shuffled()[:count]):
-        yield index, reference.run(quantized(dataset[index], graph, record))
 
 
 def _digest(dataset: Dataset, indices: Sequence[int], answers: Array) -> str:

@@ -1,7 +1,7 @@
 """The measurements of an int8 model against its float original. Shares run from 0 to 1."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -138,6 +138,8 @@ class AccuracyReport:
     untrained: bool = False
     #: Whole sentences about the samples, such as that their labels were not used.
     warnings: tuple[str, ...] = ()
+    #: For each input that takes state, the output that was copied to it from step to step.
+    states: dict[str, str] = field(default_factory=dict)
 
     @property
     def agreement(self) -> float:
@@ -166,6 +168,8 @@ class AccuracyReport:
             )
         for name, share in self.clipped.items():
             lines.append(f"  clipped    {share:.2%} of '{name}'")
+        for name, source in self.states.items():
+            lines.append(f"  state      copy the bytes of '{source}' to '{name}' after each invoke")
         for repair in self.repairs:
             lines.append(f"  repaired   {repair}")
         if self.untrained:

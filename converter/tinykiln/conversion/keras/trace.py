@@ -1,86 +1,71 @@
-"""A Keras model to a float graph with a batch of 1, whose nodes are named after its layers."""
+"""From a Keras model to a float graph with a batch of 1, whose nodes are named after its layers."""
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 from unittest import mock
 
-import numpy as np
 import tensorflow as tf
 
-from tinykiln.conversion.keras import loops
+from tinykiln.conversion.keras import loops, recurrent
+from tinykiln.conversion.keras.leading import LeadingLayers
 from tinykiln.conversion.keras.load import FloatModel, explained
 from tinykiln.conversion.keras.substitutes import ACTIVATIONS, SUBSTITUTES, UnsupportedError
-from tinykiln.conversion.quantize import flatbuffer
-from tinykiln.conversion.samples import Preprocessing, Shapes
+from tinykiln.conversion.quantize.original import Traced
+from tinykiln.conversion.samples import Shapes
 from tinykiln.conversion.sources import is_custom
-from tinykiln.model.graph import Graph, Node
+from tinykiln.model.graph import Graph, Node, parse
+from tinykiln.model.graph.names import layer_name, naming_clues
+from tinykiln.model.operators import traits_of
 
-_SCOPE = re.compile(r"tklayer(\d+)")
-_WEIGHTED = re.compile(r"conv|depthwise|matmul|einsum|biasadd", re.IGNORECASE)
-_AFFINE = ("Rescaling", "Normalization", "BatchNormalization")
-_RESHAPING = ("Flatten", "Reshape")
-#: The inputs in a tensor, and if there are several, how many of its channels each gives.
-_Ports = dict[str, int]
-
-
-@dataclass(frozen=True)
-class Leading:
-    """A layer that only scales and shifts an input, and so could be done ahead of the model."""
-
-    name: str
-    kind: str
-    input: str
-    step: Preprocessing
-
-
-@dataclass(frozen=True)
-class Traced:
-    graph: Graph
-    #: The Keras class of each layer, by name.
-    kinds: dict[str, str]
-    #: Why layers cannot be converted, by name.
-    refusals: dict[str, str]
-    leading: Sequence[Leading]
+#: Each call of a layer is traced in a scope of this name and the call's number.
+_SCOPE = "tklayer"
+_SCOPE_NUMBER = re.compile(rf"{_SCOPE}(\d+)")
+_WEIGHTED_OPERATION = re.compile(r"conv|depthwise|matmul|einsum|biasadd", re.IGNORECASE)
 
 
 def trace(model: FloatModel, shapes: Shapes, *, without_leading: bool = False) -> Traced:
-    tracer = _Tracer(without_leading)
-
-    def run(*inputs: Any) -> list[Any]:
-        tracer.raw = {x.ref(): {name: 0} for name, x in zip(shapes, inputs, strict=True)}
-        return model.call(inputs) if model.keras else loops.unrolled(model.call, inputs)
-
+    tracer = _Tracer(model, list(shapes), without_leading)
     specs = [
         tf.TensorSpec((1, *shape), dtype, f"input{position}")
         for position, (shape, dtype) in enumerate(zip(shapes.values(), model.dtypes, strict=True))
     ]
+    state_specs = tracer.recurrence.specs()
     hint = "" if model.keras else "Give the .keras file, whose layers tinykiln can rewrite."
-    with explained(f"TensorFlow cannot convert {model.name}", hint), tracer.watching(model):
-        function = tf.function(run, autograph=False).get_concrete_function(*specs)
-        converter = tf.lite.TFLiteConverter.from_concrete_functions([function])
-        # Operators that TFLite lacks come through by name, so that all can be refused at once.
-        converter.allow_custom_ops = True
-        graph = flatbuffer.read(converter.convert())
+    with explained(f"TensorFlow cannot convert {model.name}", hint), tracer.watching():
+        graph = _convert(tracer.run, [*specs, *state_specs])
 
-    names = _distinct(model.outputs or ["output"] * len(graph.outputs))
+    sources = {tensor.name: tensor for tensor in graph.inputs.values()}
+    results = list(graph.outputs.values())
+    count = len(results) - len(state_specs)
+    names = _distinct(model.outputs or ["output"] * count)
     graph = replace(
         graph,
-        inputs={name: graph.inputs[spec.name] for name, spec in zip(shapes, specs, strict=True)},
-        outputs=dict(zip(names, graph.outputs.values(), strict=True)),
+        inputs={name: sources[spec.name] for name, spec in zip(shapes, specs, strict=True)},
+        outputs=dict(zip(names, results[:count], strict=True)),
     )
-    ends = {tensor: name for name, tensor in graph.outputs.items()}
-    nodes = (
-        replace(node, name=tracer.owner(node) or ends.get(node.outputs[0]) or _guess(node))
-        for node in graph.nodes
-        if node.outputs
+    graph = _named(graph, tracer.called)
+    stateful = [_name(layer) for layer in tracer.called if getattr(layer, "stateful", False)]
+    graph = recurrent.with_fused_lstms(graph, stateful)
+    first_states = [sources[spec.name] for spec in state_specs]
+    return Traced(
+        graph=recurrent.with_variables(graph, first_states, results[count:]),
+        kinds={_name(layer): type(layer).__name__ for layer in tracer.called},
+        refusals=tracer.refusals,
+        leading=tracer.leading.found,
+        recurrent={name: names[position] for name, position in tracer.state_outputs.items()},
     )
-    kinds = {_name(layer): type(layer).__name__ for layer in tracer.called}
-    return Traced(replace(graph, nodes=tuple(nodes)), kinds, tracer.refusals, tracer.leading)
+
+
+def _convert(run: Callable[..., list[Any]], specs: Sequence[Any]) -> Graph:
+    function = tf.function(run, autograph=False).get_concrete_function(*specs)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function])
+    # Operators that TFLite lacks come through by name, so that all can be refused at once.
+    converter.allow_custom_ops = True
+    return parse(converter.convert(), limited=False)
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
@@ -94,30 +79,48 @@ def _distinct(names: Sequence[str]) -> list[str]:
 
 
 def _name(layer: Any) -> str:
+    """The layer's name, without the characters that divide a tensor's name."""
     return re.sub("[/;]", "_", layer.name)
 
 
-def _guess(node: Node) -> str:
-    """Of a SavedModel that has no Keras layers, there are only TensorFlow's scopes to go by."""
-    return flatbuffer.scope_of(node) or node.kind.lower()
+def _is_model(layer: Any) -> bool:
+    return hasattr(layer, "fit")
 
 
-@dataclass
 class _Tracer:
-    without_leading: bool
-    #: The tensors that are inputs, at most scaled, shifted, reshaped or joined.
-    raw: dict[Any, _Ports] = field(default_factory=dict)
-    called: list[Any] = field(default_factory=list)
-    refusals: dict[str, str] = field(default_factory=dict)
-    leading: list[Leading] = field(default_factory=list)
-    #: The stock layer that is being called. Its inner layers mean nothing to the user.
-    inside: Any = None
+    """Runs the model once, with every layer's `call` replaced by one that watches it."""
+
+    def __init__(self, model: FloatModel, inputs: Sequence[str], without_leading: bool) -> None:
+        self.leading = LeadingLayers(leave_out=without_leading)
+        self.recurrence = recurrent.Recurrence(model.stateful_layers())
+        #: The layer of each call, in order.
+        self.called: list[Any] = []
+        self.refusals: dict[str, str] = {}
+        #: For each input that is a recurrent layer's state, the position of its output.
+        self.state_outputs: Mapping[str, int] = {}
+        self._model = model
+        self._inputs = inputs
+        #: The stock layer that is being called. Its inner layers mean nothing to the user.
+        self._inside: Any = None
+
+    def run(self, *tensors: Any) -> list[Any]:
+        """From the model's inputs and then its stateful layers' state, to the like outputs."""
+        inputs = tensors[: len(self._inputs)]
+        by_name = dict(zip(self._inputs, inputs, strict=True))
+        self.leading.start(by_name)
+        self.recurrence.start(tensors[len(inputs) :])
+        if self._model.keras:
+            outputs = self._model.call(inputs)
+        else:
+            outputs = loops.unrolled(self._model.call, inputs, self.recurrence.carried)
+        self.state_outputs = self.recurrence.carried.pairs(by_name, outputs)
+        return [*outputs, *self.recurrence.finish()]
 
     @contextmanager
-    def watching(self, model: FloatModel) -> Iterator[None]:
-        layers = [each for each in model.layers() if not hasattr(each, "fit")]
-        operations = [op for each in model.layers() for op in getattr(each, "operations", ())]
-        watched = {id(each): each for each in (*layers, *operations) if not hasattr(each, "fit")}
+    def watching(self) -> Iterator[None]:
+        layers = self._model.layers()
+        operations = [op for layer in layers for op in getattr(layer, "operations", ())]
+        watched = {id(each): each for each in (*layers, *operations) if not _is_model(each)}
         with ExitStack() as stack:
             for layer in watched.values():
                 changes = {"call": self._wrapped(layer, layer.call)}
@@ -128,94 +131,100 @@ class _Tracer:
             yield
 
     def _wrapped(self, layer: Any, call: Callable[..., Any]) -> Callable[..., Any]:
-        stock = not is_custom(type(layer).__module__)
+        is_stock = not is_custom(type(layer).__module__)
+
+        def compute(args: Any, kwargs: Any) -> Any:
+            result = self._substitute(layer, call, args, kwargs) if is_stock else None
+            return call(*args, **kwargs) if result is None else result
 
         def watched(*args: Any, **kwargs: Any) -> Any:
-            outer = self.inside
-            if outer is None:
-                self.called.append(layer)
-                self.inside = layer if stock else None
+            if self._inside is not None:
+                return compute(args, kwargs)
+            self.called.append(layer)
+            self._inside = layer if is_stock else None
             try:
-                with nullcontext() if outer else tf.name_scope(f"tklayer{len(self.called) - 1}"):
-                    result = self._substitute(layer, call, args, kwargs) if stock else None
-                    return call(*args, **kwargs) if result is None else result
+                with tf.name_scope(f"{_SCOPE}{len(self.called) - 1}"):
+                    return compute(args, kwargs)
             finally:
-                self.inside = outer
+                self._inside = None
 
-        return tf.autograph.experimental.do_not_convert(watched)  # type: ignore[no-any-return]
+        unconverted: Callable[..., Any] = tf.autograph.experimental.do_not_convert(watched)
+        return unconverted
 
     def _substitute(self, layer: Any, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """A stock layer's result, or None to leave it to the layer's own `call`."""
         kind = type(layer).__name__
-        if ports := self._ports(layer, args):
-            if kind in _AFFINE:
-                steps = _affine(call, args[0].shape, list(ports.values()))
-                self.leading += map(partial(Leading, _name(layer), kind), ports, steps)
-            moved = kind in _AFFINE and self.without_leading
-            result = tf.cast(args[0], tf.float32) if moved else call(*args, **kwargs)
-            self.raw[result.ref()] = ports
+        result = self.leading.call(layer, _name(layer), call, args, kwargs)
+        if result is not None:
             return result
-        try:
-            return SUBSTITUTES[kind](layer, *args, **kwargs) if kind in SUBSTITUTES else None
-        except UnsupportedError as error:
-            self.refusals[_name(self.inside)] = str(error)
-            # Something of the right shape lets the layers after it be looked at too.
-            x = tf.nest.flatten(args[0])[0]
-            shapes = layer.compute_output_shape(tuple(x.shape))
-            stand_ins = [
-                tf.ones([1, *shape[1:]]) * tf.reduce_mean(x)
-                for shape in (shapes if layer.return_state else [shapes])
-            ]
-            return stand_ins if layer.return_state else stand_ins[0]
-
-    def _ports(self, layer: Any, args: Any) -> _Ports | None:
-        """Those of a layer's result, if it is only the inputs' values, scaled and shifted."""
-        kind = type(layer).__name__
-        if kind not in (*_AFFINE, *_RESHAPING, "Concatenate") or not args:
+        if kind in recurrent.CELLS and self._inside is layer:
+            # The model calls this cell itself, with no recurrent layer around it.
+            result = call(*args, **kwargs)
+            self.recurrence.carried.add(args[1] if len(args) > 1 else kwargs["states"], result[1])
+            return result
+        substitute = self.recurrence.call if kind in recurrent.LAYERS else SUBSTITUTES.get(kind)
+        if substitute is None:
             return None
-        parts = [self.raw.get(x.ref(), {}) for x in tf.nest.flatten(args[0])]
-        ports = {name: width for part in parts for name, width in part.items()}
-        if kind in _RESHAPING:
-            in_order = getattr(layer, "data_format", None) != "channels_first"
-            return dict.fromkeys(ports, 0) if in_order and len(ports) == 1 else None
-        if kind == "Concatenate":
-            last = layer.axis in (-1, len(args[0][0].shape) - 1)
-            whole = all(len(part) == 1 for part in parts) and len(ports) == len(parts)
-            widths = (x.shape[-1] for x in args[0])
-            return dict(zip(ports, widths, strict=True)) if last and whole else None
-        return ports
-
-    def owner(self, node: Node) -> str | None:
-        """A tensor's name lists what was fused into it, last first, and then equal constants."""
-        parts = [
-            (int(scopes[-1]), part.rpartition("/")[2])
-            for tensor in (*node.outputs[:1], *node.inputs[1:3])
-            if tensor and (tensor.data is not None or tensor in node.outputs)
-            for part in tensor.name.split(";")
-            if (scopes := _SCOPE.findall(part))
-        ]
-        own = _SCOPE.findall(node.outputs[0].name.partition(";")[0])
-        if node.kind.endswith(("CONV_2D", "_CONV", "CONNECTED")) and parts:
-            last = int(own[-1]) if own else len(self.called)
-            weighted = [i for i, op in parts if _WEIGHTED.search(op)] or [parts[0][0]]
-            return _name(self.called[min(weighted, key=lambda i: (i > last, abs(i - last)))])
-        return _name(self.called[int(own[-1])]) if own else None
+        try:
+            return substitute(layer, *args, **kwargs)
+        except UnsupportedError as error:
+            self.refusals[_name(self._inside)] = str(error)
+            return _stand_in(layer, tf.nest.flatten(args[0])[0])
 
 
-def _affine(call: Callable[..., Any], shape: Any, widths: Sequence[int]) -> list[Preprocessing]:
-    """Found by trying the layer, far enough from zero that a large offset costs no precision."""
-    far = 2.0**40
-    with tf.init_scope():
-        offset, distant = (np.float64(call(tf.fill(shape, value))) for value in (0.0, far))
-    parts = np.split(
-        np.stack([(distant - offset) / far, offset]), np.cumsum(widths)[:-1].astype(int), -1
-    )
-    return [Preprocessing(*map(_shortest, part)) for part in parts]
+def _stand_in(layer: Any, x: Any) -> Any:
+    """Results of the right shapes for a refused recurrent layer, so that the trace can go on."""
+
+    def shaped(shape: Sequence[int]) -> Any:
+        return tf.ones([1, *shape[1:]]) * tf.reduce_mean(x)
+
+    shapes = layer.compute_output_shape(tuple(x.shape))
+    return [shaped(shape) for shape in shapes] if layer.return_state else shaped(shapes)
 
 
-def _shortest(values: Any) -> tuple[float, ...]:
-    """One value, one for each channel, or all of them."""
-    flat = values.ravel()
-    period = next(
-        n for n in (1, values.shape[-1], flat.size) if (flat.reshape(-1, n) == flat[:n]).all()
-    )
-    return tuple(flat[:period].tolist())
+def _named(graph: Graph, called: Sequence[Any]) -> Graph:
+    """Names each node after the layer that it comes from."""
+    output_names = {tensor: name for name, tensor in graph.outputs.items()}
+    nodes = []
+    for node in graph.nodes:
+        if not node.outputs:
+            continue
+        number = _call_number(node, len(called))
+        if number is not None:
+            name = _name(called[number])
+        elif node.outputs[0] in output_names:
+            name = output_names[node.outputs[0]]
+        else:
+            # Of a SavedModel that has no Keras layers, there are only TensorFlow's scopes to go by.
+            clues = naming_clues(node.inputs, node.outputs)
+            name = layer_name(node.kind, clues) or node.kind.lower()
+        nodes.append(replace(node, name=name))
+    return replace(graph, nodes=tuple(nodes))
+
+
+def _call_number(node: Node, count: int) -> int | None:
+    """Which of the `count` calls of a layer made the node, if its tensors' names show that.
+
+    A tensor's name lists what was fused into it, last first, and then any equal constants.
+    """
+    output = node.outputs[0]
+    scopes = _SCOPE_NUMBER.findall(output.name.partition(";")[0])
+    last_fused = int(scopes[-1]) if scopes else None
+    if not traits_of(node.kind).weighted:
+        return last_fused
+
+    # A convolution belongs to the layer with the weights, not to the activation fused into it.
+    constants = [each for each in node.inputs[1:3] if each is not None and each.data is not None]
+    mentioned = []
+    weighted = []
+    for tensor in (output, *constants):
+        for part in tensor.name.split(";"):
+            if scopes := _SCOPE_NUMBER.findall(part):
+                mentioned.append(int(scopes[-1]))
+                if _WEIGHTED_OPERATION.search(part.rpartition("/")[2]):
+                    weighted.append(int(scopes[-1]))
+    if not weighted:
+        return mentioned[0] if mentioned else None
+    # The weights' layer is the nearest ahead of the last one fused. The others only share them.
+    earlier = [each for each in weighted if each <= (count if last_fused is None else last_fused)]
+    return max(earlier) if earlier else min(weighted)

@@ -1,67 +1,83 @@
-"""One way to quantize a model, and how to measure it."""
+"""One way to quantize a model, and how to run it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from tinykiln.conversion.accuracy.layers import Pairs
-from tinykiln.conversion.quantize import calibrate, flatbuffer
+from tinykiln.conversion.playback import run_int8
+from tinykiln.conversion.quantize import calibrate
 from tinykiln.conversion.quantize.feed import Feed
 from tinykiln.conversion.quantize.int8 import to_int8
-from tinykiln.conversion.samples import Record, clipped_share, dequantize, quantized
+from tinykiln.conversion.quantize.original import Original
+from tinykiln.conversion.samples import Record, clipped_share, dequantize
 from tinykiln.model.graph import Array, Graph, Tensor, parse
-from tinykiln.model.reference import Reference
+from tinykiln.model.operators import tflite_of
 
+#: The layers' errors are found from this many samples.
 _SAMPLES_BY_LAYER = 16
+
+
+class _Built(NamedTuple):
+    graph: Graph
+    #: The tensor of `graph` that stands for each computed tensor of the float graph.
+    counterparts: Mapping[Tensor, Tensor]
 
 
 @dataclass(frozen=True)
 class Candidate:
+    original: Original
     floats: Graph
     extents: calibrate.Extents
     record: Record
     repairs: tuple[str, ...] = ()
 
     @cached_property
-    def _built(self) -> tuple[Graph, Mapping[Tensor, Tensor]]:
-        """The file is read back, so that what is measured is what ships."""
-        int8, twins = to_int8(self.floats, self.extents)
-        content, indices = flatbuffer.write(
-            replace(int8, metadata={Record.KEY: self.record.encode()})
-        )
+    def _built(self) -> _Built:
+        """The file is written and read back, so that what is measured is what ships."""
+        int8, counterparts = to_int8(self.floats, self.extents, self.record.states)
+        content, indices = tflite_of(replace(int8, metadata={Record.KEY: self.record.encode()}))
         graph = parse(content)
-        computed = (*graph.inputs.values(), *(t for node in graph.nodes for t in node.outputs))
+        computed = list(graph.inputs.values())
+        for node in graph.nodes:
+            computed += node.outputs
         by_index = {tensor.index: tensor for tensor in computed}
-        return graph, {old: by_index[indices[new]] for old, new in twins.items() if new in indices}
+        in_file = {
+            old: by_index[indices[new]] for old, new in counterparts.items() if new in indices
+        }
+        return _Built(graph, in_file)
 
     @property
     def graph(self) -> Graph:
-        return self._built[0]
-
-    def _runs(self, feed: Feed) -> Iterator[Mapping[Tensor, Array]]:
-        reference = Reference(self.graph)
-        return (reference.run(quantized(raw, self.graph, self.record)) for raw in feed.raw())
+        return self._built.graph
 
     def outputs(self, feed: Feed) -> list[Array]:
         """The real values of each output, with the samples along the first axis."""
         tensors = self.graph.outputs.values()
-        rows = [[dequantize(run[tensor], tensor) for tensor in tensors] for run in self._runs(feed)]
+        rows = [
+            [dequantize(values[tensor], tensor) for tensor in tensors]
+            for values in run_int8(self.graph, feed)
+        ]
         return [np.stack(column) for column in zip(*rows, strict=True)]
 
     def layer_pairs(self, feed: Feed) -> Iterator[Pairs]:
-        feed, twins = feed.thinned(_SAMPLES_BY_LAYER), self._built[1]
-        floats = calibrate.run(self.floats, feed.real(self.record.preprocessing))
-        return (
-            {new: (expected[old], actual[new]) for old, new in twins.items() if new in actual}
-            for expected, actual in zip(floats, self._runs(feed), strict=True)
-        )
+        """For a few of the samples, the float and int8 values of every computed tensor."""
+        feed = feed.thinned(_SAMPLES_BY_LAYER)
+        floats = calibrate.run(self.original, self.floats, feed, self.record)
+        for expected, actual in zip(floats, run_int8(self.graph, feed), strict=True):
+            yield {
+                new: (expected[old], actual[new])
+                for old, new in self._built.counterparts.items()
+                if new in actual
+            }
 
     def clipped(self, feed: Feed) -> dict[str, float]:
-        ports = self.graph.inputs
-        shares = [
-            list(map(clipped_share, sample, ports.values()))
-            for sample in feed.real(self.record.preprocessing)
-        ]
-        return dict(zip(ports, np.mean(shares, axis=0).tolist(), strict=True))
+        """For each input that the data has, the share of its values that int8 cannot hold."""
+        shares: dict[str, list[float]] = {name: [] for name in feed.dataset.columns}
+        for sample in feed.real(self.record.preprocessing):
+            for name, values in zip(shares, sample, strict=True):
+                shares[name].append(clipped_share(values, self.graph.inputs[name]))
+        return {name: float(np.mean(each)) for name, each in shares.items()}

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from tinykiln.conversion.accuracy import AccuracyReport, Comparison, Finding, Rule, chance
-from tinykiln.conversion.keras.trace import Leading
 from tinykiln.conversion.quantize.calibrate import outliers
 from tinykiln.conversion.quantize.feed import FEWEST_SPLIT, Feed
+from tinykiln.conversion.quantize.original import Leading
 from tinykiln.conversion.samples import Preprocessing
 from tinykiln.model.graph import Array
 

@@ -1,14 +1,16 @@
-"""Which samples a conversion uses, and what the float model makes of them."""
+"""Which samples a conversion uses, and what the original model makes of them."""
 
+import bisect
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
-import tensorflow as tf
 
-from tinykiln.conversion.keras.load import FloatModel, explained
+from tinykiln.conversion import playback
+from tinykiln.conversion.playback import Selection, States
+from tinykiln.conversion.quantize.original import Original
 from tinykiln.conversion.samples import Dataset, Preprocessing, Record
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array, Graph
@@ -18,93 +20,191 @@ MOST_MEASURED = 1000
 #: Fewer samples than this are too few to share between calibrating and measuring.
 FEWEST_SPLIT = 100
 
-_MOST_HELD = 2**25
+#: For a model with state, the most invokes for calibrating and for measuring.
+_MOST_STEPS_CALIBRATED = 20_000
+_MOST_STEPS_MEASURED = 6000
+#: A recording that is too long to calibrate on is cut into pieces of this many steps.
+_PIECE_STEPS = 2000
+#: The most values that the int8 graph computes, over all the samples that are measured. Starting
+#: a node takes as long as computing `_VALUES_PER_NODE` of them.
 _MOST_WORK = 2**29
 _VALUES_PER_NODE = 2000
+#: The most output values that are held, unless that leaves fewer than `_FEWEST_HELD` samples.
+_MOST_HELD = 2**25
+_FEWEST_HELD = 8
 _BATCH_VALUES = 2**18
+_LARGEST_BATCH = 256
 
 
 @dataclass(frozen=True)
-class Feed:
-    """Some of a data set's samples."""
-
-    dataset: Dataset
-    indices: Sequence[int]
-
-    def __len__(self) -> int:
-        return len(self.indices)
+class Feed(Selection):
+    """Samples for calibrating or for measuring. Its methods give those that are measured."""
 
     def thinned(self, most: int) -> Self:
-        return replace(self, indices=self.indices[:: math.ceil(len(self) / most)])
+        """At most this many of the samples, evenly spread, and the steps that lead up to them."""
+        indices = self.indices[:: math.ceil(len(self) / most)]
+        recordings = []
+        for recording in self.recordings:
+            count_before_end = bisect.bisect_left(indices, recording.stop)
+            if count_before_end > 0 and indices[count_before_end - 1] in recording:
+                recordings.append(range(recording.start, indices[count_before_end - 1] + 1))
+        return replace(self, indices=indices, recordings=recordings)
 
     def raw(self) -> Iterator[tuple[Array, ...]]:
+        """For each sample, an array for each of the data's columns."""
         return (self.dataset[index] for index in self.indices)
 
     def real(self, steps: Mapping[str, Preprocessing]) -> Iterator[list[Array]]:
-        each = [Record(dict(steps)).step(name) for name in self.dataset.columns]
-        return ([step(x) for step, x in zip(each, raw, strict=True)] for raw in self.raw())
-
-    def labels(self) -> Array | None:
-        labels = self.dataset.labels
-        return None if labels is None else labels[list(self.indices)]
-
-    def targets(self, size: int) -> Array | None:
-        """If each sample has `size` of them."""
-        targets = self.dataset.targets
-        return None if targets is None or targets[0].size != size else targets[list(self.indices)]
+        """As `raw`, after the preprocessing."""
+        in_order = [steps.get(name, Preprocessing()) for name in self.dataset.columns]
+        for raw in self.raw():
+            yield [step(values) for step, values in zip(in_order, raw, strict=True)]
 
 
-def _affordable(graph: Graph) -> int:
-    """Fewer samples for a very large or long graph, to bound the time and the outputs held."""
+def real_inputs(dataset: Dataset, row: int, graph: Graph, record: Record) -> dict[str, Array]:
+    """A sample as the float model takes it."""
+    raw = playback.raw_inputs(dataset, row, graph)
+    return {name: record.step(name)(values) for name, values in raw.items()}
+
+
+class Feeds(NamedTuple):
+    calibration: Feed
+    evaluation: Feed
+    #: Whether the two have no samples in common.
+    held_out: bool
+
+
+def split(data: Dataset, eval_data: Dataset | None, graph: Graph, states: States) -> Feeds:
+    """Chooses the samples. A very large or long graph gets fewer, to bound time and memory."""
     work = sum(node.outputs[0].size + _VALUES_PER_NODE for node in graph.nodes)
+    most_invokes = max(_MOST_WORK // work, FEWEST_SPLIT)
     output_size = sum(tensor.size for tensor in graph.outputs.values())
-    return min(MOST_MEASURED, max(_MOST_WORK // work, 100), max(_MOST_HELD // output_size, 8))
+    most_measured = min(MOST_MEASURED, most_invokes, max(_MOST_HELD // output_size, _FEWEST_HELD))
+    if not graph.has_state and not states:
+        return _split_samples(data, eval_data, most_measured)
+    feeds = _split_recordings(data, eval_data, graph, states, most_invokes)
+    return feeds._replace(evaluation=feeds.evaluation.thinned(most_measured))
 
 
-def split(data: Dataset, eval_data: Dataset | None, graph: Graph) -> tuple[Feed, Feed]:
-    """The samples to calibrate on, and those to measure on."""
-    order, most = data.shuffled(), _affordable(graph)
-    shared = eval_data is None and len(order) >= FEWEST_SPLIT
-    count = min(len(order) // 2 if shared else len(order), MOST_CALIBRATED)
-    others = eval_data.shuffled() if eval_data else order[count:] if shared else order
-    return Feed(data, sorted(order[:count])), Feed(eval_data or data, sorted(others[:most]))
+def _split_samples(data: Dataset, eval_data: Dataset | None, most_measured: int) -> Feeds:
+    order = data.shuffled()
+    if eval_data is not None:
+        calibrated = order[:MOST_CALIBRATED]
+        measured = eval_data.shuffled()
+    elif len(order) >= FEWEST_SPLIT:
+        count = min(len(order) // 2, MOST_CALIBRATED)
+        calibrated = order[:count]
+        measured = order[count:]
+    else:
+        calibrated = measured = order
+    return Feeds(
+        Feed(data, sorted(calibrated)),
+        Feed(eval_data or data, sorted(measured[:most_measured])),
+        held_out=eval_data is not None or len(order) >= FEWEST_SPLIT,
+    )
 
 
-def check(feed: Feed, eight_bit: Collection[str]) -> None:
-    names, first, varied = list(feed.dataset.columns), next(feed.raw()), set()
-    for index, sample in zip(feed.indices, feed.raw(), strict=True):
-        for name, values, before in zip(names, sample, first, strict=True):
-            if (values != (before if len(feed) > 1 else before.flat[0])).any():
-                varied.add(name)
-            if name in eight_bit and (values != np.clip(np.round(values * 1.0), 0, 255)).any():
-                raise InputError(
-                    f"{feed.dataset.name}: sample {index} is not whole numbers from 0 to 255, "
-                    f"as --input-range expects; it spans {values.min():g} to {values.max():g}",
-                    hint="Leave it out for samples that are ready for the model, "
-                    "or use --input-scale and --input-offset.",
-                )
-    for name in names:
-        if name not in varied:
+def _split_recordings(
+    data: Dataset, eval_data: Dataset | None, graph: Graph, states: States, most_invokes: int
+) -> Feeds:
+    """A recording goes to one side as a whole, since its samples are much alike."""
+
+    def by_label(dataset: Dataset) -> list[list[range]]:
+        recordings = []
+        for recording in playback.recordings_of(dataset, graph, states):
+            too_long = len(recording) > _MOST_STEPS_CALIBRATED and not dataset.labelled_at_end
+            recordings += playback.cut(recording, _PIECE_STEPS) if too_long else [recording]
+        return playback.shuffled_by_label(dataset, recordings)
+
+    def feed(dataset: Dataset, groups: list[list[range]], most_steps: int) -> Feed:
+        order = playback.interleaved(groups)
+        most_steps = min(most_steps, most_invokes)
+        if dataset.labelled_at_end:
+            # A label says nothing of a recording that was cut short.
+            most_steps = max(most_steps, len(order[0]))
+        return Feed.of_recordings(dataset, order, most_steps)
+
+    groups = by_label(data)
+    can_share = len(data) >= FEWEST_SPLIT and all(len(group) > 1 for group in groups)
+    if eval_data is not None:
+        calibrated = groups
+        measured = by_label(eval_data)
+    elif can_share:
+        calibrated = [group[0::2] for group in groups]
+        measured = [group[1::2] for group in groups]
+    else:
+        calibrated = measured = groups
+    return Feeds(
+        feed(data, calibrated, _MOST_STEPS_CALIBRATED),
+        feed(eval_data or data, measured, _MOST_STEPS_MEASURED),
+        held_out=eval_data is not None or can_share,
+    )
+
+
+def check(feed: Feed, eight_bit: Collection[str], states: States) -> None:
+    """Refuses an input that never varies, or that is not the 8-bit values that it is said to be."""
+    dataset = feed.dataset
+    rows = [turn.row for turn in feed.turns()]
+    for name, column in dataset.columns.items():
+        if name in states:
+            continue
+        first = np.asarray(column[rows[0]])
+        # A lone sample can only be compared with itself.
+        standard = first if len(rows) > 1 else first.flat[0]
+        if not any((np.asarray(column[row]) != standard).any() for row in rows):
             raise InputError(
-                f"{feed.dataset.name} is constant: for input '{name}', "
-                f"sample {feed.indices[0]} is the same as every other",
+                f"{dataset.name} is constant: for input '{name}', "
+                f"sample {rows[0]} is the same as every other",
                 hint="Calibration needs real inputs, as varied as those that the device will see.",
             )
+        if name in eight_bit:
+            for row in rows:
+                _require_bytes(np.asarray(column[row]), f"{dataset.name}: sample {row}")
 
 
-def predict(model: FloatModel, feed: Feed, steps: Mapping[str, Preprocessing]) -> list[Array]:
-    """Each output for every sample, from Keras itself, so that the rewrites are measured too."""
-    size = sum(values.size for values in next(feed.raw()))
-    stride = 1 if model.batch else min(max(_BATCH_VALUES // size, 1), 256)
-    # On a CPU, only XLA has Keras 2's channels-first convolutions.
-    planar = any(getattr(each, "data_format", "") == "channels_first" for each in model.layers())
-    call, batches = tf.function(model.call, jit_compile=True) if planar else model.call, []
-    with explained(f"{model.name} fails on the samples of {feed.dataset.name}"):
-        for layer in model.stateful_layers():
-            layer.reset_states()
-        for start in range(0, len(feed), stride):
-            part = replace(feed, indices=feed.indices[start : start + stride])
-            columns = zip(*list(part.real(steps)) * (model.batch or 1), strict=True)
-            inputs = [tf.cast(np.stack(x), t) for x, t in zip(columns, model.dtypes, strict=True)]
-            batches.append([np.asarray(y, np.float32)[: len(part)] for y in call(inputs)])
-    return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+def _require_bytes(values: Array, subject: str) -> None:
+    if (values != np.clip(np.round(values.astype(np.float64)), 0, 255)).any():
+        raise InputError(
+            f"{subject} is not whole numbers from 0 to 255, "
+            f"as --input-range expects; it spans {values.min():g} to {values.max():g}",
+            hint="Leave it out for samples that are ready for the model, "
+            "or use --input-scale and --input-offset.",
+        )
+
+
+def predict(original: Original, graph: Graph, feed: Feed, record: Record) -> list[Array]:
+    """Each output for every sample, from the original, so that the rewrites are measured too."""
+    with original.explained(f"{original.name} fails on the samples of {feed.dataset.name}"):
+        if feed.recordings:
+            played = playback.play(_OriginalPlayer(original, graph, record), feed, record.states)
+            rows = [each.result for each in played if each.turn.measured]
+            return [np.stack(column) for column in zip(*rows, strict=True)]
+        batches = [original.predict(batch) for batch in _batches(feed, record)]
+    return [np.concatenate(column) for column in zip(*batches, strict=True)]
+
+
+def _batches(feed: Feed, record: Record) -> Iterator[list[Array]]:
+    sample_size = sum(values.size for values in next(feed.raw()))
+    batch_size = min(max(_BATCH_VALUES // sample_size, 1), _LARGEST_BATCH)
+    for start in range(0, len(feed), batch_size):
+        part = replace(feed, indices=feed.indices[start : start + batch_size])
+        yield [np.stack(column) for column in zip(*part.real(record.preprocessing), strict=True)]
+
+
+@dataclass(frozen=True)
+class _OriginalPlayer:
+    original: Original
+    graph: Graph
+    record: Record
+
+    def reset(self) -> None:
+        self.original.reset()
+
+    def inputs(self, dataset: Dataset, row: int) -> dict[str, Array]:
+        return real_inputs(dataset, row, self.graph, self.record)
+
+    def invoke(self, inputs: Mapping[str, Array]) -> Sequence[Array]:
+        return self.original.step(list(inputs.values()))
+
+    def output(self, result: Sequence[Array], name: str) -> Array:
+        return result[list(self.graph.outputs).index(name)]

@@ -1,139 +1,173 @@
-"""A float graph and its ranges to an int8 graph, as TFLite's quantization specification asks."""
+"""From a float graph and its ranges to an int8 graph, as TFLite's int8 specification asks."""
 
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from tinykiln.conversion.playback import States
 from tinykiln.conversion.quantize import ranges
 from tinykiln.conversion.quantize.calibrate import Extents
-from tinykiln.conversion.quantize.flatbuffer import FLOAT
-from tinykiln.conversion.quantize.ranges import Scaling
-from tinykiln.conversion.quantize.rewrites import LSTM
-from tinykiln.model.graph import Array, Graph, Node, Tensor
+from tinykiln.conversion.quantize.original import STARTS_FROM_ZERO
+from tinykiln.model.graph import FLOAT, Array, Graph, Node, Tensor
+from tinykiln.model.operators import traits_of
+from tinykiln.model.operators.traits import Scaling, WeightedOperands
 
-#: The positions of the input and the bias, and the weights' axis of output channels.
-_WEIGHTED = {
-    "CONV_2D": (0, 2, 0),
-    "DEPTHWISE_CONV_2D": (0, 2, 3),
-    "FULLY_CONNECTED": (0, 2, 0),
-    "TRANSPOSE_CONV": (2, 3, 0),
-}
 #: Leaves a 32-bit sum room for the products.
 _MOST_BIAS = 2**30
+#: A channel that training emptied still needs a scale: this share of the largest, or this much.
+_LEAST_CHANNEL_SHARE = 2**-20
+_LEAST_WEIGHT_SCALE = 1e-14
+#: An LSTM's int16 cell holds values up to a power of two between these.
+_LEAST_CELL_REACH = 8
+_MOST_CELL_REACH = 64
+_LSTM_INTERMEDIATES = 5
+
+#: Weights and their bias.
+_Filter = tuple[Tensor, Tensor | None]
 
 
-def to_int8(graph: Graph, extents: Extents) -> tuple[Graph, Mapping[Tensor, Tensor]]:
+def to_int8(
+    graph: Graph, extents: Extents, states: States
+) -> tuple[Graph, Mapping[Tensor, Tensor]]:
     """The new graph, and the int8 tensor that stands for each computed float one."""
-    twins = {t: _tensor(t, scaling) for t, scaling in ranges.choose(graph, extents).items()}
-    converter = _Converter(twins, extents)
+    scalings = ranges.choose(graph, extents, states)
+    counterparts = {tensor: _quantized(tensor, scaling) for tensor, scaling in scalings.items()}
+    converter = _Converter(counterparts, extents)
     result = replace(
         graph,
         nodes=tuple(new for node in graph.nodes for new in converter.nodes(node)),
-        inputs={name: twins.get(tensor, tensor) for name, tensor in graph.inputs.items()},
-        outputs={name: twins.get(tensor, tensor) for name, tensor in graph.outputs.items()},
+        inputs={name: counterparts.get(each, each) for name, each in graph.inputs.items()},
+        outputs={name: counterparts.get(each, each) for name, each in graph.outputs.items()},
     )
-    return result, twins
+    return result, counterparts
 
 
-def _tensor(like: Tensor, scaling: Scaling, dtype: Any = np.int8) -> Tensor:
+def _quantized(like: Tensor, scaling: Scaling, dtype: DTypeLike = np.int8) -> Tensor:
     return _scaled(like, np.array([scaling.scale]), scaling.zero_point, dtype)
 
 
-def _scaled(like: Tensor, scales: Array, zero_point: int, dtype: Any, axis: int = 0) -> Tensor:
-    scales, data = scales.astype(np.float32), like.data
-    if data is not None:
-        along = scales.reshape([-1 if each == axis else 1 for each in range(data.ndim)])
-        steps = np.round(data.astype(np.float64) / along) + zero_point
-        data = np.clip(steps, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+def _scaled(
+    like: Tensor, scales: Array, zero_point: int, dtype: DTypeLike, axis: int = 0
+) -> Tensor:
+    """An integer tensor with the shape of `like`, and its constant or initial values."""
     zero_points = np.full(len(scales), zero_point)
-    return Tensor(
-        "", like.shape, np.dtype(dtype), scales, zero_points, axis, data, None, like.initial
-    )
+    tensor = Tensor("", like.shape, np.dtype(dtype), scales.astype(np.float32), zero_points, axis)
+
+    def integers(values: Array | None) -> Array | None:
+        if values is None:
+            return None
+        steps = np.round(values.astype(np.float64) / tensor.along_quantized_axis(tensor.scales))
+        bounds = np.iinfo(tensor.dtype)
+        return np.asarray(np.clip(steps + zero_point, bounds.min, bounds.max), tensor.dtype)
+
+    return replace(tensor, data=integers(like.data), initial=integers(like.initial))
 
 
-def _scaling(tensor: Tensor) -> Scaling:
-    return Scaling(tensor.scale, tensor.zero_point)
-
-
-def _filter(
-    weights: Tensor, bias: Tensor | None, input_scale: float, axis: int | None
-) -> tuple[Tensor, Tensor | None]:
+def _filter(weights: Tensor, bias: Tensor | None, input_scale: float, axis: int | None) -> _Filter:
     """Symmetric weights, with a scale for each channel along `axis`, and their int32 bias."""
     assert weights.data is not None
-    others = tuple(each for each in range(weights.data.ndim) if each != axis)
-    scales = np.atleast_1d(abs(weights.data).max(axis=others)).astype(np.float64) / 127
-    if len(weights.scales) in (1, len(scales)) and not weights.zero_points.any():
+    other_axes = tuple(each for each in range(weights.data.ndim) if each != axis)
+    scales = np.atleast_1d(abs(weights.data).max(axis=other_axes)).astype(np.float64) / 127
+    has_learnt_scales = len(weights.scales) in (1, len(scales)) and not weights.zero_points.any()
+    if has_learnt_scales:
         scales = weights.scales.astype(np.float64)
-    # A channel that training emptied would otherwise have no scale, or a bias that overflows.
-    scales = np.maximum(scales, max(scales.max() * 2**-20, 1e-14))
+    per_channel = len(scales) > 1
+    scales = np.maximum(scales, max(scales.max() * _LEAST_CHANNEL_SHARE, _LEAST_WEIGHT_SCALE))
     if bias is not None and bias.data is not None:
+        # With finer scales than these, the bias would overflow.
         least = abs(bias.data) / (input_scale * _MOST_BIAS)
-        scales = np.maximum(scales, least if len(scales) > 1 else least.max())
-    result = _scaled(weights, scales, 0, np.int8, axis or 0 if len(scales) > 1 else 0)
-    return result, bias and _scaled(bias, result.scales * np.float32(input_scale), 0, np.int32)
+        scales = np.maximum(scales, least if per_channel else least.max())
+    quantized_axis = axis if per_channel and axis is not None else 0
+    result = _scaled(weights, scales, 0, np.int8, quantized_axis)
+    if bias is None:
+        return result, None
+    return result, _scaled(bias, result.scales * np.float32(input_scale), 0, np.int32)
 
 
 class _Converter:
-    def __init__(self, twins: dict[Tensor, Tensor], extents: Extents) -> None:
-        self._twins, self._extents = twins, extents
-        self._made: dict[tuple[object, ...], Any] = {}
+    """Converts one node at a time. Nodes that use a constant at one scale share the result."""
+
+    def __init__(self, counterparts: Mapping[Tensor, Tensor], extents: Extents) -> None:
+        self._counterparts = counterparts
+        self._extents = extents
+        self._constants: dict[tuple[Tensor, Scaling], Tensor] = {}
+        self._filters: dict[tuple[Tensor, Tensor | None, float], _Filter] = {}
 
     def nodes(self, node: Node) -> Iterator[Node]:
-        outputs = tuple(self._twins.get(tensor, tensor) for tensor in node.outputs)
-        if node.kind == LSTM:
-            yield from self._lstm(replace(node, outputs=outputs))
+        """The node in int8, after any that prepare its inputs."""
+        traits = traits_of(node.kind)
+        outputs = tuple(self._counterparts.get(each, each) for each in node.outputs)
+        inputs = [
+            None if each is None else self._counterparts.get(each, each) for each in node.inputs
+        ]
+        if traits.hidden_state is not None and traits.cell_state is not None:
+            yield from self._lstm(node, inputs, outputs[0], traits.hidden_state, traits.cell_state)
             return
-        inputs = [tensor and self._twins.get(tensor, tensor) for tensor in node.inputs]
-        if node.kind in _WEIGHTED:
-            self._weigh(inputs, *_WEIGHTED[node.kind])
-        shared = node.kind in ranges.ONE_SCALE and len(outputs[0].scales)
+        for operands in traits.weighted:
+            self._quantize_weights(inputs, operands)
+        required = ranges.scaling_of(outputs[0]) if traits.keeps_scale else None
         for position, tensor in enumerate(inputs):
-            if tensor and tensor.dtype == FLOAT and tensor.data is not None:
-                own = Scaling.spanning(tensor.data.min(), tensor.data.max())
-                scaling = _scaling(outputs[0]) if shared else own
-                key = (tensor, scaling)
-                inputs[position] = self._made.setdefault(key, _tensor(tensor, scaling))
-            elif (
-                tensor
-                and shared
-                and len(tensor.scales)
-                and _scaling(tensor) != _scaling(outputs[0])
-            ):
-                inputs[position] = rescaled = _tensor(tensor, _scaling(outputs[0]))
+            if tensor is None:
+                continue
+            if tensor.dtype == FLOAT and tensor.data is not None:
+                scaling = required or ranges.spanning(tensor.data.min(), tensor.data.max())
+                inputs[position] = self._constant(tensor, scaling)
+            elif required and ranges.scaling_of(tensor) not in (None, required):
+                rescaled = _quantized(tensor, required)
                 yield Node("QUANTIZE", node.name, (tensor,), (rescaled,), {})
+                inputs[position] = rescaled
         yield replace(node, inputs=tuple(inputs), outputs=outputs)
 
-    def _weigh(self, inputs: list[Tensor | None], x_at: int, bias_at: int, axis: int) -> None:
-        x, weights, bias = inputs[x_at], inputs[1], (*inputs, None)[bias_at]
-        if not (x and len(x.scales) and weights) or weights.data is None:
-            return
-        if bias and bias.data is None:
-            return
-        if (key := (weights, bias, x.scale)) not in self._made:
-            self._made[key] = _filter(weights, bias, x.scale, axis)
-        inputs[1], inputs[bias_at : bias_at + 1] = self._made[key][0], [self._made[key][1]]
+    def _constant(self, tensor: Tensor, scaling: Scaling) -> Tensor:
+        if (tensor, scaling) not in self._constants:
+            self._constants[tensor, scaling] = _quantized(tensor, scaling)
+        return self._constants[tensor, scaling]
 
-    def _lstm(self, node: Node) -> Iterator[Node]:
-        inputs: list[Any] = list(node.inputs)
-        inputs[0], output = self._twins[inputs[0]], node.outputs[0]
-        for gate in range(4):
-            fed, recurrent, bias = 1 + gate, 5 + gate, 12 + gate
-            inputs[fed], inputs[bias] = _filter(inputs[fed], inputs[bias], inputs[0].scale, None)
-            inputs[recurrent], _ = _filter(inputs[recurrent], None, output.scale, None)
-        # Only the cell's last values were seen, so it gets twice their range, from 8 up to 64.
-        reach = min(max(2 * abs(self._extents[inputs[19]]).max(), 8), 64)
-        cell = Scaling(2.0 ** math.ceil(math.log2(reach) - 15), 0)
-        states = _tensor(inputs[18], _scaling(output)), _tensor(inputs[19], cell, np.int16)
-        inputs[18:20] = states
-        # The operator keeps its state from one invoke to the next, where Keras starts from zero.
-        for state in () if node.options["stateful"] else states:
-            zeros = replace(state, data=np.zeros(state.shape), initial=None)
-            yield Node(
-                "QUANTIZE", node.name, (_tensor(zeros, Scaling(state.scale, 0)),), (state,), {}
-            )
-        # Desktop TFLite takes the hidden state's scale from the last of five unused tensors.
-        unused = [_tensor(Tensor("", (0,), FLOAT), _scaling(output)) for _ in range(5)]
-        yield replace(node, inputs=tuple(inputs), options={**node.options, "intermediates": unused})
+    def _quantize_weights(self, inputs: list[Tensor | None], operands: WeightedOperands) -> None:
+        """Replaces weights and bias in `inputs`. Computed ones are left for the refusals."""
+        if operands.bias == len(inputs):
+            inputs.append(None)
+        source = inputs[operands.source]
+        weights = inputs[operands.weights]
+        bias = None if operands.bias is None else inputs[operands.bias]
+        if source is None or len(source.scales) == 0 or weights is None or weights.data is None:
+            return
+        if bias is not None and bias.data is None:
+            return
+        key = (weights, bias, source.scale)
+        if key not in self._filters:
+            self._filters[key] = _filter(weights, bias, source.scale, operands.channel_axis)
+        inputs[operands.weights], bias = self._filters[key]
+        if operands.bias is not None:
+            inputs[operands.bias] = bias
+
+    def _lstm(
+        self, node: Node, inputs: list[Tensor | None], output: Tensor, hidden_at: int, cell_at: int
+    ) -> Iterator[Node]:
+        float_hidden = node.inputs[hidden_at]
+        float_cell = node.inputs[cell_at]
+        assert float_hidden is not None and float_cell is not None
+        output_scaling = Scaling(output.scale, output.zero_point)
+        hidden = inputs[hidden_at] = _quantized(float_hidden, output_scaling)
+        cell = inputs[cell_at] = _quantized(float_cell, self._cell_scaling(float_cell), np.int16)
+        for operands in traits_of(node.kind).weighted:
+            self._quantize_weights(inputs, operands)
+        if node.options.get(STARTS_FROM_ZERO):
+            # The operator itself keeps its state from one invoke to the next.
+            for state in (hidden, cell):
+                zeros = replace(state, data=np.zeros(state.shape), initial=None)
+                source = _quantized(zeros, Scaling(state.scale, 0))
+                yield Node("QUANTIZE", node.name, (source,), (state,), {})
+        # Desktop TFLite takes the hidden state's scale from the last of these empty tensors.
+        empty = Tensor("", (0,), FLOAT)
+        intermediates = tuple(_quantized(empty, output_scaling) for _ in range(_LSTM_INTERMEDIATES))
+        yield replace(node, inputs=tuple(inputs), outputs=(output,), intermediates=intermediates)
+
+    def _cell_scaling(self, cell: Tensor) -> Scaling:
+        """Only the values at the end of each invoke were seen, so it gets twice their range."""
+        reach = 2 * abs(self._extents[cell]).max()
+        reach = min(max(reach, _LEAST_CELL_REACH), _MOST_CELL_REACH)
+        return Scaling(2.0 ** math.ceil(math.log2(reach)) / 2**15, 0)

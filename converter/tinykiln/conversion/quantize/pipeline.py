@@ -12,14 +12,15 @@ from tinykiln.conversion.accuracy.measured import unused_labels
 from tinykiln.conversion.accuracy.report import listed
 from tinykiln.conversion.accuracy.structure import has_initial_weights
 from tinykiln.conversion.job import Conversion, Job
-from tinykiln.conversion.keras.load import explained, load
-from tinykiln.conversion.keras.trace import Traced, trace
+from tinykiln.conversion.playback import read_for
 from tinykiln.conversion.quantize import calibrate, diagnose, feed, refusals
 from tinykiln.conversion.quantize.candidate import Candidate
 from tinykiln.conversion.quantize.feed import Feed
+from tinykiln.conversion.quantize.original import Original
 from tinykiln.conversion.quantize.rewrites import rewrite
 from tinykiln.conversion.quantize.trial import Trial
 from tinykiln.conversion.samples import Record, unclear_label
+from tinykiln.conversion.states import find_states, without_states
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array, Graph
 
@@ -32,34 +33,41 @@ _FEWEST_SAMPLES = 10
 _LONGEST_NOTE = 200
 
 
-def convert(job: Job) -> Conversion:
-    return _Pipeline(job).run()
+def convert(model: Original, job: Job) -> Conversion:
+    """Quantizes `model`, which a front end has loaded from the job's file."""
+    return _Pipeline(model, job).run()
 
 
 class _Pipeline:
-    def __init__(self, job: Job) -> None:
-        self.model = load(job.model)
-        self.shapes = job.inputs.shapes(self.model.shapes)
-        self.steps = job.inputs.preprocessing(self.shapes)
-        data = job.data.read(self.shapes)
-        eval_data = job.eval_data.read(self.shapes, data.headings) if job.eval_data else None
-        self.traced = trace(self.model, self.shapes)
-        self.floats = self._rewritten(self.traced)
-        refusals.check(self.model.name, self.traced, self.floats)
-        self.calibration, self.evaluation = feed.split(data, eval_data, self.floats)
-        self.held_out = eval_data is not None or len(data) >= feed.FEWEST_SPLIT
+    def __init__(self, model: Original, job: Job) -> None:
+        self.model = model
+        self.shapes = job.inputs.shapes(model.shapes)
+        self.traced = model.trace(self.shapes)
+        self.floats = rewrite(self.traced.graph)
+        self.states = find_states(self.floats, self.traced.recurrent)
+        self.steps = job.inputs.preprocessing(without_states(self.shapes, self.states))
+        data = read_for(job.data, self.shapes, self.floats, self.states)
+        eval_data = None
+        if job.eval_data:
+            eval_data = read_for(
+                job.eval_data, self.shapes, self.floats, self.states, data.headings
+            )
+        refusals.check(model.name, self.traced, self.floats)
+        feeds = feed.split(data, eval_data, self.floats, self.states)
+        self.calibration, self.evaluation, self.held_out = feeds
         for each in (self.calibration, self.evaluation):
-            feed.check(each, job.inputs.eight_bit(self.shapes))
+            feed.check(each, job.inputs.eight_bit(self.shapes), self.states)
 
-    def _rewritten(self, traced: Traced) -> Graph:
-        return rewrite(traced.graph, [layer.name for layer in self.model.stateful_layers()])
+    def _record(self, steps: diagnose.Steps) -> Record:
+        return Record(dict(steps), self.evaluation.dataset.classes, states=self.states)
 
     def _candidate(self, floats: Graph, steps: diagnose.Steps) -> Candidate:
-        with explained(
-            f"{self.model.name} fails on the samples of {self.calibration.dataset.name}"
-        ):
-            extents = calibrate.extents(floats, self.calibration.real(steps))
-        return Candidate(floats, extents, Record(dict(steps), self.evaluation.dataset.classes))
+        record = self._record(steps)
+        extents = calibrate.extents(self.model, floats, self.calibration, record)
+        return Candidate(self.model, floats, extents, record)
+
+    def _expected(self, samples: Feed, steps: diagnose.Steps) -> list[Array]:
+        return feed.predict(self.model, self.floats, samples, self._record(steps))
 
     @cached_property
     def _has_initial_weights(self) -> bool:
@@ -68,7 +76,7 @@ class _Pipeline:
     def run(self) -> Conversion:
         candidate = self._candidate(self.floats, self.steps)
         refusals.runnable(self.model.name, self.traced, candidate.graph)
-        expected = feed.predict(self.model, self.evaluation, self.steps)
+        expected = self._expected(self.evaluation, self.steps)
         trial = self._trial(candidate, self.evaluation, expected)
 
         named = self.evaluation.dataset.classes
@@ -116,7 +124,7 @@ class _Pipeline:
             len(self.evaluation) if plain.broken else min(_SAMPLES_TO_CHOOSE, len(self.evaluation))
         )
         samples = self.calibration.thinned(most)
-        expected = feed.predict(self.model, samples, self.steps)
+        expected = self._expected(samples, self.steps)
         best = self._trial(plain.candidate, samples, expected)
         for candidate in repairs:
             trial = self._trial(candidate, samples, expected)
@@ -130,11 +138,13 @@ class _Pipeline:
         yield from self._trimmed(plain)
         leading = self.traced.leading
         # One scale for all the values is what quantizing does anyway.
-        if any(layer.step.period > 1 or any(layer.step.offset) for layer in leading):
+        worth_moving = any(layer.step.period > 1 or any(layer.step.offset) for layer in leading)
+        # State comes round as bytes, with no C helper on its way.
+        if worth_moving and not any(layer.input in self.states for layer in leading):
             steps = dict(self.steps)
             for layer in leading:
                 steps[layer.input] = Record(steps).step(layer.input).then(layer.step)
-            floats = self._rewritten(trace(self.model, self.shapes, without_leading=True))
+            floats = rewrite(self.model.trace(self.shapes, without_leading=True).graph)
             names = ", ".join(dict.fromkeys(f"'{layer.name}'" for layer in leading))
             note = f"moved {names} ahead of the model: fill its input with the C helper"
             moved = replace(self._candidate(floats, steps), repairs=(*plain.repairs, note))
@@ -165,11 +175,13 @@ class _Pipeline:
             held_out=self.held_out,
             layers=layer_errors(candidate.graph, candidate.layer_pairs(samples), losses),
             clipped=candidate.clipped(samples),
+            states=self.states,
             warnings=tuple(self._warnings(trial)),
         )
         calibrated = diagnose.channel_bounds(self.calibration, self.steps)
         measured = diagnose.channel_bounds(samples, self.steps)
-        findings = list(diagnose.scaled_twice(calibrated, self.traced.leading))
+        leading = [layer for layer in self.traced.leading if layer.input not in self.states]
+        findings = list(diagnose.scaled_twice(calibrated, leading))
         if not findings and not trial.untrained:
             findings += self._wrong_range(trial, measured)
         if not trial.untrained:
@@ -195,7 +207,7 @@ class _Pipeline:
             )
 
     def _predict(self, name: str, samples: Feed, steps: diagnose.Steps) -> Array:
-        outputs = feed.predict(self.model, samples, steps)
+        outputs = self._expected(samples, steps)
         return outputs[list(self.floats.outputs).index(name)]
 
     def _wrong_range(self, trial: Trial, measured: diagnose.Bounds) -> Iterator[Finding]:

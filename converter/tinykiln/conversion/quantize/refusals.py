@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tinykiln.conversion.keras.trace import Traced
-from tinykiln.conversion.quantize import flatbuffer, ranges
+from tinykiln.conversion.quantize import ranges
 from tinykiln.conversion.quantize.int8 import to_int8
+from tinykiln.conversion.quantize.original import Traced
 from tinykiln.errors import InputError
 from tinykiln.model import operators
 from tinykiln.model.graph import Graph, Node, Tensor, parse
@@ -28,11 +28,6 @@ _REPLACEMENTS = {
     "DIV": "multiply by a constant, or use UnitNormalization",
     "WHILE": "use a Keras recurrent layer, or a Python loop",
 }
-#: Our engine takes any rank, but every file that we write must run in TFLite Micro too.
-_MOST_DIMENSIONS = {
-    **dict.fromkeys(("L2_NORMALIZATION", "STRIDED_SLICE"), 4),
-    **dict.fromkeys(("BATCH_MATMUL", "BROADCAST_TO", "PAD", "PADV2", "SLICE", "TRANSPOSE"), 5),
-}
 #: TensorFlow's converter replaces infinity with this.
 _INFINITE = np.finfo(np.float32).max
 _OTHERWISE = "compute it outside the model, or build it from what docs/operators.md lists"
@@ -44,8 +39,8 @@ def check(name: str, traced: Traced, graph: Graph) -> None:
         raise InputError(f"{name} computes nothing: its outputs are its inputs, or constants")
     _refuse_non_finite_weights(name, traced, graph)
     computed = (*graph.inputs.values(), *(t for n in graph.nodes for t in (*n.inputs, *n.outputs)))
-    trial, _ = to_int8(graph, dict.fromkeys(ranges.floats(computed), np.array([[-1.0, 1.0]])))
-    runnable(name, traced, parse(flatbuffer.write(trial)[0]))
+    trial, _ = to_int8(graph, dict.fromkeys(ranges.floats(computed), np.array([[-1.0, 1.0]])), {})
+    runnable(name, traced, parse(operators.tflite_of(trial).content))
 
 
 def _refuse_non_finite_weights(name: str, traced: Traced, graph: Graph) -> None:
@@ -77,7 +72,7 @@ def runnable(name: str, traced: Traced, graph: Graph) -> None:
     deep = [
         (node, f"has more than {most} dimensions")
         for node in graph.nodes
-        if (most := _MOST_DIMENSIONS.get(node.kind))
+        if (most := operators.traits_of(node.kind).most_dimensions)
         and any(tensor and len(tensor.shape) > most for tensor in (*node.inputs, *node.outputs))
     ]
     faults_by_layer: dict[str, list[tuple[Node, str]]] = {}

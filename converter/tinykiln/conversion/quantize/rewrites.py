@@ -1,226 +1,144 @@
 """Turns a float graph into one whose operators all have an int8 form in TFLite Micro."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tinykiln.conversion.keras.substitutes import LSTM_PLACEHOLDER
-from tinykiln.conversion.quantize.flatbuffer import FLOAT, constant, options
-from tinykiln.model.graph import Array, Graph, Node, Tensor
+from tinykiln.conversion.quantize import cleanups
+from tinykiln.model.graph import FLOAT, Array, Graph, Node, Tensor, constant
+from tinykiln.model.operators import traits_of
 
-LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
-
-_TANH_ACTIVATION = 4
-_MOST_JOINED = 10
 #: Attention hides a position with a logit of -1e9 or less, which would leave int8 no precision.
-_MASKED_BELOW, _MASK = -1e8, -100
+_MASKED_BELOW = -1e8
+_MASK = -100
+#: `x * sigmoid(1.702 * x)` is within 0.021 of GELU (Hendrycks and Gimpel).
+_GELU_SLOPE = 1.702
 
 
-def rewrite(graph: Graph, stateful: Collection[str]) -> Graph:
-    """`stateful` names the layers whose state carries over from one invoke to the next."""
-    graph = _without_input_casts(_without_wrapped_indices(_without_fake_quantization(graph)))
+def rewrite(graph: Graph) -> Graph:
+    graph = cleanups.without_fake_quantization(graph)
+    graph = cleanups.without_wrapped_indices(graph)
+    graph = cleanups.without_input_casts(graph)
     nodes: list[Node] = []
     for node in graph.nodes:
-        if node.kind == LSTM_PLACEHOLDER:
-            nodes.append(_lstm(node, stateful=node.name in stateful))
-        elif node.kind in _RULES and node.outputs[0].dtype == FLOAT:
-            steps = _Steps(node)
-            result = _RULES[node.kind](steps, *node.inputs)
-            nodes += steps.ending_in(result)
+        if node.kind in _RULES and node.outputs[0].dtype == FLOAT:
+            replacement = _Replacement(node)
+            _RULES[node.kind](replacement, *node.inputs)
+            nodes += replacement.nodes()
         else:
             nodes.append(node)
     return replace(graph, nodes=tuple(nodes))
 
 
-def _renamed(graph: Graph, nodes: Iterable[Node], aliases: Mapping[Tensor, Tensor]) -> Graph:
-    def final(tensor: Any) -> Any:
-        while tensor in aliases:
-            tensor = aliases[tensor]
-        return tensor
-
-    return replace(
-        graph,
-        nodes=tuple(
-            replace(n, inputs=tuple(map(final, n.inputs)), outputs=tuple(map(final, n.outputs)))
-            for n in nodes
-        ),
-        inputs={name: final(tensor) for name, tensor in graph.inputs.items()},
-        outputs={name: final(tensor) for name, tensor in graph.outputs.items()},
-    )
-
-
-def _without_fake_quantization(graph: Graph) -> Graph:
-    """Quantization-aware training leaves its ranges as pairs of QUANTIZE and DEQUANTIZE.
-
-    They become the scales of float tensors, which later steps keep to.
-    """
-    aliases: dict[Tensor, Tensor] = {}
-    for node in graph.nodes:
-        source, target = node.inputs[0] if node.inputs else None, node.outputs[0]
-        if source and node.kind == "QUANTIZE":
-            while source in aliases:
-                source = aliases[source]
-            # An unsigned range is the same range, 128 steps along.
-            zero_points = target.zero_points - 128 * (target.dtype == np.uint8)
-            learnt = replace(
-                source,
-                scales=target.scales,
-                zero_points=zero_points,
-                quantized_axis=target.quantized_axis,
-            )
-            aliases[source] = aliases[target] = learnt
-        elif source and node.kind == "DEQUANTIZE" and source.data is not None:
-            axes = [-1 if a == source.quantized_axis else 1 for a in range(len(source.shape))]
-            steps = source.data.astype(np.float64) - source.zero_points.reshape(axes)
-            data = (steps * source.scales.reshape(axes)).astype(FLOAT)
-            aliases[target] = replace(source, dtype=FLOAT, data=data)
-        elif source and node.kind == "DEQUANTIZE":
-            aliases[target] = source
-    kept = (node for node in graph.nodes if node.kind not in ("QUANTIZE", "DEQUANTIZE"))
-    return _renamed(graph, kept, aliases)
-
-
-def _without_wrapped_indices(graph: Graph) -> Graph:
-    """An exported Keras 3 `Embedding` looks up `where(i < 0, i + rows, i)`, which is just `i`."""
-    makers = {node.outputs[0]: node for node in graph.nodes}
-    aliases, dropped = {}, []
-    for node in graph.nodes:
-        choice = makers.get(node.inputs[1]) if node.kind == "GATHER" and node.inputs[1] else None
-        if choice and choice.kind.startswith("SELECT") and (indices := choice.inputs[2]):
-            parts = [makers[tensor] for tensor in choice.inputs[:2] if tensor and tensor in makers]
-            if [(n.kind, n.inputs[0]) for n in parts] == [("LESS", indices), ("ADD", indices)]:
-                aliases[choice.outputs[0]] = indices
-                dropped += [choice, *parts]
-    return _renamed(graph, (node for node in graph.nodes if node not in dropped), aliases)
-
-
-def _without_input_casts(graph: Graph) -> Graph:
-    """An input takes the type that it is used as: float for pixels, int32 for word indices."""
-    for tensor in graph.inputs.values():
-        readers = [node for node in graph.nodes if tensor in node.inputs]
-        if readers and all(node.kind == "CAST" for node in readers):
-            first, *others = (node.outputs[0] for node in readers)
-            if all(other.dtype == first.dtype for other in others):
-                kept = (node for node in graph.nodes if node not in readers)
-                aliases = dict.fromkeys((tensor, *others), first)
-                return _without_input_casts(_renamed(graph, kept, aliases))
-    return graph
-
-
-def _lstm(node: Node, *, stateful: bool) -> Node:
-    x, kernel, bias = node.inputs[1], node.inputs[4], node.inputs[8]
-    assert x and kernel and bias and kernel.data is not None and bias.data is not None
-    fed, recurrent = np.split(kernel.data.T, [x.shape[2]], axis=1)
-    weights = [constant(gate) for matrix in (fed, recurrent) for gate in np.split(matrix, 4)]
-    shape = (1, bias.size // 4)
-    states = [Tensor("", shape, FLOAT, initial=np.zeros(shape, FLOAT)) for _ in range(2)]
-    biases = map(constant, np.split(bias.data, 4))
-    # The gaps are for peepholes, a projection and layer normalization.
-    inputs = (x, *weights, *[None] * 3, *biases, *[None] * 2, *states, *[None] * 4)
-    table = options(
-        "UnidirectionalSequenceLSTM", fusedActivationFunction=_TANH_ACTIVATION, timeMajor=True
-    )
-    return Node(LSTM, node.name, inputs, node.outputs[-1:], {**table, "stateful": stateful})
-
-
-class _Steps:
-    """The nodes that take the place of one."""
+class _Replacement:
+    """The nodes that take the place of one. Each method adds some, and returns their result."""
 
     def __init__(self, node: Node) -> None:
-        self.node, self.output = node, node.outputs[0]
-        self._nodes: list[Node] = []
+        self.options = node.options
+        self._node = node
+        self._added: list[Node] = []
 
-    def add(self, kind: str, *inputs: Tensor, shape: Any = None, table: Any = None) -> Tensor:
-        name = f"{self.output.name.partition(';')[0]}/{len(self._nodes)}"
-        output = Tensor(name, self.output.shape if shape is None else tuple(shape), FLOAT)
-        self._nodes.append(Node(kind, self.node.name, inputs, (output,), table or {}))
+    def add(
+        self,
+        kind: str,
+        *inputs: Tensor,
+        shape: Sequence[int] | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> Tensor:
+        """Unless it is given a `shape`, the result has that of the old node's output."""
+        old = self._node.outputs[0]
+        name = f"{old.name.partition(';')[0]}/{len(self._added)}"
+        output = Tensor(name, old.shape if shape is None else tuple(shape), FLOAT)
+        self._added.append(Node(kind, self._node.name, inputs, (output,), options or {}))
         return output
 
-    def multiply(self, a: Tensor, b: Tensor, **fields: Any) -> Tensor:
-        return self.add("MUL", a, b, table=options("Mul", **fields))
-
-    def shaped(self, kind: str, x: Tensor, shape: Any) -> Tensor:
+    def shaped(self, kind: str, x: Tensor, shape: Sequence[int]) -> Tensor:
         return self.add(kind, x, constant(shape, np.int32), shape=shape)
 
     def clamp(self, x: Tensor, low: float, high: float) -> Tensor:
         return self.add("MINIMUM", self.add("MAXIMUM", x, constant(low)), constant(high))
 
-    def ending_in(self, result: Tensor | None) -> list[Node]:
-        if result is None:
-            return [self.node]
-        return [*self._nodes[:-1], replace(self._nodes[-1], outputs=(self.output,))]
+    def nodes(self) -> list[Node]:
+        """The last node that was added makes the old output. If none was, the old node stays."""
+        if not self._added:
+            return [self._node]
+        *earlier, last = self._added
+        return [*earlier, replace(last, outputs=self._node.outputs[:1])]
 
 
-def _gelu(steps: _Steps, x: Tensor) -> Tensor:
-    """Within 0.021 of GELU (Hendrycks and Gimpel), which TFLite Micro lacks."""
-    return steps.multiply(x, steps.add("LOGISTIC", steps.multiply(x, constant(1.702))))
+def _gelu(new: _Replacement, x: Tensor) -> None:
+    new.add("MUL", x, new.add("LOGISTIC", new.add("MUL", x, constant(_GELU_SLOPE))))
 
 
-def _divide(steps: _Steps, x: Tensor, divisor: Tensor) -> Tensor | None:
-    if divisor.data is None or not divisor.data.all():
-        return None
-    return steps.multiply(x, constant(1 / divisor.data), **vars(steps.node.options["table"]))
+def _divide(new: _Replacement, x: Tensor, divisor: Tensor) -> None:
+    if divisor.data is not None and divisor.data.all():
+        new.add("MUL", x, constant(1 / divisor.data), options=new.options)
 
 
-def _softened(values: Array) -> Tensor:
-    return constant(np.where(values < _MASKED_BELOW, _MASK, values))
+def _softened(mask: Array) -> Tensor:
+    return constant(np.where(mask < _MASKED_BELOW, _MASK, mask))
 
 
-def _add(steps: _Steps, x: Tensor, mask: Tensor) -> Tensor | None:
-    if mask.data is None or mask.data.min() >= _MASKED_BELOW:
-        return None
-    return steps.add("ADD", x, _softened(mask.data), table=steps.node.options)
+def _add_mask(new: _Replacement, x: Tensor, mask: Tensor) -> None:
+    if mask.data is not None and mask.data.min() < _MASKED_BELOW:
+        new.add("ADD", x, _softened(mask.data), options=new.options)
 
 
-def _select(steps: _Steps, keep: Tensor, x: Tensor, fill: Tensor) -> Tensor | None:
-    """With a constant mask, such as that of causal attention."""
+def _select(new: _Replacement, keep: Tensor, x: Tensor, fill: Tensor) -> None:
+    """A choice by a constant mask, as in causal attention, is a product and a sum."""
     if keep.data is None or fill.data is None:
-        return None
-    kept, rest = steps.multiply(x, constant(keep.data)), np.where(keep.data, 0, fill.data)
-    return steps.add("ADD", kept, _softened(rest), table=options("Add")) if rest.any() else kept
+        return
+    kept = new.add("MUL", x, constant(keep.data))
+    filled = np.where(keep.data, 0, fill.data)
+    if filled.any():
+        new.add("ADD", kept, _softened(filled))
 
 
-def _tile(steps: _Steps, x: Tensor, counts: Tensor) -> Tensor | None:
+def _tile(new: _Replacement, x: Tensor, counts: Tensor) -> None:
+    """Repeats one axis at a time, by broadcasting along a new axis ahead of it."""
     if counts.data is None:
-        return None
+        return
     shape = list(x.shape)
     for axis, count in enumerate(counts.data.tolist()):
         if count > 1:
-            outer, inner = math.prod(shape[:axis]), math.prod(shape[axis:])
-            x = steps.shaped("RESHAPE", x, (outer, 1, inner))
-            x = steps.shaped("BROADCAST_TO", x, (outer, count, inner))
+            outer = math.prod(shape[:axis])
+            inner = math.prod(shape[axis:])
+            x = new.shaped("RESHAPE", x, (outer, 1, inner))
+            x = new.shaped("BROADCAST_TO", x, (outer, count, inner))
             shape[axis] *= count
-    return steps.shaped("RESHAPE", x, shape)
+    new.shaped("RESHAPE", x, shape)
 
 
-def _concatenate(steps: _Steps, *parts: Tensor) -> Tensor | None:
-    """Many releases of TFLite Micro join at most ten tensors at a time."""
-    table = steps.node.options
+def _concatenate(new: _Replacement, *parts: Tensor) -> None:
+    """Joins more tensors than TFLite Micro takes at once in several steps, from the last."""
+    most = traits_of("CONCATENATION").most_inputs
+    if most is None or len(parts) <= most:
+        return
+    axis = new.options["axis"]
 
-    def join(group: tuple[Tensor, ...]) -> Tensor:
-        shape, axis = list(group[0].shape), table["table"].axis
+    def join(group: Sequence[Tensor]) -> Tensor:
+        shape = list(group[0].shape)
         shape[axis] = sum(part.shape[axis] for part in group)
-        return steps.add("CONCATENATION", *group, shape=shape, table=table)
+        return new.add("CONCATENATION", *group, shape=shape, options=new.options)
 
-    if len(parts) <= _MOST_JOINED:
-        return None
-    while len(parts) > _MOST_JOINED:
-        parts = (*parts[:-_MOST_JOINED], join(parts[-_MOST_JOINED:]))
-    return join(parts)
+    while len(parts) > most:
+        parts = (*parts[:-most], join(parts[-most:]))
+    join(parts)
 
 
-_RULES: Mapping[str, Callable[..., Tensor | None]] = {
-    "ADD": _add,
+#: Each rule takes a `_Replacement` and the old node's inputs. It may add no nodes.
+_RULES: Mapping[str, Callable[..., object]] = {
+    "ADD": _add_mask,
     "CONCATENATION": _concatenate,
     "DIV": _divide,
     "GELU": _gelu,
-    "NEG": lambda steps, x: steps.multiply(x, constant(-1)),
-    "RELU_0_TO_1": lambda steps, x: steps.clamp(x, 0, 1),
-    "RELU_N1_TO_1": lambda steps, x: steps.clamp(x, -1, 1),
+    "NEG": lambda new, x: new.add("MUL", x, constant(-1)),
+    "RELU_0_TO_1": lambda new, x: new.clamp(x, 0, 1),
+    "RELU_N1_TO_1": lambda new, x: new.clamp(x, -1, 1),
     "SELECT_V2": _select,
-    "SQUARE": lambda steps, x: steps.multiply(x, x),
+    "SQUARE": lambda new, x: new.add("MUL", x, x),
     "TILE": _tile,
 }

@@ -41,8 +41,13 @@ class Trial:
         graph = self.candidate.graph
         truth = Truth.of(self.samples.dataset, self.samples.indices)
         outputs = self.candidate.outputs(self.samples)
+        # State is judged by what it does to the other outputs, if there are any.
+        states = set(self.candidate.record.states.values())
+        unjudged = states if len(states) < len(graph.outputs) else set()
         comparisons = []
         for name, expected, actual in zip(graph.outputs, self.expected, outputs, strict=True):
+            if name in unjudged:
+                continue
             shape = (len(self.samples), *(expected.shape[1:] or (1,)))
             source = self._input_of_size(graph.outputs[name].size)
             comparisons.append(

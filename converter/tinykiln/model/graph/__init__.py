@@ -7,7 +7,18 @@ A file is handled in two steps, with a `StoredModel` between them that mirrors i
 """
 
 from tinykiln.model.graph.decode import parse, read
-from tinykiln.model.graph.encode import encode
+from tinykiln.model.graph.encode import Encoded, encode
 from tinykiln.model.graph.model import FLOAT, Array, Graph, Node, Tensor, constant
 
-__all__ = ["FLOAT", "Array", "Graph", "Node", "Tensor", "constant", "encode", "parse", "read"]
+__all__ = [
+    "FLOAT",
+    "Array",
+    "Encoded",
+    "Graph",
+    "Node",
+    "Tensor",
+    "constant",
+    "encode",
+    "parse",
+    "read",
+]

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from tinykiln.model.graph import Array, Node, Tensor
+from tinykiln.model.graph import Array, Encoded, Graph, Node, Tensor, encode
 from tinykiln.model.layers import Layer
 from tinykiln.model.operators.traits import Traits
 
@@ -215,3 +215,8 @@ def operator(*kinds: str) -> Callable[[_Class], _Class]:
 def traits_of(kind: str) -> Traits:
     """The traits of the operator with this TFLite name, or the defaults if there is none."""
     return OPERATORS.get(kind, Operator).traits
+
+
+def tflite_of(graph: Graph) -> Encoded:
+    """The graph as a `.tflite` file, in which each operator has the version that it declares."""
+    return encode(graph, version_of=lambda kind: traits_of(kind).version)

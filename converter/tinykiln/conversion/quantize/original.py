@@ -1,0 +1,77 @@
+"""What the quantizer needs of a float model. Each front end, such as Keras's, provides it."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from tinykiln.conversion.samples import Preprocessing, Shapes
+from tinykiln.model.graph import Array, Graph
+
+#: A front end that unrolls a loop puts this and the step's number in the names of each step's
+#: tensors. Tensors whose names differ only in that number get one scale.
+STEP = "tkstep"
+#: An option of a node that has variable tensors: whether they are cleared before each invoke.
+STARTS_FROM_ZERO = "starts_from_zero"
+
+
+@dataclass(frozen=True)
+class Leading:
+    """A layer that only scales and shifts an input, and so could be done ahead of the model."""
+
+    name: str
+    kind: str
+    input: str
+    step: Preprocessing
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A model as a float graph with a batch of 1, and what its front end learnt on the way."""
+
+    graph: Graph
+    #: The class of each layer, by name.
+    kinds: Mapping[str, str] = field(default_factory=dict)
+    #: Why layers cannot be converted, by name.
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    leading: Sequence[Leading] = ()
+    #: For each input that a recurrent layer starts from, the output that is its state at the end.
+    recurrent: Mapping[str, str] = field(default_factory=dict)
+
+
+class FloatInterpreter(Protocol):
+    """The part of LiteRT's `Interpreter` that calibration uses."""
+
+    def set_tensor(self, index: int, values: Array, /) -> None: ...
+    def invoke(self) -> None: ...
+    def get_tensor(self, index: int, /) -> Array: ...
+
+
+class Original(Protocol):
+    """The model as the user gave it, against which the int8 one is measured."""
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+
+    @property
+    def shapes(self) -> Mapping[str, tuple[int | None, ...] | None]:
+        """The shape of one sample of each input, as far as the model fixes it."""
+
+    def trace(self, shapes: Shapes, *, without_leading: bool = False) -> Traced:
+        """Its graph, for inputs of these shapes. `without_leading` leaves out `Traced.leading`."""
+
+    def predict(self, inputs: Sequence[Array]) -> list[Array]:
+        """From a batch of each input to a batch of each output."""
+
+    def step(self, inputs: Sequence[Array]) -> list[Array]:
+        """From one sample of each input to one of each output, keeping any state for the next."""
+
+    def reset(self) -> None:
+        """Clears the state that it keeps from one step to the next."""
+
+    def interpreter(self, content: bytes) -> FloatInterpreter:
+        """Loads a float `.tflite` file, so that every tensor can be read after an invoke."""
+
+    def explained(self, message: str) -> AbstractContextManager[None]:
+        """Within it, whatever the model's runtime raises is an `InputError` with this message."""
