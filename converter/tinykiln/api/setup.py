@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from tinykiln.device import emulator_tools, programmer_tools
 from tinykiln.errors import InputError
@@ -18,19 +18,19 @@ Purpose = Literal["build", "flash", "emulate", "all", "test"]
 
 
 def setup(board: BoardLike | None = None, purpose: Purpose = "all") -> dict[str, Path]:
-    """Installs what one board needs, or all do, and says where each tool is.
+    """Installs the tools for one board, or for every board, and returns where each one is.
 
     What cannot be installed raises a `ToolError` with the command to run. `test` adds the tools of
     this project's own tests.
     """
-    if purpose not in ("build", "flash", "emulate", "all", "test"):
+    if purpose not in get_args(Purpose):
         raise InputError(f"cannot set up for {purpose!r}")
     tools = []
     for target in list_boards() if board is None else [load_board(board)]:
         tools.append(toolchain_for(target.for_measuring()).compiler)
-        if purpose not in ("build", "emulate"):
+        if purpose in ("flash", "all", "test"):
             tools += programmer_tools(target)
-        if purpose not in ("build", "flash"):
+        if purpose in ("emulate", "all", "test"):
             tools += emulator_tools(target)
     if board is None and purpose == "all":
         # Only the tflm engine needs these, and its errors point to a bare `tinykiln setup`.

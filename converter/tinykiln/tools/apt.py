@@ -19,7 +19,7 @@ def available() -> bool:
 
 
 def command_for_users(packages: Sequence[str]) -> str:
-    """A fresh container has no package lists, and an old one's name files that are gone."""
+    """Updates first, since a container's package lists are often missing or out of date."""
     names = shlex.join(packages)
     return f"sudo apt-get update; sudo apt-get install --no-install-recommends {names}"
 
@@ -49,7 +49,7 @@ def install(packages: Sequence[str]) -> None:
 
 
 def _as_root() -> list[str] | None:
-    """What to put before a command to run it as root, or None if there is no way."""
+    """Returns the words that make a command run as root, or None if there is no way to."""
     if os.geteuid() == 0:
         return []
     if not shutil.which("sudo"):

@@ -30,7 +30,7 @@ def install(tool: Tool) -> None:
 
 
 def environment(tool: Tool) -> dict[str, str]:
-    """The variables that activating its environment would set, if the copy in use is ours."""
+    """Returns the environment to run a tool in. For our own copy, it is as conda would set it."""
     if not tool.require().is_relative_to(tool.prefix):
         return dict(os.environ)
     return os.environ | {
