@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tinykiln.api.setup import setup
     from tinykiln.api.train import Trained, TrainOptions, train
     from tinykiln.device import Bench, Mismatch, Profile, Validation, ValidationError
+    from tinykiln.engines import Explanation
     from tinykiln.linking import Budget, OverBudgetError
     from tinykiln.reports import Report, render_report, write_report
     from tinykiln.targets import Board, list_boards, load_board
@@ -32,6 +33,7 @@ __all__ = [
     "Choice",
     "ConvertOptions",
     "Device",
+    "Explanation",
     "GateError",
     "InputError",
     "Mismatch",
@@ -81,6 +83,7 @@ if not TYPE_CHECKING:
         "targets",
         "api.convert",
         "api.build",
+        "engines",
         "linking",
         "api.run",
         "device",

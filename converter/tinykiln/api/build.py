@@ -36,6 +36,8 @@ class Written:
     files: tuple[Path, ...]
     #: None for files that hold no model.
     budget: Budget | None
+    #: The model's layers, their variants and the arena's map.
+    explanation: engines.Explanation | None = None
 
 
 def check(
@@ -74,7 +76,7 @@ def build(
     paths = write_directory(
         Path(output), files, owner=f"{options.name}-firmware", executables=[f"{options.name}.elf"]
     )
-    return Written(paths, fitted.budget)
+    return Written(paths, fitted.budget, engines.Explanation.of(fitted.library))
 
 
 def export(
@@ -116,7 +118,8 @@ def export(
             checksums = _add_hooks(fitted, in_application=True).checksums
         library = projects.with_runner(library, target, checksums)
     files = projects.lay_out(library, target_cpu, format)
-    return Written(write_directory(Path(output), files, owner=options.name), fitted.budget)
+    paths = write_directory(Path(output), files, owner=options.name)
+    return Written(paths, fitted.budget, engines.Explanation.of(fitted.library))
 
 
 def gate(

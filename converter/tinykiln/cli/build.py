@@ -49,6 +49,10 @@ def export(
     with_runner: Annotated[
         bool, Option(Heading.OUTPUT, Switch(), "Add the serial runner, for `validate --port`.")
     ] = False,
+    explain: Annotated[
+        bool,
+        Option(Heading.OUTPUT, Switch(), "Show the layers, their variants and the arena's map."),
+    ] = False,
 ) -> None:
     """Write the model as a C library."""
     target = None if board is None else tinykiln.load_board(board)
@@ -68,6 +72,8 @@ def export(
             format=format,
             with_runner=with_runner,
         )
+    if explain and written.explanation:
+        out.report(*reports.explanation(written.explanation))
     _report(out, written)
     core = target.cpu if target else cpu_named(cpu or GENERIC.name)
     out.report([], {"optimization": core.optimization})

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tinykiln import Board, Budget, Model, Validation
+    from tinykiln import Board, Budget, Explanation, Model, Validation
 
 #: One part of a command's report: its lines, and its fields.
 Section = tuple[list[str], Mapping[str, object]]
@@ -33,6 +33,10 @@ def budget(result: "Budget") -> Section:
 
 def _share(used: int, limit: int | None) -> str:
     return f"{used:>11,}" + (f" of {limit:>11,} {used / limit:6.1%}" if limit else "")
+
+
+def explanation(result: "Explanation") -> Section:
+    return str(result).split("\n"), {"explanation": result.as_dict()}
 
 
 def files(written: Iterable[object]) -> Section:

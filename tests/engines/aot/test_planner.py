@@ -159,6 +159,47 @@ def test_planning_work_grows_in_step_with_the_graph(monkeypatch):
     assert work(400) < 13 * work(40)
 
 
+def with_options(*options):
+    task = Task((RowAccess(0, 1),), 1, 1, options)
+    return Problem((8, 8), (task,), frozenset({0}), frozenset({1}))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_plans_that_are_as_fast_the_default_has_less_flash(order):
+    options = (TaskOption(1, 1000, flash=900), TaskOption(1, 1000, flash=300))[::order]
+    assert Planner(with_options(*options)).default.flash == 300
+
+
+def test_a_small_slow_option_is_taken_once_flash_has_a_price():
+    problem = with_options(TaskOption(1, 1000, flash=900), TaskOption(1, 4000, flash=300))
+    assert Planner(problem).smallest.cycles == 1000
+    assert Planner(problem, flash_price=4).default.flash == 900
+    assert Planner(problem, flash_price=6).default.flash == 300
+
+
+def test_a_limit_gives_the_same_plan_whichever_limits_were_tried_before():
+    for seed in range(20):
+        used = Planner(problem := random_problem(seed))
+        limits = range(used.smallest.arena, used.default.arena, used.default.arena // 8 + 1)
+        for limit in reversed(limits):
+            assert vars(used.fitting(limit)) == vars(Planner(problem).fitting(limit))
+
+
+def test_the_checker_catches_a_read_of_a_part_that_is_not_yet_written():
+    def problem(read):
+        options = (TaskOption(1, 10),)
+        tasks = (
+            Task((RowAccess(0, 1),), 1, 1, options, output_part=range(4)),
+            Task((RowAccess(1, 1, part=read),), 1, 1, options, output_part=range(4, 8)),
+        )
+        return Problem((8, 8), tasks, frozenset({0}), frozenset({1}))
+
+    plan = Planner(sound := problem(range(4))).default
+    check(sound, plan)
+    with pytest.raises(UnsafePlanError):
+        check(problem(range(2, 6)), plan)
+
+
 def tampered_plans(plan):
     (segment,) = plan.segments
     buffer, rows = next(iter(plan.scattered.items()))

@@ -147,7 +147,7 @@ def test_the_stated_stack_holds_a_long_loop_under_clang(tmp_path):
 
 def test_steps_that_run_once_have_no_function_each():
     source = compile_graph(parse(gru(2)), GENERIC).files["model.c"]
-    assert source.count("\nTK_STEP ") == 1
+    assert source.count("(int8_t *arena") == 1
 
 
 def random_column(rng, length):
@@ -205,7 +205,7 @@ def test_loops_cover_each_call_once_and_in_order_whatever_repeats():
         calls = calls_like([kind for body in bodies for kind in body * rng.randint(1, 9)])
         schedule = rolling.roll_loops(calls)
         assert list(rolling.each_call(schedule)) == calls
-        found = [node for node in schedule if isinstance(node, rolling.Loop)]
+        found = [node for node in schedule if isinstance(node, rolling.RolledLoop)]
         assert found
         for position in (position for loop in found for position in loop.positions):
             assert len({call.output_bytes for call in position}) == 1

@@ -47,7 +47,8 @@ def _pressure(net: Net, run: Sequence[Kernel], dying: set[Tensor]) -> tuple[int,
     levels = []
     for kernel in run:
         live += net.nbytes(kernel.output)
-        levels.append(live)
+        fastest = min(kernel.variants, key=lambda variant: variant.cycles)
+        levels.append(live + fastest.scratch)
         for tensor in dying.intersection(map(net.root, kernel.inputs)):
             if last_readers[tensor] is kernel:
                 live -= net.nbytes(tensor)

@@ -10,7 +10,7 @@ from tinykiln.engines.aot.arena import arena_blocks
 from tinykiln.engines.aot.backends import Backend
 from tinykiln.engines.aot.plan import Plan, Problem
 from tinykiln.engines.aot.problem import Lowered
-from tinykiln.engines.aot.schedule import Call, Loop, Schedule, Stream, each_call
+from tinykiln.engines.aot.schedule import Call, RolledLoop, Schedule, Stream, each_call
 from tinykiln.engines.aot.schedule.calls import offset_type
 from tinykiln.engines.aot.schedule.constants import ConstantPool
 from tinykiln.engines.aot.schedule.source import Source, source_of
@@ -137,7 +137,7 @@ def _steps(model: Scheduled, constants: ConstantPool) -> Iterator[Step]:
         )
 
 
-def _groups(nodes: Sequence[Call | Stream | Loop]) -> Iterator[StepGroup]:
+def _groups(nodes: Sequence[Call | Stream | RolledLoop]) -> Iterator[StepGroup]:
     for node in nodes:
         if isinstance(node, Call):
             continue

@@ -2,6 +2,6 @@
 
 from tinykiln.engines.aot.schedule.calls import calls_of
 from tinykiln.engines.aot.schedule.rolling import roll_loops
-from tinykiln.engines.aot.schedule.tree import Call, Loop, Schedule, Stream, each_call
+from tinykiln.engines.aot.schedule.tree import Call, RolledLoop, Schedule, Stream, each_call
 
-__all__ = ["Call", "Loop", "Schedule", "Stream", "calls_of", "each_call", "roll_loops"]
+__all__ = ["Call", "RolledLoop", "Schedule", "Stream", "calls_of", "each_call", "roll_loops"]

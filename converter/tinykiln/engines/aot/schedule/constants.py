@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinykiln.engines.aot.schedule.tree import Call, FlashArray, Loop, Schedule, each_call
+from tinykiln.engines.aot.schedule.tree import Call, FlashArray, RolledLoop, Schedule, each_call
 from tinykiln.engines.aot.symbols import Constant, Symbols
 from tinykiln.engines.names import words
 
@@ -77,7 +77,7 @@ class ConstantPool:
 
     def _alternatives(self, schedule: Schedule) -> Iterator[list[_Key]]:
         """For each argument in the body of a loop, the arrays that its passes give."""
-        for loop in (node for node in schedule if isinstance(node, Loop)):
+        for loop in (node for node in schedule if isinstance(node, RolledLoop)):
             for calls in loop.positions:
                 by_argument = defaultdict(list)
                 for call in calls:

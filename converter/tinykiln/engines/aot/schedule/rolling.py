@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinykiln.arithmetic import Ints
-from tinykiln.engines.aot.schedule.tree import Call, Loop, Schedule, Stream, each_call
+from tinykiln.engines.aot.schedule.tree import Call, RolledLoop, Schedule, Stream, each_call
 
 #: Bounding the nodes in a loop's body keeps the search linear in the number of nodes.
 LONGEST_BODY = 512
@@ -46,14 +46,16 @@ def roll_loops(nodes: Sequence[Call | Stream]) -> Schedule:
     queue = [(-repeat.nodes_saved, repeat) for repeat in _repeats(shapes)]
     heapq.heapify(queue)
 
-    loops: dict[int, Loop] = {}
+    loops: dict[int, RolledLoop] = {}
     free = np.ones(len(nodes), bool)
     while queue:
         _, repeat = heapq.heappop(queue)
         if free[repeat.start : repeat.end].all():
             end = repeat.start + repeat.passes * repeat.period
             firsts = range(repeat.start, end, repeat.period)
-            loop = Loop(tuple(tuple(nodes[first : first + repeat.period]) for first in firsts))
+            loop = RolledLoop(
+                tuple(tuple(nodes[first : first + repeat.period]) for first in firsts)
+            )
             if not _saves_code(loop):
                 continue
             loops[repeat.start] = loop
@@ -62,7 +64,7 @@ def roll_loops(nodes: Sequence[Call | Stream]) -> Schedule:
             rest = _Repeat(repeat.start + start, repeat.start + end, repeat.period)
             heapq.heappush(queue, (-rest.nodes_saved, rest))
 
-    schedule: list[Call | Stream | Loop] = []
+    schedule: list[Call | Stream | RolledLoop] = []
     for position, node in enumerate(nodes):
         if position in loops:
             schedule.append(loops[position])
@@ -103,7 +105,7 @@ def _runs(flags: NDArray[np.bool_], shortest: int) -> list[list[int]]:
     return long_runs
 
 
-def _saves_code(loop: Loop) -> bool:
+def _saves_code(loop: RolledLoop) -> bool:
     """The body has one call for each different kernel at each position."""
     unrolled = sum(1 for _ in each_call([loop]))
     rolled = sum(len({call.definition.name for call in calls}) for calls in loop.positions)

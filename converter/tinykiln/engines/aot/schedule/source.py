@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 from tinykiln.engines.aot.schedule.constants import ConstantPool, step_name
-from tinykiln.engines.aot.schedule.tables import Sum, Tables
-from tinykiln.engines.aot.schedule.tree import Call, FlashArray, Loop, Schedule, Stream
+from tinykiln.engines.aot.schedule.tables import Expression, Tables
+from tinykiln.engines.aot.schedule.tree import Call, FlashArray, RolledLoop, Schedule, Stream
 from tinykiln.engines.aot.symbols import Symbols
 from tinykiln.rendering import plus, times
 
@@ -34,8 +34,8 @@ class KernelStatement:
     #: One call, or one for each kernel that the passes of a loop use here.
     calls: list[str]
     #: If there are several, the expressions for which to make and for the index of its arguments.
-    choice: Sum | None
-    use: Sum | None
+    choice: Expression | None
+    use: Expression | None
     hook: str
 
 
@@ -111,18 +111,18 @@ def source_of(schedule: Schedule, constants: ConstantPool, symbols: Symbols) -> 
         if is_statement:
             calls = [node for node in nodes if isinstance(node, Call)]
             firsts = range(0, len(calls), _LONGEST_SEQUENCE)
-            nodes = [Loop((tuple(calls[at : at + _LONGEST_SEQUENCE]),)) for at in firsts]
+            nodes = [RolledLoop((tuple(calls[at : at + _LONGEST_SEQUENCE]),)) for at in firsts]
         for node in nodes:
-            loop = node if isinstance(node, Loop) else Loop(((node,),))
+            loop = node if isinstance(node, RolledLoop) else RolledLoop(((node,),))
             writer = _LoopWriter(loop, constants, symbols, source)
-            if isinstance(node, Loop):
+            if isinstance(node, RolledLoop):
                 source.invoke.append(writer.sequence())
             else:
                 source.invoke.append(writer.banded(node))
     return source
 
 
-def _is_one_statement(node: Call | Stream | Loop) -> bool:
+def _is_one_statement(node: Call | Stream | RolledLoop) -> bool:
     return isinstance(node, Call) and node.bands == 1 and not node.row_pointers
 
 
@@ -138,7 +138,7 @@ class _LoopWriter:
     """Adds the functions of one loop to a `Source`."""
 
     def __init__(
-        self, loop: Loop, constants: ConstantPool, symbols: Symbols, source: Source
+        self, loop: RolledLoop, constants: ConstantPool, symbols: Symbols, source: Source
     ) -> None:
         self._constants = constants
         self._symbols = symbols
@@ -299,7 +299,7 @@ class _LoopWriter:
         value = call.args.get(name)
         return value if isinstance(value, int) else self._constants.place(call, name).start
 
-    def _value(self, calls: _Position, label: str, values: Sequence[int]) -> Sum:
+    def _value(self, calls: _Position, label: str, values: Sequence[int]) -> Expression:
         return self._tables.value(f"step{calls[0].step}_{label}", values)
 
     def _step(self, calls: _Position) -> str:
@@ -317,7 +317,7 @@ class _LoopWriter:
             return tables.value(label, numbers).added_to(constant.name)
         start = tables.value(label, [number * array.values.itemsize for number in numbers])
         address = f"TK_ADDRESS_OF({constant.name})"
-        return address if start == Sum(0) else f"{address} + (flash_address)({start})"
+        return address if start == Expression(0) else f"{address} + (flash_address)({start})"
 
     def _start(self, calls: _Position, name: str) -> str:
         offsets = [call.offsets[name] for call in calls]

@@ -23,7 +23,7 @@ _INT_MAX = 2**15 - 1
 _ENTRY_CODE_BYTES = 12
 
 
-class Sum(NamedTuple):
+class Expression(NamedTuple):
     """A whole number in C: a constant plus any terms that vary."""
 
     constant: int
@@ -35,7 +35,7 @@ class Sum(NamedTuple):
 
     def added_to(self, pointer: str) -> str:
         """The terms are summed first, since one alone could take the pointer out of its array."""
-        if self == Sum(0):
+        if self == Expression(0):
             return pointer
         if self.terms and (self.constant or len(self.terms) > 1):
             return f"{pointer} + ({self})"
@@ -88,17 +88,17 @@ class Tables:
         self.reads = 0
         self.entry_reads = 0
 
-    def value(self, label: str, values: Sequence[int]) -> Sum:
+    def value(self, label: str, values: Sequence[int]) -> Expression:
         """An expression that is `values[i]` where the index is i. `label` names its table."""
         progression = _progression(values)
         terms = self._strided(progression.stride, values)
         if progression.is_even:
-            return Sum(progression.residuals[0], terms)
+            return Expression(progression.residuals[0], terms)
         if self._entries is None:
-            return Sum(0, (*terms, self._read(label, progression.residuals, self._index)))
+            return Expression(0, (*terms, self._read(label, progression.residuals, self._index)))
         self.entry_reads += 1
         by_entry = dict(zip(self._entries, progression.residuals, strict=True))
-        return Sum(0, (*terms, self._read(label, list(by_entry.values()), "entry")))
+        return Expression(0, (*terms, self._read(label, list(by_entry.values()), "entry")))
 
     def entry(self) -> str:
         """The expression for the variable `entry`."""

@@ -97,7 +97,7 @@ class Stream:
 
 
 @dataclass(frozen=True, eq=False)
-class Loop:
+class RolledLoop:
     """Passes that differ only in their offsets and arguments, and at times in a kernel."""
 
     passes: tuple[tuple[Call | Stream, ...], ...]
@@ -108,10 +108,10 @@ class Loop:
         return list(zip(*map(each_call, self.passes), strict=True))
 
 
-Schedule = tuple[Call | Stream | Loop, ...]
+Schedule = tuple[Call | Stream | RolledLoop, ...]
 
 
-def each_call(nodes: Iterable[Call | Stream | Loop]) -> Iterator[Call]:
+def each_call(nodes: Iterable[Call | Stream | RolledLoop]) -> Iterator[Call]:
     """Gives the calls in the order of their steps."""
     for node in nodes:
         match node:
@@ -119,6 +119,6 @@ def each_call(nodes: Iterable[Call | Stream | Loop]) -> Iterator[Call]:
                 yield node
             case Stream():
                 yield from node.calls
-            case Loop():
+            case RolledLoop():
                 for nodes_of_pass in node.passes:
                     yield from each_call(nodes_of_pass)
