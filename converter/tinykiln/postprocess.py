@@ -3,16 +3,19 @@
 from tinykiln.apps.decisions import (
     PIXEL,
     Box,
-    Classifier,
+    ClassDecoder,
     Detector,
+    FrameReport,
     Monitor,
     MonitorOptions,
     Queues,
-    Report,
     Status,
     Tracker,
     anchors_by_head,
 )
+
+Classifier = ClassDecoder
+Report = FrameReport
 
 __all__ = [
     "PIXEL",

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -5,11 +6,11 @@ import pytest
 
 import tinykiln
 from tests.support.applications import one_tensorflow, stripes  # noqa: F401
-from tinykiln.apps.training import archive
+from tinykiln.apps.training import TrainingData, archive
 from tinykiln.apps.training.loop import Trainer
 from tinykiln.apps.training.scaling import unit_inputs
 from tinykiln.apps.zoo.quiet import keras
-from tinykiln.conversion.samples import Preprocessing
+from tinykiln.conversion.samples import DataSource, Preprocessing, Record
 
 pytestmark = pytest.mark.usefixtures("one_tensorflow")
 
@@ -60,6 +61,52 @@ def test_an_interrupted_run_carries_on_to_the_same_model_which_flashes(monkeypat
     Path("out.keras").unlink()
     with pytest.raises(tinykiln.InputError, match="did not come from"):
         train()
+
+
+def test_a_trained_model_keeps_its_scaling_and_takes_no_other():
+    trained = train()
+    images, _ = stripes(classes=3)
+    for model, options in (("out.keras", None), ("out.keras", RANGE), (trained.keras, None)):
+        graph = tinykiln.load_model(model, images, options).graph
+        assert Record.of(graph).preprocessing == Record.of(trained.model.graph).preprocessing
+    with pytest.raises(tinykiln.InputError, match="records other preprocessing"):
+        tinykiln.load_model("out.keras", images, tinykiln.ConvertOptions(input_range=(-1, 1)))
+    with pytest.raises(tinykiln.InputError, match="not whole numbers"):
+        tinykiln.load_model("out.keras", images / 255)
+
+    again = tinykiln.train("out.keras", stripes(classes=3), options=replace(OPTIONS, epochs=1))
+    assert Record.of(again.model.graph).preprocessing == Record.of(graph).preprocessing
+
+
+class Gain(keras.layers.Layer):
+    factor = 1.0
+
+    def call(self, x):
+        return x * self.factor
+
+
+def test_a_checkpoint_is_resumed_only_if_it_is_whole_and_nothing_has_changed(
+    monkeypatch, tmp_path, caplog
+):
+    monkeypatch.setenv("TINYKILN_CACHE", str(tmp_path / "cache"))
+    caplog.set_level("INFO", "tinykiln")
+    options = replace(OPTIONS, epochs=1)
+    data = TrainingData.of(DataSource.of(stripes(classes=3)), {"x": (8, 8, 3)}, [(3,)], options)
+    saved = keras.saving.load_model("m.keras")
+    keras.Sequential([keras.Input((8, 8, 3)), Gain(), saved]).save("custom.keras")
+
+    def resumes():
+        caplog.clear()
+        model = keras.saving.load_model("custom.keras", {"Gain": Gain})
+        Trainer(model, data, Preprocessing.of_range(0, 1), options).run()
+        return "carrying on" in caplog.text
+
+    assert [resumes(), resumes()] == [False, True]
+    [checkpoint] = (tmp_path / "cache" / "training").iterdir()
+    checkpoint.write_bytes(checkpoint.read_bytes()[:-1])
+    assert not resumes()
+    monkeypatch.setattr(Gain, "factor", 2.0)
+    assert not resumes()
 
 
 def test_raw_pixels_train_at_unit_scale_and_the_model_still_takes_them_raw():

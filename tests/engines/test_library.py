@@ -122,12 +122,27 @@ def test_the_header_quantizes_as_tflite_does(tmp_path):
     assert printed.split() == ["3", "3", "4", "2", "2", "127", "-128", "127", "-128"]
 
 
+MOVED = Preprocessing((0.5,), (-506.5,))
+
+
 @pytest.mark.parametrize(
-    ("scales", "macro"), [((0.5,), "X_SCALE"), ((1.0, 9.0), "X_NORMALIZED_SCALE")]
+    ("record", "macro"),
+    [
+        (Record().encode(), "X_SCALE"),
+        (Record({"x": Preprocessing.of_range(-1, 1)}).encode(), "X_SCALE"),
+        (Record({"x": Preprocessing((1.0,), (-1 / 3,))}).encode(), "X_SCALE"),
+        (Record({"x": Preprocessing((1.0, 9.0))}).encode(), "X_NORMALIZED_SCALE"),
+        (Record({"x": Preprocessing().then(MOVED)}).encode(), "X_NORMALIZED_SCALE"),
+        # The first version of the record does not say whether a layer was moved.
+        (b'{"preprocessing":{"x":{"scale":[0.00784313725490196],"offset":[-1.0]}}}', "X_SCALE"),
+        (
+            b'{"preprocessing":{"x":{"scale":[0.6666666871],"offset":[-675.3333129882812]}}}',
+            "X_NORMALIZED_SCALE",
+        ),
+    ],
 )
-def test_no_scale_is_offered_for_raw_values_that_must_first_be_normalized(scales, macro):
+def test_no_scale_is_offered_for_raw_values_that_must_first_be_normalized(record, macro):
     b = Builder()
     graph = parse(b.build(b.dense(b.input((1, 2), name="x"), 2)))
-    record = Record({"x": Preprocessing(scales)})
-    library = compile_graph(replace(graph, metadata={Record.KEY: record.encode()}), M4)
+    library = compile_graph(replace(graph, metadata={Record.KEY: record}), M4)
     assert re.findall(r"MODEL_INPUT_(\w+SCALE)", library.files["model.h"]) == [macro]

@@ -11,7 +11,7 @@ from pathlib import Path
 from tinykiln.conversion import playback
 from tinykiln.conversion.accuracy import AccuracyLimits, AccuracyReport, MeasuredAccuracy, measure
 from tinykiln.conversion.accuracy.measured import sample_shape
-from tinykiln.conversion.inputs import with_options
+from tinykiln.conversion.inputs import check_samples, data_source, with_options
 from tinykiln.conversion.options import ConvertOptions
 from tinykiln.conversion.runner import quantize
 from tinykiln.conversion.samples import (
@@ -20,7 +20,6 @@ from tinykiln.conversion.samples import (
     DataSource,
     Record,
     Sample,
-    clipped_share,
     random_samples,
 )
 from tinykiln.conversion.sources import KerasModel, is_keras
@@ -93,7 +92,7 @@ def load_model(
         min_accuracy=options.min_accuracy,
         accept=options.accept,
     )
-    source = None if data is None else _data_source(data, options)
+    source = None if data is None else data_source(data, options)
     if isinstance(model, Model):
         loaded = model if source is None else replace(model, data=source)
     elif isinstance(model, str | PathLike) and not is_keras(Path(model)):
@@ -117,7 +116,7 @@ def _quantized(
             f"{name} is a float model, and quantizing it needs samples",
             hint="Give a few hundred typical inputs with --data (DATA= for make).",
         )
-    held_out = None if options.eval_data is None else _data_source(options.eval_data, options)
+    held_out = None if options.eval_data is None else data_source(options.eval_data, options)
     conversion = quantize(model, source, held_out, options)
     for warning in conversion.report.warnings:
         _log.warning(warning)
@@ -171,27 +170,10 @@ def _name_of(model: KerasModel) -> str:
     return model.name
 
 
-def _data_source(data: DataLike, options: ConvertOptions) -> DataSource:
-    return DataSource.of(data, label_column=options.label_column, resize=options.resize)
-
-
 def _read_tflite(path: Path, data: DataSource | None, options: ConvertOptions) -> Model:
     graph = graphs.read(path)
     operators.check(graph)
     model = Model(path.stem, with_options(graph, options, str(path)), None, data)
     if model.dataset is not None:
-        _warn_of_clipping(model.graph, model.dataset)
+        check_samples(model.graph, model.dataset)
     return model
-
-
-def _warn_of_clipping(graph: Graph, dataset: Dataset) -> None:
-    """Bytes can be compared on any input, so this is no error, but an accuracy would mislead."""
-    record, rows = Record.of(graph), [dataset[index] for index in dataset.shuffled()[:16]]
-    for position, (name, tensor) in enumerate(graph.inputs.items()):
-        arrays = (row[position] for row in rows if row[position].dtype != tensor.dtype)
-        shares = (clipped_share(record.step(name)(array), tensor) for array in arrays)
-        if (share := sum(shares) / len(rows)) > 0.05:
-            _log.warning(
-                f"{share:.0%} of the values in {dataset.name} are outside the range of input "
-                f"'{name}'; if they are raw, add --input-range or --input-scale"
-            )

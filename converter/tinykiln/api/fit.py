@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -21,13 +21,14 @@ from tinykiln.api.train import (
     Trained,
     claimed,
     labelled,
-    study,
+    train_and_quantize,
     write_float,
     write_int8,
 )
-from tinykiln.apps.training import Course, TrainOptions
+from tinykiln.apps.training import TrainingData, TrainOptions
 from tinykiln.apps.zoo import Variant, find_family, largest, mock_up, plot
-from tinykiln.conversion.samples import describe
+from tinykiln.conversion.inputs import InputOptions
+from tinykiln.conversion.samples import Preprocessing, describe
 from tinykiln.errors import GateError, InputError
 from tinykiln.linking import Budget, Limits, OverBudgetError
 from tinykiln.targets import Board, BoardLike, load_board
@@ -37,7 +38,8 @@ __all__ = ["Candidate", "Choice", "NothingFitsError", "Variant", "fit"]
 _log = logging.getLogger(__name__)
 
 #: With no board, firmware is linked for this one's core and port, in ample memories.
-_STAND_IN, _AMPLE = "stm32f7", 64 << 20
+_STAND_IN = "stm32f7"
+_AMPLE_BYTES = 64 * 2**20
 _NOISE_SAMPLES = 4
 
 
@@ -45,7 +47,7 @@ _NOISE_SAMPLES = 4
 class Candidate:
     variant: Variant
     budget: Budget
-    #: What the gate measured: a graph made without TensorFlow, the Keras model, or it trained.
+    #: What the gate measured: a stand-in graph, the untrained Keras model, or the trained one.
     stage: Literal["mock-up", "converted", "trained"]
     #: None for a mock-up.
     keras: Any = field(default=None, repr=False)
@@ -62,7 +64,7 @@ class Candidate:
             "ram": self.budget.ram.used,
             "fits": self.budget.fits,
             "measured": self.stage,
-            "validation_accuracy": self.trained and self.trained.validation_accuracy,
+            "validation_accuracy": self.trained.validation_accuracy if self.trained else None,
         }
 
 
@@ -72,13 +74,14 @@ class NothingFitsError(OverBudgetError):
     def __init__(self, candidates: Sequence[Candidate]) -> None:
         over = (each for each in candidates if not each.budget.fits)
         smallest = min(over, key=lambda each: each.variant.parameters)
-        super().__init__(smallest.budget, f"{'even ' * (len(candidates) > 1)}{smallest.variant}")
+        subject = f"even {smallest.variant}" if len(candidates) > 1 else str(smallest.variant)
+        super().__init__(smallest.budget, subject)
         self.candidates = tuple(candidates)
 
 
 @dataclass(frozen=True)
 class Choice:
-    #: By family and size.
+    #: In order of family and size.
     candidates: tuple[Candidate, ...]
     chosen: Candidate
     #: The chosen one in int8, for `flash`.
@@ -114,49 +117,66 @@ def fit(
         raise InputError("--finalists is at least 1, and more than 1 needs --data")
     if options.interpreted:
         raise InputError("fit measures the aot engine", hint="Check its choice with --engine tflm.")
-    ladders = [
-        [
-            Variant(family.name, each, tuple(input_shape), classes)
-            for each in (family.sizes if size is None else [size])
-        ]
-        for family in kinds
-    ]
+    shape = tuple(input_shape)
+    # A ladder holds the variants of one family, from the smallest up.
+    ladders = []
+    for family in kinds:
+        sizes = family.sizes if size is None else [size]
+        ladders.append([Variant(family.name, each, shape, classes) for each in sizes])
     target = _target(board, options)
     limits = options.limits(None if board is None else target)
     _refuse_large_input(input_shape, limits, target)
     path = claimed(output, trained=data is not None)
 
-    course = None
+    blueprint = ladders[0][0].blueprint
+    inputs = {blueprint.blocks[0].name: shape}
+    steps = InputOptions.of(conversion).preprocessing(inputs)
+    training_data = None
     if data is not None:
         if path:
             plot.claim(path.with_suffix(".svg"))
-        blueprint = ladders[0][0].blueprint
-        inputs = {blueprint.blocks[0].name: tuple(input_shape)}
-        shapes = [block.shape for block in blueprint.outputs]
-        course = Course.of(labelled(data, conversion), inputs, shapes, training)
+        outputs = [block.shape for block in blueprint.outputs]
+        training_data = TrainingData.of(labelled(data, conversion), inputs, outputs, training)
+    elif steps:
+        raise InputError(
+            "an untrained model has no preprocessing, so scaling its input needs --data",
+            hint="Give the scaling to train.",
+        )
 
-    # Accuracy decides among trained models, and an untrained one has none to lose.
-    conversion = replace(conversion, accept=("all",))
-    trials = _Trials(target, options, course, training, conversion)
+    # Accuracy decides among the finalists, so no limit on it may stop one of them.
+    lenient = replace(conversion, accept=("all",), min_accuracy=None)
+    trials = _Trials(target, options, training, lenient, training_data, steps)
+    candidates = []
     for ladder in ladders:
-        for _ in range(finalists):
-            found = largest(ladder, limits, trials.estimate, trials.confirm, climb=not course)
-            ladder = [each for each in ladder if found and 2 * each.parameters <= found.parameters]
-    candidates = [trials.seen[each] for ladder in ladders for each in ladder if each in trials.seen]
+        trials.search(ladder, limits, finalists)
+        candidates += [trials.seen[variant] for variant in ladder if variant in trials.seen]
     chosen = _best(candidates)
     assert chosen.model
+    # This holds the chosen model to the floor, if there is one.
+    load_model(chosen.model, options=ConvertOptions(min_accuracy=conversion.min_accuracy))
     files = _write(path, chosen, candidates) if path else ()
     return Choice(tuple(candidates), chosen, chosen.model, files)
 
 
 @dataclass
 class _Trials:
+    """Measures variants against the gate, and keeps the latest result for each."""
+
     board: Board
     options: BuildOptions
-    course: Course | None
     training: TrainOptions
     conversion: ConvertOptions
+    data: TrainingData | None
+    steps: Mapping[str, Preprocessing]
     seen: dict[Variant, Candidate] = field(default_factory=dict)
+
+    def search(self, ladder: Sequence[Variant], limits: Limits, finalists: int) -> None:
+        """Each finalist is the largest that fits with at most half the parameters of the last."""
+        for _ in range(finalists):
+            found = largest(ladder, limits, self.estimate, self.confirm, climb=self.data is None)
+            if found is None:
+                return
+            ladder = [each for each in ladder if 2 * each.parameters <= found.parameters]
 
     def estimate(self, variant: Variant) -> Budget:
         budget = self._gate(Model(str(variant), mock_up(variant.blueprint)))
@@ -164,17 +184,20 @@ class _Trials:
         return budget
 
     def confirm(self, variant: Variant) -> Budget:
-        _log.info(f"{'training' if self.course else 'converting'} {variant}")
+        _log.info(f"{'training' if self.data else 'converting'} {variant}")
         with progress.task(f"Building {variant}"):
             network = variant.build(self.training.seed)
-        if self.course:
-            trained = study(network, self.course, self.training, self.conversion)
+        if self.data:
+            trained = train_and_quantize(
+                network, self.data, self.steps, self.training, self.conversion
+            )
             model = trained.model
         else:
             shape = _NOISE_SAMPLES, *variant.input_shape
             noise = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
             converted = load_model(network, noise, ConvertOptions(accept=("all",)))
-            trained, model = None, Model(converted.name, converted.graph)
+            trained = None
+            model = Model(converted.name, converted.graph)
         budget = self._gate(model)
         self.seen[variant] = Candidate(
             variant, budget, "trained" if trained else "converted", network, model, trained
@@ -192,7 +215,7 @@ def _target(board: BoardLike | None, options: BuildOptions) -> Board:
         raise InputError(
             "fit needs something to fit", hint="Give --board, --max-flash or --max-ram."
         )
-    usual = load_board(_STAND_IN).with_memories_of(_AMPLE)
+    usual = load_board(_STAND_IN).with_memories_of(_AMPLE_BYTES)
     return structs.replace(usual, name=usual.core)
 
 
@@ -206,7 +229,7 @@ def _refuse_large_input(shape: Sequence[int], limits: Limits, board: Board) -> N
 
 
 def _best(candidates: Sequence[Candidate]) -> Candidate:
-    """Of two that are as accurate, the smaller."""
+    """The most accurate and then the smallest, or without training the largest, that fits."""
 
     def merit(each: Candidate) -> tuple[float, int]:
         if each.trained:

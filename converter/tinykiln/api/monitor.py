@@ -10,7 +10,7 @@ from tinykiln.api.build import DEFAULTS, gate
 from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
 from tinykiln.api.job import BoardJob
 from tinykiln.api.options import BuildOptions
-from tinykiln.apps.decisions import Monitor, MonitorOptions, Report
+from tinykiln.apps.decisions import FrameReport, Monitor, MonitorOptions
 from tinykiln.errors import GateError, InputError
 from tinykiln.files import write_directory
 from tinykiln.linking import Budget
@@ -26,11 +26,11 @@ _MONITORING = MonitorOptions()
 @dataclass(frozen=True)
 class Watched:
     monitor: Monitor
-    #: Of the firmware, with the monitor in it.
+    #: What the firmware takes, with the monitor in it.
     budget: Budget
     #: One for each frame: what the device sent, and what the host makes of the same frame.
-    reports: tuple[Report, ...]
-    expected: tuple[Report, ...]
+    reports: tuple[FrameReport, ...]
+    expected: tuple[FrameReport, ...]
     #: What stood in for the board, or None for a real one.
     emulator: str | None
 
@@ -45,12 +45,13 @@ class Watched:
 
     @property
     def behaviours(self) -> list[tuple[int, str]]:
-        """The frames at which the device reported one, from 0."""
+        """Each behaviour that the device reported, with the number of its frame from 0."""
         reported = enumerate(report.behaviour for report in self.reports)
         return [(frame, self.monitor.behaviours[at]) for frame, at in reported if at is not None]
 
     def require(self) -> None:
-        for frame in self.wrong_frames[:1]:
+        if self.wrong_frames:
+            frame = self.wrong_frames[0]
             raise GateError(
                 f"frame {frame} differs from the host reference",
                 evidence=[f"host:   {self.expected[frame]}", f"device: {self.reports[frame]}"],
@@ -90,12 +91,14 @@ def watch(
     loaded = load_model(model, data)
     if loaded.dataset is None:
         raise InputError("there are no frames to watch", hint="Give them, in order, with --data.")
-    monitor, count = Monitor.of(loaded.graph, settings), len(loaded.dataset)
+    monitor = Monitor.of(loaded.graph, settings)
+    count = len(loaded.dataset)
     with progress.task("Running the frames on the host"):
         expected = tuple(monitor.run(_outputs(loaded, count)))
 
     fitted = gate(loaded, job.board, options, monitor.around)
-    firmware, reports = fitted.require(), []
+    firmware = fitted.require()
+    reports = []
     with job.open(firmware, loaded, program=True) as line, progress.task("Watching", count) as done:
         session = device.connect(line, firmware)
         session.reset()

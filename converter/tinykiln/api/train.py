@@ -1,5 +1,6 @@
 """Training a model on labelled data, and measuring what is left of it in int8."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -7,16 +8,18 @@ from typing import Any
 
 from tinykiln import progress
 from tinykiln.api.convert import ConvertOptions, DataLike, Model, claim, convert, load_model
-from tinykiln.apps.training import Course, Epoch, Split, TrainOptions, archive
-from tinykiln.conversion.inputs import InputOptions
+from tinykiln.apps.training import DataSplit, Epoch, TrainingData, TrainOptions, archive
+from tinykiln.conversion import training_record
+from tinykiln.conversion.inputs import InputOptions, data_source
 from tinykiln.conversion.job import ModelFile
-from tinykiln.conversion.samples import DataSource, Preprocessing
+from tinykiln.conversion.samples import DataSource, Preprocessing, require_eight_bit
 from tinykiln.conversion.sources import KerasModel, is_keras
 from tinykiln.errors import InputError
 
 __all__ = ["TrainOptions", "Trained", "train"]
 
-TRAINING, CONVERSION = TrainOptions(), ConvertOptions()
+TRAINING = TrainOptions()
+CONVERSION = ConvertOptions()
 
 
 @dataclass(frozen=True)
@@ -26,15 +29,15 @@ class Trained:
     #: The same in int8, for `flash`. Its `report` and its samples are those of the test split.
     model: Model
     epochs: tuple[Epoch, ...]
-    split: Split
-    #: Both of the int8 model. The first is the one to compare models by.
+    split: DataSplit
+    #: Both accuracies are the int8 model's. Compare models by the first.
     validation_accuracy: float
     test_accuracy: float
     files: tuple[Path, ...] = ()
 
     @property
     def best_epoch(self) -> int:
-        """From 1: the one with the best validation accuracy, and then the least loss."""
+        """The number, from 1, of the epoch with the best validation accuracy and then loss."""
         merits = [epoch.merit for epoch in self.epochs]
         return merits.index(max(merits)) + 1
 
@@ -54,47 +57,54 @@ def train(
     """
     path = claimed(output, trained=True)
     source = labelled(data, conversion)
+    inputs = InputOptions.of(conversion, model)
     network = _network(model, conversion)
-    name = network.inputs[0].name
-    shapes = InputOptions.of(conversion).shapes({name: tuple(network.inputs[0].shape[1:])})
+    shapes = inputs.shapes({network.inputs[0].name: tuple(network.inputs[0].shape[1:])})
+    # Training teaches the model whatever scaling it is given, so options may replace the old one.
+    steps = InputOptions.of(conversion).preprocessing(shapes) or inputs.preprocessing(shapes)
     outputs = [tuple(each.shape[1:]) for each in network.outputs]
-    course = Course.of(source, shapes, outputs, options)
-    return study(network, course, options, conversion, path)
+    training_data = TrainingData.of(source, shapes, outputs, options)
+    return train_and_quantize(network, training_data, steps, options, conversion, path)
 
 
-def study(
+def train_and_quantize(
     network: Any,
-    course: Course,
+    data: TrainingData,
+    steps: Mapping[str, Preprocessing],
     options: TrainOptions,
     conversion: ConvertOptions,
     path: Path | None = None,
 ) -> Trained:
+    """`steps` holds the preprocessing of the network's one input, if it has any."""
     from tinykiln.apps.training.loop import Trainer
     from tinykiln.apps.training.scaling import unit_inputs
     from tinykiln.conversion.keras.load import explained
 
-    shapes = dict.fromkeys(course.training.dataset.columns, course.calibration.shape[1:])
-    steps = InputOptions.of(conversion).preprocessing(shapes)
-    given = next(iter(steps.values()), Preprocessing())
+    step = next(iter(steps.values()), Preprocessing())
+    if step.eight_bit:
+        require_eight_bit(data.calibration, data.training.dataset.name)
     with (
         explained(f"cannot train {network.name}"),
-        unit_inputs(network, given, course.calibration) as step,
+        unit_inputs(network, step, data.calibration) as unit_step,
     ):
-        epochs = Trainer(network, course, step, options).run()
+        epochs = Trainer(network, data, unit_step, options).run()
+    training_record.remember(network, step)
     if path:
         # Ahead of the conversion, which may refuse the model.
         write_float(network, path, trained=True)
-    conversion = replace(conversion, eval_data=course.evaluation)
-    model = load_model(network, course.calibration, conversion)
-    scores = model.report and model.report.classification
+
+    # The samples are arrays by now, so the options that say how to read a file no longer apply.
+    conversion = replace(conversion, eval_data=data.evaluation, label_column=None)
+    model = load_model(network, data.calibration, conversion)
+    scores = model.report.classification if model.report else None
     return Trained(
-        network,
-        model,
-        epochs,
-        course.split,
-        course.accuracy(model.graph, course.validation),
-        scores.int8_accuracy if scores else course.accuracy(model.graph, course.test),
-        (path, write_int8(model, path)) if path else (),
+        keras=network,
+        model=model,
+        epochs=epochs,
+        split=data.split,
+        validation_accuracy=data.accuracy(model.graph, data.validation),
+        test_accuracy=scores.int8_accuracy if scores else data.accuracy(model.graph, data.test),
+        files=(path, write_int8(model, path)) if path else (),
     )
 
 
@@ -104,7 +114,7 @@ def labelled(data: DataLike, conversion: ConvertOptions) -> DataSource:
             "training measures on a tenth of --data that it sets aside, and takes no --eval-data",
             hint="To measure on other samples, give them to convert afterwards.",
         )
-    return DataSource.of(data, label_column=conversion.label_column, resize=conversion.resize)
+    return data_source(data, conversion)
 
 
 def claimed(output: str | PathLike[str] | None, *, trained: bool) -> Path | None:
@@ -113,7 +123,8 @@ def claimed(output: str | PathLike[str] | None, *, trained: bool) -> Path | None
         return None
     path = Path(output)
     archive.claim(path, trained=trained)
-    claim(int8 := path.with_suffix(".tflite"))
+    int8 = path.with_suffix(".tflite")
+    claim(int8)
     if int8.exists() and not path.exists():
         raise InputError(
             f"{int8} exists, and did not come from {path}",
@@ -123,14 +134,15 @@ def claimed(output: str | PathLike[str] | None, *, trained: bool) -> Path | None
 
 
 def write_float(network: Any, path: Path, *, trained: bool) -> None:
-    """The int8 form of the model that it replaces goes too, so that the pair never differs."""
+    """Also removes the `.tflite` of the model that it replaces, so that the two never differ."""
     claimed(path, trained=trained)
     archive.save(network, path, trained=trained)
     path.with_suffix(".tflite").unlink(missing_ok=True)
 
 
 def write_int8(model: Model, beside: Path) -> Path:
-    convert(model, None, path := beside.with_suffix(".tflite"))
+    path = beside.with_suffix(".tflite")
+    convert(model, None, path)
     return path
 
 

@@ -63,8 +63,13 @@ class ConvertOptions:
         Option(
             Heading.DATA,
             Text("COLUMN"),
-            "The CSV column with the label: its name, its number from 1, first or last.",
+            "Where the labels are: a CSV column (its heading, its number from 1, first or last), "
+            "an .npz array, a level of subfolders, or none.",
         ),
+    ] = None
+    ignore_column: Annotated[
+        str | None,
+        Option(Heading.DATA, Text("COLUMN,..."), "The CSV columns to leave out."),
     ] = None
     resize: Resize = False
     #: From Python, it may have any form that `data` takes.

@@ -22,7 +22,7 @@ def quantize(
     options: ConvertOptions,
 ) -> Conversion:
     """The result does not depend on the accuracy limits, which are the caller's to enforce."""
-    inputs = InputOptions.of(options)
+    inputs = InputOptions.of(options, model)
     script = None if options.custom_layers is None else Path(options.custom_layers).absolute()
     with tempfile.TemporaryDirectory(prefix="tinykiln-") as folder:
         scratch = Path(folder)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinykiln.conversion.samples import Record
+from tinykiln.conversion.samples import Preprocessing, Record
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Graph, Tensor
 
@@ -39,7 +39,7 @@ class Edge(NamedTuple):
     name: str
     macro: str
     tensor: Tensor
-    #: Whether features are normalized apart before quantizing, so that no scale fits raw values.
+    #: Whether it takes values that only the preprocessing helpers know how to normalize.
     normalized: bool = False
 
     @property
@@ -48,7 +48,9 @@ class Edge(NamedTuple):
 
 
 def edges(tensors: Mapping[str, Tensor]) -> list[Edge]:
-    taken, found = {"COUNT"}, []
+    """Gives each tensor a macro name that no macro of another one shares."""
+    taken = {"COUNT"}
+    found = []
     for index, (name, tensor) in enumerate(tensors.items()):
         macro = words(name).upper()
         while any(macro + suffix in taken for suffix in _SUFFIXES):
@@ -60,5 +62,17 @@ def edges(tensors: Mapping[str, Tensor]) -> list[Edge]:
 
 def edges_by_kind(graph: Graph) -> dict[str, list[Edge]]:
     record = Record.of(graph)
-    inputs = [e._replace(normalized=record.step(e.name).period > 1) for e in edges(graph.inputs)]
+    inputs = [
+        edge._replace(normalized=_needs_helper(record.step(edge.name)))
+        for edge in edges(graph.inputs)
+    ]
     return {"input": inputs, "output": edges(graph.outputs)}
+
+
+def _needs_helper(step: Preprocessing) -> bool:
+    """Whether a program that quantizes with the input's one scale would miss a step.
+
+    A program can apply the one scale and offset that its author gave, as training did. It cannot
+    know of a layer that was moved out of the model, and one scale cannot serve several channels.
+    """
+    return step.stated is not None or step.period > 1

@@ -11,8 +11,13 @@ from tinykiln.engines.names import Edge, edges
 from tinykiln.model.graph import Graph
 from tinykiln.rendering import render
 
+#: A round number that a C float can hold.
+_LARGEST_FLOAT = 1e38
 
-class _Input(NamedTuple):
+
+class _HelperInput(NamedTuple):
+    """What the template needs to write the helpers of one input."""
+
     name: str
     symbol: str
     step: Preprocessing
@@ -23,19 +28,23 @@ class _Input(NamedTuple):
     colours: int
 
 
-def _input(edge: Edge, step: Preprocessing) -> _Input:
+def _input(edge: Edge, step: Preprocessing) -> _HelperInput:
     tensor = edge.tensor
     fixed = fixed_point(step, tensor.scale, tensor.zero_point)
-    line = np.clip(step.line(tensor.scale, tensor.zero_point), -1e38, 1e38).astype(np.float32)
+    line = np.clip(step.line(tensor.scale, tensor.zero_point), -_LARGEST_FLOAT, _LARGEST_FLOAT)
     channels = tensor.shape[-1] if len(tensor.shape) == 4 else 0
-    return _Input(
+    return _HelperInput(
         name=edge.name,
         symbol=edge.macro.lower(),
         step=step,
         integers=np.transpose(astuple(fixed)).tolist(),
-        floats=[[f"{np.format_float_scientific(x, trim='0')}f" for x in pair] for pair in line.T],
+        floats=[[_float_literal(slope), _float_literal(base)] for slope, base in line.T],
         colours=channels if channels in (1, 3) and step.period in (1, channels) else 0,
     )
+
+
+def _float_literal(value: float) -> str:
+    return f"{np.format_float_scientific(np.float32(value), trim='0')}f"
 
 
 def preprocess_header(graph: Graph, name: str) -> Mapping[str, str]:

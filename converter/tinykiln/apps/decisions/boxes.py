@@ -11,21 +11,34 @@ from tinykiln.conversion.samples import describe
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array, Graph, Tensor
 
-#: What stands for one pixel of the input, and for a score or overlap of 1.
-PIXEL, ONE = 16, 2**15
-LONGEST_SIDE = (2**15 - 1) // PIXEL
+#: Boxes are in fixed point. This stands for one pixel of the input.
+PIXEL = 16
+#: This stands for a score or an overlap of 1.
+ONE = 2**15
+_INT16_MAX = 2**15 - 1
+_UINT16_MAX = 2**16 - 1
+LONGEST_SIDE = _INT16_MAX // PIXEL
+
+#: Where a head has each value, among those for one anchor of one cell.
+CENTRE = slice(0, 2)
+SIZE = slice(2, 4)
+OBJECTNESS = 4
+FIRST_CLASS = 5
 
 #: Widths and heights in pixels, the smallest first.
 Anchors = Sequence[tuple[float, float]]
 
 #: YOLOv4-tiny's, for its 416x416 input.
 _ANCHORS = np.array([(10, 14), (23, 27), (37, 58), (81, 82), (135, 169), (344, 319)]) / 416
+#: The fraction bits of the factor by which a box is larger than its anchor.
 _GROWTH_BITS = 10
+#: Both tables are saturated well before a logit of this size.
+_LARGEST_LOGIT = 30
 _MOST_BOXES = 1000
 
 
 class Box(NamedTuple):
-    """Its centre and size are in `PIXEL`s, and its score is of `ONE`."""
+    """The centre and size are in units of 1/`PIXEL` pixels, and the score in units of 1/`ONE`."""
 
     x: int
     y: int
@@ -36,55 +49,66 @@ class Box(NamedTuple):
 
     def overlap(self, other: "Box") -> Fraction:
         """Intersection over union."""
-        shared = Fraction(1)
-        for axis in (0, 1):
-            edges = [(2 * b[axis] - b[2 + axis], 2 * b[axis] + b[2 + axis]) for b in (self, other)]
-            lows, highs = zip(*edges, strict=True)
-            shared *= Fraction(max(min(highs) - max(lows), 0), 2)
-        union = self.width * self.height + other.width * other.height - shared
-        return shared and shared / union
+        across = _common_length(self.x, self.width, other.x, other.width)
+        down = _common_length(self.y, self.height, other.y, other.height)
+        intersection = across * down
+        if intersection == 0:
+            return Fraction(0)
+        return intersection / (self.width * self.height + other.width * other.height - intersection)
+
+
+def _common_length(centre: int, length: int, other_centre: int, other_length: int) -> Fraction:
+    # The ends are doubled, so that they are whole numbers.
+    start = max(2 * centre - length, 2 * other_centre - other_length)
+    end = min(2 * centre + length, 2 * other_centre + other_length)
+    return Fraction(max(end - start, 0), 2)
 
 
 @dataclass(frozen=True, eq=False)
 class Head:
+    """One output of a detector: a grid of cells, each of which predicts a box for each anchor."""
+
     rows: int
     columns: int
     cell_width: int
     cell_height: int
     anchors: Array
-    #: By int8 value, from -128 up.
+    #: These two tables have an entry for each int8 value, from -128 up.
     sigmoid: Array
     exponential: Array
 
     @classmethod
     def of(cls, output: Tensor, image: Sequence[int], anchors: Array) -> Self:
         _, rows, columns, _ = output.shape
-        logits = np.clip((np.arange(-128, 128) - output.zero_point) * output.scale, -30, 30)
+        logits = (np.arange(-128, 128) - output.zero_point) * output.scale
+        logits = np.clip(logits, -_LARGEST_LOGIT, _LARGEST_LOGIT)
         return cls(
-            rows,
-            columns,
-            image[1] * PIXEL // columns,
-            image[0] * PIXEL // rows,
-            _table(anchors * PIXEL, ONE - 1),
-            _table(ONE / (1 + np.exp(-logits)), ONE - 1),
-            _table(np.exp(logits) * 2**_GROWTH_BITS, 2**16 - 1),
+            rows=rows,
+            columns=columns,
+            cell_width=image[1] * PIXEL // columns,
+            cell_height=image[0] * PIXEL // rows,
+            anchors=_table(anchors * PIXEL, _INT16_MAX),
+            sigmoid=_table(ONE / (1 + np.exp(-logits)), ONE - 1),
+            exponential=_table(np.exp(logits) * 2**_GROWTH_BITS, _UINT16_MAX),
         )
 
     def decode(self, output: Array, least_score: int) -> Iterator[Box]:
-        values = output.reshape(self.rows, self.columns, len(self.anchors), -1).astype(int) + 128
-        shares = self.sigmoid[values]
-        scores = shares[..., 4] * shares[..., 5:].max(axis=-1) // ONE
+        entries = output.reshape(self.rows, self.columns, len(self.anchors), -1).astype(int) + 128
+        shares = self.sigmoid[entries]
+        scores = shares[..., OBJECTNESS] * shares[..., FIRST_CLASS:].max(axis=-1) // ONE
         for row, column, anchor in np.argwhere(scores >= least_score):
-            at = row, column, anchor
-            size = self.anchors[anchor] * self.exponential[values[at][2:4]] >> _GROWTH_BITS
-            fields = (
-                (column * ONE + shares[at][0]) * self.cell_width // ONE,
-                (row * ONE + shares[at][1]) * self.cell_height // ONE,
-                *np.minimum(size, ONE - 1),
-                scores[at],
-                values[at][5:].argmax(),
+            slot = entries[row, column, anchor]
+            across, down = self.sigmoid[slot[CENTRE]]
+            size = (self.anchors[anchor] * self.exponential[slot[SIZE]]) >> _GROWTH_BITS
+            width, height = np.minimum(size, _INT16_MAX)
+            yield Box(
+                x=int((column * ONE + across) * self.cell_width // ONE),
+                y=int((row * ONE + down) * self.cell_height // ONE),
+                width=int(width),
+                height=int(height),
+                score=int(scores[row, column, anchor]),
+                label=int(slot[FIRST_CLASS:].argmax()),
             )
-            yield Box(*map(int, fields))
 
 
 def _table(values: Array, most: int) -> Array:
@@ -94,32 +118,39 @@ def _table(values: Array, most: int) -> Array:
 def anchors_by_head(
     image: Sequence[int], heads: Sequence[Sequence[int]], anchors: Anchors | None = None
 ) -> list[Array]:
-    """Shares the anchors out, the first ones to the finest grid. No shape has a batch."""
+    """Divides the anchors among the heads, the first to the finest grid. Shapes have no batch."""
     if len(image) != 3 or max(image[:2]) > LONGEST_SIDE:
         raise InputError(
             f"a detector takes one image with sides up to {LONGEST_SIDE:,}, not {describe(image)}"
         )
     try:
-        sizes = _ANCHORS * image[1::-1] if anchors is None else np.array(anchors, float)
+        sizes = _ANCHORS * (image[1], image[0]) if anchors is None else np.array(anchors, float)
     except ValueError:
         sizes = np.zeros(0)
     if sizes.shape[1:] != (2,) or not ((sizes > 0) & (sizes <= LONGEST_SIDE)).all():
         raise InputError(f"each anchor is a width and a height, above 0 and up to {LONGEST_SIDE:,}")
-    each, left = divmod(len(sizes), len(heads))
-    if (
-        left
-        or (anchors is None and len(heads) != 2)
-        or any(len(head) != 3 or image[0] % head[0] or image[1] % head[1] for head in heads)
-        or any(head[2] != heads[0][2] or head[2] % each or head[2] < 6 * each for head in heads)
-    ):
+    per_head, left_over = divmod(len(sizes), len(heads))
+    anchors_suit = per_head > 0 and not left_over and (anchors is not None or len(heads) == 2)
+    are_heads = anchors_suit and all(_is_head(head, image, per_head) for head in heads)
+    if not are_heads or len({head[2] for head in heads}) > 1:
         raise InputError(
             f"the model's outputs are not YOLO heads for {len(sizes)} anchors",
             evidence=[f"it gives {', '.join(map(describe, heads))} for {describe(image)}"],
             hint="Each must be a grid over the image, with 5 + classes values for each of its "
             "anchors. For other anchors than YOLOv4-tiny's, give --anchors.",
         )
-    ranks = np.argsort(np.argsort([-head[0] * head[1] for head in heads], kind="stable"))
-    return [sizes[rank * each : (rank + 1) * each] for rank in ranks]
+    finest_first = sorted(range(len(heads)), key=lambda index: -heads[index][0] * heads[index][1])
+    groups = dict(zip(finest_first, np.split(sizes, len(heads)), strict=True))
+    return [groups[index] for index in range(len(heads))]
+
+
+def _is_head(shape: Sequence[int], image: Sequence[int], anchors: int) -> bool:
+    """Whether an output is a grid over the image, with a box and its classes for each anchor."""
+    if len(shape) != 3:
+        return False
+    rows, columns, channels = shape
+    tiles_the_image = image[0] % rows == 0 and image[1] % columns == 0
+    return tiles_the_image and channels % anchors == 0 and channels // anchors > FIRST_CLASS
 
 
 @dataclass(frozen=True)
@@ -149,17 +180,19 @@ class Detector:
         if any(each.dtype != np.int8 or each.shape[:1] != (1,) for each in outputs):
             raise InputError("a detector's outputs must be int8, with a batch of 1")
         image = next(iter(graph.inputs.values())).shape[1:]
-        shared = anchors_by_head(image, [each.shape[1:] for each in outputs], anchors)
+        groups = anchors_by_head(image, [each.shape[1:] for each in outputs], anchors)
+        heads = (Head.of(each, image, group) for each, group in zip(outputs, groups, strict=True))
+        channels = next(iter(outputs)).shape[3]
         return cls(
-            tuple(Head.of(each, image, own) for each, own in zip(outputs, shared, strict=True)),
-            next(iter(outputs)).shape[3] // len(shared[0]) - 5,
-            round(min_score * ONE),
-            round(max_overlap * ONE),
-            max_boxes,
+            heads=tuple(heads),
+            classes=channels // len(groups[0]) - FIRST_CLASS,
+            least_score=round(min_score * ONE),
+            most_overlap=round(max_overlap * ONE),
+            most_boxes=max_boxes,
         )
 
     def __call__(self, outputs: Sequence[Array]) -> tuple[Box, ...]:
-        """The best first. Of two with one score, the one that comes first in the outputs wins."""
+        """The boxes that suppression leaves, the best first. Ties go to the earlier output."""
         pairs = zip(self.heads, outputs, strict=True)
         found = [box for head, output in pairs for box in head.decode(output, self.least_score)]
         kept: list[Box] = []

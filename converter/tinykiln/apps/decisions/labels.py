@@ -13,7 +13,7 @@ from tinykiln.model.graph import Array, Graph
 
 
 @dataclass(frozen=True)
-class Classifier:
+class ClassDecoder:
     classes: tuple[str, ...]
     #: For a single score, the int8 above which it means the second class.
     midpoint: int | None
@@ -21,20 +21,25 @@ class Classifier:
     @classmethod
     def of(cls, graph: Graph) -> Self:
         output, *others = graph.outputs.values()
-        if others or output.dtype != np.int8 or output.size != max(output.shape, default=1):
+        is_vector = output.size == max(output.shape, default=1)
+        if others or output.dtype != np.int8 or not is_vector:
             shapes = (f"{each.dtype} {describe(each.shape)}" for each in graph.outputs.values())
             raise InputError(
                 "the model is neither a classifier with one int8 output nor a YOLO detector",
                 evidence=[f"it gives {', '.join(shapes)}"],
             )
-        count, names = max(output.size, 2), Record.of(graph).classes
+        count = max(output.size, 2)
+        names = Record.of(graph).classes
+        if len(names) != count:
+            names = tuple(map(str, range(count)))
+        if output.size > 1:
+            return cls(names, None)
         # A score that cannot be negative is a probability, and any other is a logit.
-        half = math.floor(0.5 / output.scale) if output.zero_point == -128 else 0
-        return cls(
-            names if len(names) == count else tuple(map(str, range(count))),
-            min(output.zero_point + half, 127) if output.size == 1 else None,
-        )
+        threshold = 0.5 if output.zero_point == -128 else 0
+        return cls(names, min(output.zero_point + math.floor(threshold / output.scale), 127))
 
     def __call__(self, outputs: Sequence[Array]) -> int:
         [scores] = outputs
-        return int(scores.argmax() if self.midpoint is None else scores.item() > self.midpoint)
+        if self.midpoint is None:
+            return int(scores.argmax())
+        return 1 if scores.item() > self.midpoint else 0

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from tinykiln.apps.decisions.boxes import LONGEST_SIDE, PIXEL, Box, Detector
-from tinykiln.apps.decisions.labels import Classifier
+from tinykiln.apps.decisions.labels import ClassDecoder
 from tinykiln.apps.decisions.queues import Queues
 from tinykiln.apps.decisions.status import Status, Tracker
 from tinykiln.apps.options import MonitorOptions
@@ -26,12 +26,15 @@ _MAX_BOXES = 8
 _ORIGIN = (0, 0)
 _EPSILON = 1
 
-_DECISION, _COUNT, _BOX = struct.Struct("<2h"), struct.Struct("<H"), struct.Struct("<6H")
+#: The C report is a status and a behaviour, and for a detector a count of boxes and their slots.
+_DECISION = struct.Struct("<2h")
+_COUNT = struct.Struct("<H")
+_BOX = struct.Struct("<6H")
 
 
 @dataclass(frozen=True)
-class Report:
-    """Of one frame. `status` and `behaviour` index `Monitor.behaviours`."""
+class FrameReport:
+    """What the monitor makes of one frame. `status` and `behaviour` index `Monitor.behaviours`."""
 
     status: int
     #: The status whose queue this frame filled.
@@ -41,7 +44,7 @@ class Report:
 
 @dataclass(frozen=True)
 class Monitor:
-    decoder: Detector | Classifier
+    decoder: Detector | ClassDecoder
     behaviours: tuple[str, ...]
     lengths: tuple[int, ...]
     window: int
@@ -52,7 +55,7 @@ class Monitor:
     def of(cls, graph: Graph, options: MonitorOptions) -> Self:
         """A model is a detector if all its outputs are grids, and one has several cells."""
         shapes = [tensor.shape for tensor in graph.outputs.values()]
-        decoder: Detector | Classifier
+        decoder: Detector | ClassDecoder
         if all(len(each) == 4 for each in shapes) and any(each[1:3] != (1, 1) for each in shapes):
             decoder = Detector.of(
                 graph,
@@ -62,12 +65,13 @@ class Monitor:
                 _MAX_BOXES if options.max_boxes is None else options.max_boxes,
             )
         else:
-            decoder = Classifier.of(graph)
+            decoder = ClassDecoder.of(graph)
             options.refuse_those_for_detectors()
-        behaviours = decoder.classes if isinstance(decoder, Classifier) else _MOVEMENTS
+        behaviours = decoder.classes if isinstance(decoder, ClassDecoder) else _MOVEMENTS
 
-        given = np.ravel(options.lengths).tolist()
-        lengths = tuple(given * len(behaviours) if len(given) == 1 else given)
+        lengths = tuple(np.ravel(options.lengths).tolist())
+        if len(lengths) == 1:
+            lengths *= len(behaviours)
         if len(lengths) != len(behaviours):
             raise InputError(
                 f"--lengths takes one number or {len(behaviours)}, and was given {len(lengths)}",
@@ -76,6 +80,7 @@ class Monitor:
         window = options.window
         if window is None:
             window = min(max(lengths) * 3 // 2, sum(lengths))
+        # Making the queues checks their lengths and the window.
         Queues(lengths, window)
 
         origin = _ORIGIN if options.origin is None else options.origin
@@ -84,40 +89,45 @@ class Monitor:
             raise InputError(f"--origin takes an X and a Y from 0 to {LONGEST_SIDE:,}")
         if not 1 / PIXEL <= least_move <= LONGEST_SIDE:
             raise InputError(f"--epsilon runs from 1/{PIXEL} to {LONGEST_SIDE:,} pixels")
-        x, y, epsilon = (round(each * PIXEL) for each in (*origin, least_move))
-        return cls(decoder, behaviours, lengths, window, (x, y), epsilon)
+        x, y = (round(at * PIXEL) for at in origin)
+        return cls(decoder, behaviours, lengths, window, (x, y), round(least_move * PIXEL))
 
-    def run(self, frames: Iterable[Sequence[Array]]) -> Iterator[Report]:
+    def run(self, frames: Iterable[Sequence[Array]]) -> Iterator[FrameReport]:
         """The host's reports, given the model's outputs for each frame."""
-        tracker, queues = Tracker(self.origin, self.epsilon), Queues(self.lengths, self.window)
+        tracker = Tracker(self.origin, self.epsilon)
+        queues = Queues(self.lengths, self.window)
         for outputs in frames:
             boxes: tuple[Box, ...] = ()
-            if isinstance(self.decoder, Classifier):
+            if isinstance(self.decoder, ClassDecoder):
                 status = self.decoder(outputs)
             else:
                 boxes = self.decoder(outputs)
-                status = Status.AWAY - tracker.status(boxes[0][:2] if boxes else None)
-            yield Report(status, queues.push(status), boxes)
+                centre = (boxes[0].x, boxes[0].y) if boxes else None
+                # Queues are numbered from 0, for the statuses from +1 down.
+                status = Status.AWAY - tracker.status(centre)
+            yield FrameReport(status, queues.push(status), boxes)
 
     def files(self, name: str) -> dict[str, str]:
         """The C that does the same beside the library `name`."""
         detector = self.decoder if isinstance(self.decoder, Detector) else None
         values = vars(self) | {"name": name, "detector": detector, "classifier": self.decoder}
         modules = ("boxes", "status", "queues") if detector else ("queues",)
-        return {
-            **{f"{name}_monitor.{x}": render(f"decisions/monitor.{x}.j2", **values) for x in "hc"},
-            **{f"tinykiln_{x}.h": render(f"decisions/tinykiln_{x}.h") for x in modules},
-        }
+        files = {}
+        for suffix in ("h", "c"):
+            files[f"{name}_monitor.{suffix}"] = render(f"decisions/monitor.{suffix}.j2", **values)
+        for module in modules:
+            files[f"tinykiln_{module}.h"] = render(f"decisions/tinykiln_{module}.h")
+        return files
 
     def around(self, library: Library) -> Library:
         """The library and this monitor as one model, whose only output is the C report."""
-        name, size = library.name, _DECISION.size
+        name = library.name
+        size = _DECISION.size
         if isinstance(self.decoder, Detector):
             size += _COUNT.size + _BOX.size * self.decoder.most_boxes
         files = self.files(name)
-        files |= {
-            f"{name}_watched.{x}": render(f"decisions/watched.{x}.j2", name=name) for x in "hc"
-        }
+        for suffix in ("h", "c"):
+            files[f"{name}_watched.{suffix}"] = render(f"decisions/watched.{suffix}.j2", name=name)
         graph = replace(
             library.graph,
             outputs={"report": Tensor("report", (size,), np.dtype(np.uint8))},
@@ -128,12 +138,12 @@ class Monitor:
             library, name=f"{name}_watched", graph=graph, files={**library.files, **files}
         )
 
-    def parse(self, report: bytes) -> Report:
-        """From the bytes of the C report."""
+    def parse(self, report: bytes) -> FrameReport:
+        """Reads the bytes of the C report."""
         status, behaviour = _DECISION.unpack_from(report)
         boxes: tuple[Box, ...] = ()
         if isinstance(self.decoder, Detector):
             [count] = _COUNT.unpack_from(report, _DECISION.size)
             slots = _BOX.iter_unpack(report[_DECISION.size + _COUNT.size :])
             boxes = tuple(map(Box._make, slots))[:count]
-        return Report(status, None if behaviour < 0 else behaviour, boxes)
+        return FrameReport(status, None if behaviour < 0 else behaviour, boxes)

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from tinykiln.errors import InputError
 
-_MOST_CLASSES, _LONGEST = 2**15 - 1, 2**16 - 1
+#: The C keeps a status in an int16, and a length in a uint16.
+_MOST_CLASSES = 2**15 - 1
+_LONGEST = 2**16 - 1
 
 
 class Queues:
@@ -16,7 +18,8 @@ class Queues:
             raise InputError(f"there can be 1 to {_MOST_CLASSES:,} queues, not {len(lengths):,}")
         if min(lengths) < 1 or max(lengths) > _LONGEST:
             raise InputError(f"a queue's length runs from 1 to {_LONGEST:,}")
-        least, most = max(lengths), min(sum(lengths), _LONGEST)
+        least = max(lengths)
+        most = min(sum(lengths), _LONGEST)
         if not least <= window <= most:
             fault = "never fill the longest queue" if window < least else "never be full"
             raise InputError(

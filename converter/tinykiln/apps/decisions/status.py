@@ -15,13 +15,16 @@ class Tracker:
     """Compares each point's distance from the origin with that of the last point seen."""
 
     def __init__(self, origin: tuple[int, int], epsilon: int) -> None:
-        self._origin, self._epsilon = origin, epsilon
+        self._origin = origin
+        self._epsilon = epsilon
         self._distance: int | None = None
 
     def status(self, point: tuple[int, int] | None) -> Status:
         if point is None:
             return Status.NO_BOX
-        distance = math.isqrt(sum((a - b) ** 2 for a, b in zip(point, self._origin, strict=True)))
+        across = point[0] - self._origin[0]
+        down = point[1] - self._origin[1]
+        distance = math.isqrt(across**2 + down**2)
         change = 0 if self._distance is None else distance - self._distance
         self._distance = distance
         if abs(change) < self._epsilon:

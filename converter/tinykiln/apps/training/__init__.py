@@ -1,9 +1,9 @@
-"""Labelled data and a Keras model, to a trained one. Importing this loads no TensorFlow."""
+"""Trains a Keras model on labelled data. Importing this package does not load TensorFlow."""
 
 from tinykiln.apps.options import TrainOptions
-from tinykiln.apps.training.course import Course, Part
+from tinykiln.apps.training.data import Subset, TrainingData
+from tinykiln.apps.training.epoch import Epoch
 from tinykiln.apps.training.night import night_vision
-from tinykiln.apps.training.options import Epoch
-from tinykiln.apps.training.split import Split, split
+from tinykiln.apps.training.split import DataSplit, split
 
-__all__ = ["Course", "Epoch", "Part", "Split", "TrainOptions", "night_vision", "split"]
+__all__ = ["DataSplit", "Epoch", "Subset", "TrainOptions", "TrainingData", "night_vision", "split"]

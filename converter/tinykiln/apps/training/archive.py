@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from tinykiln.conversion import training_record
 from tinykiln.errors import InputError
 from tinykiln.files import write_file
 
@@ -32,7 +33,9 @@ def claim(path: Path, *, trained: bool) -> None:
 
 def save(model: Any, path: Path, *, trained: bool) -> None:
     with tempfile.TemporaryDirectory(prefix="tinykiln-") as folder:
-        model.save(draft := Path(folder, "model.keras"))
+        draft = Path(folder, "model.keras")
+        model.save(draft)
         with zipfile.ZipFile(draft, "a") as archive:
+            training_record.store(model, archive)
             archive.comment = _TRAINED if trained else _UNTRAINED
         write_file(path, draft.read_bytes())

@@ -4,10 +4,8 @@ import hashlib
 import io
 import logging
 import math
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import astuple, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,79 +13,88 @@ import numpy as np
 from tinykiln import progress
 from tinykiln.apps.options import TrainOptions
 from tinykiln.apps.training import losses
-from tinykiln.apps.training.course import Course, Part
-from tinykiln.apps.training.options import Epoch
-from tinykiln.apps.training.tasks import Labels
+from tinykiln.apps.training.data import Subset, TrainingData
+from tinykiln.apps.training.epoch import Epoch
+from tinykiln.apps.training.tasks import ClassificationTask
 from tinykiln.apps.zoo.quiet import keras, tf
-from tinykiln.cache import cache_directory
+from tinykiln.cache import Cache, cache_key
+from tinykiln.conversion.cache import software
 from tinykiln.conversion.samples import Preprocessing
-from tinykiln.conversion.sources import digest
 from tinykiln.errors import GateError
-from tinykiln.files import write_file
 from tinykiln.model.graph import Array
 
 _log = logging.getLogger(__name__)
 
-_WEIGHT_DECAY, _RATE_DECAY = 1e-4, 1e-6
+_WEIGHT_DECAY = 1e-4
+_RATE_DECAY = 1e-6
 
 
 class Trainer:
-    """The same model, data and options carry on from their checkpoint, to the same weights."""
+    """Trains a model. A run that is repeated resumes from its checkpoint, to the same weights."""
 
     def __init__(
-        self, model: Any, course: Course, step: Preprocessing, options: TrainOptions
+        self, model: Any, data: TrainingData, step: Preprocessing, options: TrainOptions
     ) -> None:
-        self._model, self._course, self._step, self._options = model, course, step, options
-        self._classifies = isinstance(course.task, Labels)
+        self._model = model
+        self._data = data
+        self._step = step
+        self._options = options
+        self._classifies = isinstance(data.task, ClassificationTask)
         self._loss = losses.classification(model) if self._classifies else losses.detection
         self._optimizer = _optimizer(options)
         self._optimizer.build(model.trainable_variables)
         self._state = [*model.variables, *self._optimizer.variables]
         self._epochs: list[Epoch] = []
-        self._best: list[Array] = model.get_weights()
+        self._best_weights: list[Array] = model.get_weights()
+        self._checkpoints = Cache("training")
 
         # One signature, so that the last and shorter batch does not trace the model again.
-        batch = next(self._batches(course.training[:1]))
+        batch = next(self._batches(data.training[:1]))
         signature = [tf.TensorSpec((None, *each.shape[1:]), tf.float32) for each in batch]
-        self._learn = tf.function(self._learn_from, signature, autograph=False)
-        self._score = tf.function(self._score_on, signature, autograph=False)
+        self._train_step = tf.function(self._learn_from, signature, autograph=False)
+        self._test_step = tf.function(self._score_on, signature, autograph=False)
 
     def run(self) -> tuple[Epoch, ...]:
-        """Leaves the model as it was at the end of the epoch of most merit."""
-        checkpoint, wanted = self._checkpoint(), self._options.epochs
-        self._resume(checkpoint)
-        while (number := len(self._epochs) + 1) <= wanted:
+        """Leaves the model as it was at the end of its best epoch."""
+        key = self._checkpoint_key()
+        self._resume(key)
+        for number in range(len(self._epochs) + 1, self._options.epochs + 1):
             epoch = self._epoch(number)
-            _log.info(f"epoch {number} of {wanted}: {epoch}")
+            _log.info(f"epoch {number} of {self._options.epochs}: {epoch}")
             if not math.isfinite(epoch.loss + epoch.validation_loss):
                 raise GateError(
                     f"training diverged in epoch {number}",
                     hint="Lower --learning-rate, or scale the input with --input-range.",
                 )
             if all(epoch.merit > each.merit for each in self._epochs):
-                self._best = self._model.get_weights()
+                self._best_weights = self._model.get_weights()
             self._epochs.append(epoch)
-            self._save(checkpoint)
-        self._model.set_weights(self._best)
+            self._save(key)
+        self._model.set_weights(self._best_weights)
         return tuple(self._epochs)
 
     def _epoch(self, number: int) -> Epoch:
-        training = self._course.training.shuffled(self._options.seed, number)
-        validation, means = self._course.validation, []
+        training = self._data.training.shuffled(self._options.seed, number)
+        validation = self._data.validation
         with progress.task(f"Epoch {number}", len(training) + len(validation)) as advance:
-            for function, part in ((self._learn, training), (self._score, validation)):
-                totals = np.zeros(2)
-                for batch in self._batches(part):
-                    totals += np.array(function(*batch)) * len(batch[0])
-                    advance(len(batch[0]))
-                means.append((totals / len(part)).tolist())
-        (loss, _), (validation_loss, accuracy) = means
+            loss, _ = self._pass_over(training, self._train_step, advance)
+            validation_loss, accuracy = self._pass_over(validation, self._test_step, advance)
         return Epoch(loss, validation_loss, accuracy if self._classifies else None)
 
-    def _batches(self, part: Part) -> Iterator[list[Array]]:
-        for start in range(0, len(part), self._options.batch):
-            batch = part[start : start + self._options.batch]
-            yield [self._step(batch.raw()), *self._course.task.targets(batch.indices)]
+    def _pass_over(self, subset: Subset, step: Any, advance: Callable[[int], None]) -> list[float]:
+        """Runs a step on every batch, and returns the mean loss and the accuracy."""
+        totals = np.zeros(2)
+        for batch in self._batches(subset):
+            size = len(batch[0])
+            totals += np.array(step(*batch)) * size
+            advance(size)
+        return [float(total) / len(subset) for total in totals]
+
+    def _batches(self, subset: Subset) -> Iterator[list[Array]]:
+        """Each batch is the inputs, followed by the targets for each output."""
+        for start in range(0, len(subset), self._options.batch):
+            batch = subset[start : start + self._options.batch]
+            yield [self._step(batch.raw()), *self._data.task.targets(batch.indices)]
 
     def _score_on(self, inputs: Any, *targets: Any, training: bool = False) -> tuple[Any, Any]:
         return self._loss(targets, tf.nest.flatten(self._model(inputs, training=training)))
@@ -100,36 +107,63 @@ class Trainer:
         self._optimizer.apply(tape.gradient(penalized, weights), weights)
         return loss, accuracy
 
-    def _checkpoint(self) -> Path:
+    def _checkpoint_key(self) -> str:
         """The number of epochs is left out, so that asking for more adds to a finished run."""
-        facts = self._course.identity, self._step, replace(self._options, epochs=1)
-        key = hashlib.sha256(f"{facts}{self._model.to_json()}{keras.__version__}".encode())
-        key.update(digest(code := Path(__file__).parent, sorted(code.glob("*.py"))).encode())
-        for weights in self._model.get_weights():
-            key.update(weights.tobytes())
-        return cache_directory("training") / f"{key.hexdigest()}.npz"
+        return cache_key(
+            software(),
+            self._data.digest,
+            self._step,
+            ascii(replace(self._options, epochs=1)),
+            self._model.to_json(),
+            [hashlib.sha256(weights.tobytes()).digest() for weights in self._model.get_weights()],
+            _computation(self._train_step),
+            _computation(self._test_step),
+        )
 
-    def _save(self, checkpoint: Path) -> None:
-        content, history = io.BytesIO(), np.array([astuple(each) for each in self._epochs], float)
-        np.savez(content, history, *(each.numpy() for each in self._state), *self._best)
-        write_file(checkpoint, content.getvalue())
+    def _save(self, key: str) -> None:
+        history = np.array([astuple(each) for each in self._epochs], float)
+        state = [variable.numpy() for variable in self._state]
+        content = io.BytesIO()
+        np.savez(content, history, *state, *self._best_weights)
+        self._checkpoints.write(key, content.getvalue())
 
-    def _resume(self, checkpoint: Path) -> None:
-        try:
-            with np.load(checkpoint) as archive:
-                history, *arrays = archive.values()
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+    def _resume(self, key: str) -> None:
+        content = self._checkpoints.read(key)
+        if content is None:
             return
+        with np.load(io.BytesIO(content)) as archive:
+            history, *arrays = archive.values()
         if len(history) > self._options.epochs:
             return
-        for variable, values in zip(self._state, arrays, strict=False):
+        count = len(self._state)
+        for variable, values in zip(self._state, arrays[:count], strict=True):
             variable.assign(values)
-        self._best = arrays[len(self._state) :]
+        self._best_weights = arrays[count:]
         self._epochs = [
             Epoch(loss, validation_loss, accuracy if self._classifies else None)
             for loss, validation_loss, accuracy in history.tolist()
         ]
         _log.info(f"carrying on from the checkpoint of epoch {len(history)}")
+
+
+def _computation(step: Any) -> str:
+    """A digest of the operations that a step traces to, and of the constants that it captures.
+
+    A model's configuration only names its custom layers. This covers what their code does.
+    """
+    function = step.get_concrete_function()
+    graph = function.graph.as_graph_def()
+    nodes = [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
+    digest = hashlib.sha256()
+    for node in nodes:
+        # These annotations hold numbers that differ from one trace to the next.
+        for annotation in [name for name in node.attr if name.startswith("_")]:
+            del node.attr[annotation]
+        digest.update(node.SerializeToString(deterministic=True))
+    for captured in function.captured_inputs:
+        if captured.dtype != tf.resource:
+            digest.update(tf.io.serialize_tensor(captured).numpy())
+    return digest.hexdigest()
 
 
 def _optimizer(options: TrainOptions) -> Any:

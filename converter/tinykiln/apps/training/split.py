@@ -1,4 +1,4 @@
-"""Sharing samples out: 70% to train on, 20% to choose by, and 10% to report on."""
+"""A stratified split of the samples: 70% for training, 20% for validation and 10% for test."""
 
 from typing import NamedTuple
 
@@ -6,11 +6,13 @@ import numpy as np
 
 from tinykiln.model.graph import Array
 
-#: One for each part.
+#: A class needs a sample for each of the three subsets.
 FEWEST = 3
+_VALIDATION_SHARE = 0.2
+_TEST_SHARE = 0.1
 
 
-class Split(NamedTuple):
+class DataSplit(NamedTuple):
     """Indices into the data."""
 
     training: tuple[int, ...]
@@ -18,15 +20,18 @@ class Split(NamedTuple):
     test: tuple[int, ...]
 
 
-def split(strata: Array, seed: int) -> Split:
-    """Each stratum is shared out by itself, and reaches every part if it has enough samples."""
+def split(strata: Array, seed: int) -> DataSplit:
+    """Splits each stratum by itself, so that it is in every subset if it has enough samples."""
     random = np.random.default_rng(seed)
-    parts: tuple[list[int], ...] = [], [], []
+    training: list[int] = []
+    validation: list[int] = []
+    test: list[int] = []
     for stratum in np.unique(strata):
         members = random.permutation(np.flatnonzero(strata == stratum)).tolist()
-        least = int(len(members) >= FEWEST)
-        test, validation = (max(round(len(members) * share), least) for share in (0.1, 0.2))
-        parts[2].extend(members[:test])
-        parts[1].extend(members[test : test + validation])
-        parts[0].extend(members[test + validation :])
-    return Split(*(tuple(sorted(part)) for part in parts))
+        least = 1 if len(members) >= FEWEST else 0
+        test_end = max(round(len(members) * _TEST_SHARE), least)
+        validation_end = test_end + max(round(len(members) * _VALIDATION_SHARE), least)
+        test += members[:test_end]
+        validation += members[test_end:validation_end]
+        training += members[validation_end:]
+    return DataSplit(tuple(sorted(training)), tuple(sorted(validation)), tuple(sorted(test)))

@@ -11,7 +11,10 @@ from tinykiln.conversion.samples import describe
 from tinykiln.errors import InputError
 
 _WIDTHS = tuple(percent / 100 for percent in range(4, 101))
-_LONGEST_SIDE, _MOST_CHANNELS, _MOST_CLASSES = 4096, 64, 10_000
+_DETECTOR_WIDTHS = tuple(step / 32 for step in range(1, 33))
+_LONGEST_SIDE = 4096
+_MOST_CHANNELS = 64
+_MOST_CLASSES = 10_000
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Family:
     name: str
     draw: Callable[[Draft, float, int], Blueprint]
     #: What its size is called.
-    knob: str
+    size_name: str
     #: The sizes that `fit` chooses among, rising to that of the published network.
     sizes: Sequence[float]
     #: Whether it finds boxes, where the others classify the whole image.
@@ -34,7 +37,7 @@ FAMILIES = {
         Family("densenet", networks.densenet, "growth", range(1, 33)),
         Family("posture", networks.posture, "width", _WIDTHS),
         Family("posture-pooled", partial(networks.posture, pooled=True), "width", _WIDTHS),
-        Family("yolov4-tiny", networks.yolov4_tiny, "width", [n / 32 for n in range(1, 33)], True),
+        Family("yolov4-tiny", networks.yolov4_tiny, "width", _DETECTOR_WIDTHS, detects=True),
     )
 }
 
@@ -56,14 +59,15 @@ class Variant:
     classes: int
 
     def __post_init__(self) -> None:
-        family, shape = find_family(self.family), self.input_shape
+        family = find_family(self.family)
+        shape = self.input_shape
         if not 0 < self.size <= family.sizes[-1]:
             raise InputError(
-                f"the {family.knob} of {family.name} is above 0 and at most {family.sizes[-1]:g}, "
-                f"not {self.size:g}"
+                f"the {family.size_name} of {family.name} is above 0 and at most "
+                f"{family.sizes[-1]:g}, not {self.size:g}"
             )
         if isinstance(family.sizes, range) and self.size % 1:
-            raise InputError(f"the {family.knob} of {family.name} is a whole number")
+            raise InputError(f"the {family.size_name} of {family.name} is a whole number")
         limits = _LONGEST_SIDE, _LONGEST_SIDE, _MOST_CHANNELS
         if len(shape) != 3 or not all(0 < n <= most for n, most in zip(shape, limits, strict=True)):
             raise InputError(
@@ -72,7 +76,8 @@ class Variant:
             )
         if family.detects and (shape[0] % 32 or shape[1] % 32):
             raise InputError(f"{family.name} takes sides that 32 divides, not {describe(shape)}")
-        if not (fewest := 2 - family.detects) <= self.classes <= _MOST_CLASSES:
+        fewest = 1 if family.detects else 2
+        if not fewest <= self.classes <= _MOST_CLASSES:
             raise InputError(
                 f"{family.name} takes {fewest} to {_MOST_CLASSES:,} classes, not {self.classes}"
             )
@@ -80,7 +85,7 @@ class Variant:
 
     def __str__(self) -> str:
         family = find_family(self.family)
-        return f"{family.name} {family.knob} {self.size:g}"
+        return f"{family.name} {family.size_name} {self.size:g}"
 
     @cached_property
     def blueprint(self) -> Blueprint:

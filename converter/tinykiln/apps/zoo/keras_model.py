@@ -9,30 +9,35 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
-from tinykiln.apps.zoo.blueprint import LEAK, Block, Blueprint
+from tinykiln.apps.zoo.blueprint import LEAK, Blueprint, NetworkBlock
 from tinykiln.apps.zoo.quiet import keras
 
-layers, initializers = keras.layers, keras.initializers
+layers = keras.layers
+initializers = keras.initializers
 
 #: Keras's 0.99 needs thousands of steps before a model scores in inference as it does in training.
 _MOMENTUM = 0.9
+_EPSILON = 1e-3
+#: For a normalization that stands alone.
 #: After a ReLU some channels are dead, and this bounds their gains, which share one int8 scale.
 _LONE_EPSILON = 1e-2
 _DROPOUT = 0.25
+#: How far an offset or a gain starts from its neutral value.
 _JITTER = 0.05
+#: More than any network's initializers take, so that two seeds share none of their streams.
+_STREAMS_PER_SEED = 10_000
 
 
 def build(blueprint: Blueprint, name: str, seed: int) -> Any:
-    seeds = count(seed * 10_000 + 1)
-    values: dict[Block, Any] = {}
+    seeds = count(seed * _STREAMS_PER_SEED + 1)
+    values: dict[NetworkBlock, Any] = {}
     for block in blueprint.blocks:
         x = _operation(block, [values[each] for each in block.inputs], seeds)
         if block.norm:
+            stands_alone = block.kind == "identity" and not block.activation
             x = layers.BatchNormalization(
                 momentum=_MOMENTUM,
-                epsilon=_LONE_EPSILON
-                if block.kind == "identity" and not block.activation
-                else 1e-3,
+                epsilon=_LONE_EPSILON if stands_alone else _EPSILON,
                 beta_initializer=_near(0, seeds),
                 gamma_initializer=_near(1, seeds),
                 name=f"{block.name}_norm",
@@ -52,10 +57,11 @@ def _near(value: float, seeds: Iterator[int]) -> Any:
     return initializers.RandomUniform(value - _JITTER, value + _JITTER, next(seeds))
 
 
-def _operation(block: Block, inputs: list[Any], seeds: Iterator[int]) -> Any:
-    name, window = block.name, (block.kernel, block.stride, block.padding)
+def _operation(block: NetworkBlock, inputs: list[Any], seeds: Iterator[int]) -> Any:
+    name = block.name
+    window = (block.kernel, block.stride, block.padding)
     # A ReLU halves the variance.
-    variance = (2 if block.activation in ("relu", "leaky_relu") else 1) / max(block.depth, 1)
+    variance = (2 if block.activation in ("relu", "leaky_relu") else 1) / max(block.fan_in, 1)
     weights = initializers.RandomNormal(0, variance**0.5, next(seeds))
     common = {"name": name, "use_bias": block.bias, "bias_initializer": _near(0, seeds)}
     match block.kind:

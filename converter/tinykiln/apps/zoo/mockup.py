@@ -1,6 +1,9 @@
 """A blueprint as the int8 graph that converting it would give, with random constants.
 
-It computes nothing useful, but the gate measures it like any other, and making it takes
+The constants are drawn from ranges that are usual in converted models, so that the compiler
+chooses the same kernels as it would for those.
+
+The graph computes nothing useful, but the gate measures it like any other, and making it takes
 milliseconds where TensorFlow takes tens of seconds.
 """
 
@@ -9,12 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from tinykiln.apps.zoo.blueprint import LEAK, Block, Blueprint, Shape
+from tinykiln.apps.zoo.blueprint import LEAK, Blueprint, NetworkBlock, Shape
 from tinykiln.model.graph import Graph, Node, Tensor
 
+#: A scale and a zero point.
 _Quantization = tuple[float, int]
 
-_INT8, _INT32 = np.dtype(np.int8), np.dtype(np.int32)
+_INT8 = np.dtype(np.int8)
+_INT32 = np.dtype(np.int32)
+#: TFLite fixes this for the output of a softmax or a sigmoid.
+_PROBABILITY = (1 / 256, -128)
 #: The blocks that only move values, so that their inputs and output share a scale.
 _MOVES = (
     "max_pool",
@@ -28,11 +35,12 @@ _MOVES = (
 
 
 def mock_up(blueprint: Blueprint) -> Graph:
-    maker, image = _Maker(), blueprint.blocks[0]
-    quantizations: dict[Block, _Quantization] = {}
+    maker = _NodeMaker()
+    image = blueprint.blocks[0]
+    quantizations: dict[NetworkBlock, _Quantization] = {}
     for group in _sharing(blueprint.blocks):
-        makers = [block for block in group if block.kind not in _MOVES]
-        unsigned = all(block.activation == "relu" or block is image for block in makers)
+        sources = [block for block in group if block.kind not in _MOVES]
+        unsigned = all(block.activation == "relu" or block is image for block in sources)
         quantizations |= dict.fromkeys(group, maker.quantization(unsigned))
     tensors = {image: _tensor(image.name, (1, *image.shape), quantizations[image])}
     for block in blueprint.blocks[1:]:
@@ -42,11 +50,16 @@ def mock_up(blueprint: Blueprint) -> Graph:
     return Graph(tuple(maker.nodes), {image.name: tensors[image]}, outputs, source=b"")
 
 
-def _sharing(blocks: Iterable[Block]) -> list[set[Block]]:
-    groups: list[set[Block]] = []
+def _sharing(blocks: Iterable[NetworkBlock]) -> list[set[NetworkBlock]]:
+    """Groups the blocks whose outputs must have one quantization."""
+    groups: list[set[NetworkBlock]] = []
     for block in blocks:
-        joined = [each for each in groups if block.kind in _MOVES and each & set(block.inputs)]
-        groups = [*(each for each in groups if each not in joined), {block}.union(*joined)]
+        group = {block}
+        if block.kind in _MOVES:
+            for joined in [each for each in groups if not each.isdisjoint(block.inputs)]:
+                groups.remove(joined)
+                group |= joined
+        groups.append(group)
     return groups
 
 
@@ -59,7 +72,7 @@ def _integers(values: Any) -> Tensor:
     return Tensor("constant", np.shape(values), _INT32, data=np.asarray(values, _INT32))
 
 
-class _Maker:
+class _NodeMaker:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self._random = np.random.default_rng(0)
@@ -68,9 +81,10 @@ class _Maker:
         zero_point = -128 if unsigned else int(self._random.integers(-20, 20))
         return self._random.uniform(0.03, 0.06), zero_point
 
-    def block(self, block: Block, inputs: list[Tensor], last: _Quantization) -> Tensor:
+    def block(self, block: NetworkBlock, inputs: list[Tensor], result: _Quantization) -> Tensor:
         """The converter folds a normalization into the filter before it, and fuses a ReLU."""
-        x, channels = inputs[0], block.channels
+        x = inputs[0]
+        channels = block.channels
         fused = block.activation in ("relu", None)
         options: dict[str, Any] = {
             "fused_activation_function": "RELU" if block.activation == "relu" else "NONE",
@@ -79,57 +93,73 @@ class _Maker:
             **dict.fromkeys(("filter_height", "filter_width"), block.kernel),
         }
         kernel = block.kernel, block.kernel
+        constants: list[Tensor] = []
         match block.kind:
             case "conv":
-                kind, extra = "CONV_2D", self._filter(block, (channels, *kernel, x.shape[-1]), 0)
+                kind = "CONV_2D"
+                constants = self._filter(block, (channels, *kernel, x.shape[-1]), 0)
             case "depthwise":
-                kind, extra = "DEPTHWISE_CONV_2D", self._filter(block, (1, *kernel, channels), 3)
+                kind = "DEPTHWISE_CONV_2D"
+                constants = self._filter(block, (1, *kernel, channels), 3)
                 options["depth_multiplier"] = 1
             case "dense":
-                kind, extra = "FULLY_CONNECTED", self._filter(block, (channels, x.shape[-1]), 0)
+                kind = "FULLY_CONNECTED"
+                constants = self._filter(block, (channels, x.shape[-1]), 0)
             case "identity" if block.norm:
                 gains = [x, self._per_channel(channels)]
                 inputs = [self._node("MUL", block, gains, self.quantization())]
-                kind, extra = "ADD", [self._per_channel(channels)]
+                kind = "ADD"
+                constants = [self._per_channel(channels)]
             case "identity":
-                kind, extra = "RELU", []
+                kind = "RELU"
             case "max_pool" | "average_pool":
-                kind, extra = f"{block.kind.upper()}_2D", []
+                kind = f"{block.kind.upper()}_2D"
             case "global_pool":
-                kind, extra = "MEAN", [_integers([1, 2])]
+                kind = "MEAN"
+                constants = [_integers([1, 2])]
             case "flatten":
-                kind, extra = "RESHAPE", [_integers([1, channels])]
+                kind = "RESHAPE"
+                constants = [_integers([1, channels])]
             case "add":
-                kind, extra = "ADD", []
+                kind = "ADD"
             case "concatenate":
-                kind, extra, options["axis"] = "CONCATENATION", [], -1
+                kind = "CONCATENATION"
+                options["axis"] = -1
             case "second_half":
-                bounds = [0, 0, 0, channels], x.shape, [1, 1, 1, 1]
-                kind, extra = "STRIDED_SLICE", [_integers(each) for each in bounds]
+                begin = [0, 0, 0, channels]
+                strides = [1, 1, 1, 1]
+                kind = "STRIDED_SLICE"
+                constants = [_integers(begin), _integers(x.shape), _integers(strides)]
             case "upsample":
-                kind, extra = "RESIZE_NEAREST_NEIGHBOR", [_integers(block.shape[:2])]
+                kind = "RESIZE_NEAREST_NEIGHBOR"
+                constants = [_integers(block.shape[:2])]
             case "input" | "dropout":
                 return x
         x = self._node(
-            kind, block, [*inputs, *extra], last if fused else self.quantization(), **options
+            kind, block, [*inputs, *constants], result if fused else self.quantization(), **options
         )
         if block.activation == "leaky_relu":
-            return self._node("LEAKY_RELU", block, [x], last, alpha=LEAK)
+            return self._node("LEAKY_RELU", block, [x], result, alpha=LEAK)
         if fused:
             return x
         kind = "SOFTMAX" if block.activation == "softmax" else "LOGISTIC"
-        return self._node(kind, block, [x], (1 / 256, -128), beta=1.0)
+        return self._node(kind, block, [x], _PROBABILITY, beta=1.0)
 
     def _node(
-        self, kind: str, block: Block, inputs: Sequence[Tensor], out: _Quantization, **options: Any
+        self,
+        kind: str,
+        block: NetworkBlock,
+        inputs: Sequence[Tensor],
+        out: _Quantization,
+        **options: Any,
     ) -> Tensor:
         output = _tensor(block.name, (1, *block.shape), out, index=len(self.nodes))
         self.nodes.append(Node(kind, block.name, tuple(inputs), (output,), options))
         return output
 
-    def _filter(self, block: Block, shape: Shape, axis: int) -> list[Tensor]:
+    def _filter(self, block: NetworkBlock, shape: Shape, axis: int) -> list[Tensor]:
         """Its scales keep the outputs as wide as the inputs, so that no channel looks dead."""
-        scales = self._random.uniform(0.5, 1, block.channels) / (64 * block.depth**0.5)
+        scales = self._random.uniform(0.5, 1, block.channels) / (64 * block.fan_in**0.5)
         zero_points = np.zeros(block.channels, np.int64)
         values = self._random.integers(-127, 128, shape, _INT8)
         weights = Tensor("weights", shape, _INT8, scales.astype("f"), zero_points, axis, values)

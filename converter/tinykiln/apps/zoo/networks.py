@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from tinykiln.apps.zoo.blueprint import Block, Blueprint, Draft
+from tinykiln.apps.zoo.blueprint import Blueprint, Draft, NetworkBlock
 
-#: The boxes that each cell of a YOLO head predicts, and the values ahead of a box's classes.
-_ANCHORS, _BOX = 3, 5
+#: The boxes that each cell of a YOLO head predicts.
+_ANCHORS = 3
+#: The values ahead of a box's classes: its x, y, width, height and objectness.
+_BOX = 5
 
 
 def _scaled(channels: int, width: float) -> int:
@@ -13,17 +15,17 @@ def _scaled(channels: int, width: float) -> int:
     return max(int(channels * width + 1e-9), 1)
 
 
-def _pooled_head(net: Draft, x: Block, classes: int) -> Blueprint:
+def _pooled_head(net: Draft, x: NetworkBlock, classes: int) -> Blueprint:
     return net.finish(net.dense(net.global_pool(x), classes, "softmax", "scores"))
 
 
 def xception(net: Draft, width: float, classes: int) -> Blueprint:
     """Xception with one of its eight middle blocks."""
 
-    def separable(x: Block, channels: int, **settings: Any) -> Block:
+    def separable(x: NetworkBlock, channels: int, **settings: Any) -> NetworkBlock:
         return net.conv(net.depthwise(x, 3), _scaled(channels, width), 1, norm=True, **settings)
 
-    def halving(x: Block, body: Block, first: int, second: int) -> Block:
+    def halving(x: NetworkBlock, body: NetworkBlock, first: int, second: int) -> NetworkBlock:
         body = separable(separable(body, first, activation="relu"), second)
         shortcut = net.conv(x, body.channels, 1, stride=2, norm=True)
         return net.add(net.max_pool(body, 3, "same"), shortcut)
@@ -47,26 +49,27 @@ def xception(net: Draft, width: float, classes: int) -> Blueprint:
 
 
 def mobilenet(net: Draft, alpha: float, classes: int) -> Blueprint:
-    finish: dict[str, Any] = {"norm": True, "activation": "relu"}
-    x = net.conv(net.image, _scaled(32, alpha), 3, stride=2, **finish)
+    norm_relu: dict[str, Any] = {"norm": True, "activation": "relu"}
+    x = net.conv(net.image, _scaled(32, alpha), 3, stride=2, **norm_relu)
     for stage, (channels, blocks) in enumerate([(64, 1), (128, 2), (256, 2), (512, 6), (1024, 2)]):
         for block in range(blocks):
-            x = net.depthwise(x, 3, stride=2 if stage and not block else 1, **finish)
-            x = net.conv(x, _scaled(channels, alpha), 1, **finish)
+            stride = 2 if stage > 0 and block == 0 else 1
+            x = net.depthwise(x, 3, stride=stride, **norm_relu)
+            x = net.conv(x, _scaled(channels, alpha), 1, **norm_relu)
     return _pooled_head(net, x, classes)
 
 
 def densenet(net: Draft, growth: float, classes: int) -> Blueprint:
     """DenseNet121. Its stem keeps 64 channels at every growth rate."""
-    finish: dict[str, Any] = {"norm": True, "activation": "relu"}
-    x = net.max_pool(net.conv(net.image, 64, 7, stride=2, **finish), 3, "same")
+    norm_relu: dict[str, Any] = {"norm": True, "activation": "relu"}
+    x = net.max_pool(net.conv(net.image, 64, 7, stride=2, **norm_relu), 3, "same")
     for stage, blocks in enumerate((6, 12, 24, 16)):
-        if stage:
-            x = net.average_pool(net.conv(net.identity(x, **finish), x.channels // 2, 1))
+        if stage > 0:
+            x = net.average_pool(net.conv(net.identity(x, **norm_relu), x.channels // 2, 1))
         for _ in range(blocks):
-            bottleneck = net.conv(net.identity(x, **finish), 4 * int(growth), 1, **finish)
+            bottleneck = net.conv(net.identity(x, **norm_relu), 4 * int(growth), 1, **norm_relu)
             x = net.concatenate(x, net.conv(bottleneck, int(growth), 3))
-    return _pooled_head(net, net.identity(x, **finish), classes)
+    return _pooled_head(net, net.identity(x, **norm_relu), classes)
 
 
 def posture(net: Draft, width: float, classes: int, *, pooled: bool = False) -> Blueprint:
@@ -90,11 +93,11 @@ def yolov4_tiny(net: Draft, width: float, classes: int) -> Blueprint:
     # A block's channels are halved and joined again, so the narrowest layer sets all the others.
     base = _scaled(32, width)
 
-    def conv(x: Block, multiple: int, kernel: int, stride: int = 1) -> Block:
+    def conv(x: NetworkBlock, multiple: int, kernel: int, stride: int = 1) -> NetworkBlock:
         filters = multiple * base
         return net.conv(x, filters, kernel, stride=stride, norm=True, activation="leaky_relu")
 
-    def head(x: Block, multiple: int, name: str) -> Block:
+    def head(x: NetworkBlock, multiple: int, name: str) -> NetworkBlock:
         return net.conv(conv(x, multiple, 3), _ANCHORS * (_BOX + classes), 1, bias=True, name=name)
 
     x = route = conv(conv(net.image, 1, 3, stride=2), 2, 3, stride=2)

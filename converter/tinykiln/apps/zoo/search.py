@@ -3,11 +3,22 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tinykiln.apps.zoo.families import Variant
 from tinykiln.linking import Budget, Limits
 
 Measure = Callable[[Variant], Budget]
+
+
+class _Excess(NamedTuple):
+    """Which limits a variant seems to exceed."""
+
+    flash: bool
+    ram_or_time: bool
 
 
 def largest(
@@ -24,53 +35,64 @@ def largest(
     correction. Without `climb` it stops at the first that fits.
     """
     estimated = cache(estimate)
-    light = bisect_left(
+    # The weights alone rule out the variants from this index up.
+    count = bisect_left(
         variants, True, key=lambda each: _over(each.blueprint.weights, limits.flash)
     )
-    # Those below `low` are known to fit, and those from `high` up not to.
-    low, high, errors = 0, light, [0, 0, 0]
+    # Those below `low` are known to fit, and those from `high` up are known not to.
+    low = 0
+    high = count
+    # What to add to an estimate of flash, of RAM and of cycles.
+    correction = np.zeros(3, np.int64)
 
-    def seems_over(index: int) -> list[bool]:
-        """By flash, and by anything else."""
+    def excess(index: int) -> _Excess:
         if not low <= index < high:
-            return [index >= high, False]
-        costs = zip(_costs(estimated(variants[index])), errors, strict=True)
-        flash, *others = (_over(used + error, limit) for (used, limit), error in costs)
-        return [flash, any(others)]
+            return _Excess(flash=index >= high, ram_or_time=False)
+        budget = estimated(variants[index])
+        flash, ram, cycles = (_costs(budget) + correction).tolist()
+        return _Excess(
+            flash=_over(flash, budget.flash.limit),
+            ram_or_time=_over(ram, budget.ram.limit) or _over(cycles, budget.time.limit),
+        )
 
-    while (end := _boundary(light, seems_over, near_top=light < len(variants))) > low:
-        real, guess = confirm(variants[end - 1]), estimated(variants[end - 1])
-        errors = [a - b for (a, _), (b, _) in zip(_costs(real), _costs(guess), strict=True)]
-        if real.fits:
-            low, high = end, high if climb else end
-        else:
+    while (end := _first_over(count, excess, near_top=count < len(variants))) > low:
+        variant = variants[end - 1]
+        confirmed = confirm(variant)
+        correction = _costs(confirmed) - _costs(estimated(variant))
+        if not confirmed.fits:
             high = end - 1
-    # The next size up shows why the search ends here.
-    for variant in variants[low : low + 1]:
-        estimated(variant)
+            continue
+        low = end
+        if not climb:
+            break
+    if low < len(variants):
+        # The next size up shows the user why the search ends here.
+        estimated(variants[low])
     return variants[low - 1] if low else None
 
 
-def _boundary(count: int, is_over: Callable[[int], list[bool]], near_top: bool) -> int:
-    """The first index that is over.
+def _first_over(count: int, excess: Callable[[int], _Excess], near_top: bool) -> int:
+    """The first index that exceeds a limit, or `count` if none does.
 
     Unless something else runs out before flash does, that is near the last whose weights fit. So
     the steps down from there double, and only then halve.
     """
-    start, end, step = 0, count, 1 if near_top else count
+    start = 0
+    end = count
+    step = 1 if near_top else count
     while start < end:
         probe = max(end - step, (start + end) // 2)
-        flash, other = is_over(probe)
-        if flash or other:
-            end, step = probe, count if other else count - probe
+        over = excess(probe)
+        if over.flash or over.ram_or_time:
+            end = probe
+            step = count if over.ram_or_time else count - probe
         else:
             start = probe + 1
     return start
 
 
-def _costs(budget: Budget) -> list[tuple[int, int | None]]:
-    memories = [(usage.used, usage.limit) for usage in (budget.flash, budget.ram)]
-    return [*memories, (budget.time.cycles or 0, budget.time.limit)]
+def _costs(budget: Budget) -> NDArray[np.int64]:
+    return np.array([budget.flash.used, budget.ram.used, budget.time.cycles or 0], np.int64)
 
 
 def _over(used: int, limit: int | None) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from tinykiln.conversion import playback
 from tinykiln.conversion.playback import Selection, States
 from tinykiln.conversion.quantize.original import Original
-from tinykiln.conversion.samples import Dataset, Preprocessing, Record
+from tinykiln.conversion.samples import Dataset, Preprocessing, Record, require_eight_bit
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array, Graph
 
@@ -159,17 +159,7 @@ def check(feed: Feed, eight_bit: Collection[str], states: States) -> None:
             )
         if name in eight_bit:
             for row in rows:
-                _require_bytes(np.asarray(column[row]), f"{dataset.name}: sample {row}")
-
-
-def _require_bytes(values: Array, subject: str) -> None:
-    if (values != np.clip(np.round(values.astype(np.float64)), 0, 255)).any():
-        raise InputError(
-            f"{subject} is not whole numbers from 0 to 255, "
-            f"as --input-range expects; it spans {values.min():g} to {values.max():g}",
-            hint="Leave it out for samples that are ready for the model, "
-            "or use --input-scale and --input-offset.",
-        )
+                require_eight_bit(np.asarray(column[row]), f"{dataset.name}: sample {row}")
 
 
 def predict(original: Original, graph: Graph, feed: Feed, record: Record) -> list[Array]:

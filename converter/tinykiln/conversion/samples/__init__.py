@@ -8,6 +8,7 @@ from tinykiln.conversion.samples.preprocessing import (
     clipped_share,
     dequantize,
     fixed_point,
+    require_eight_bit,
 )
 from tinykiln.conversion.samples.record import Record
 from tinykiln.conversion.samples.sample import Sample, quantized, random_samples
@@ -28,5 +29,6 @@ __all__ = [
     "fixed_point",
     "quantized",
     "random_samples",
+    "require_eight_bit",
     "unclear_label",
 ]

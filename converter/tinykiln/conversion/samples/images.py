@@ -15,6 +15,8 @@ from tinykiln.errors import InputError
 from tinykiln.model.graph import Array
 
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+#: Pillow goes by a file's content, and runs other programs to decode some formats.
+_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 #: Pillow's mode for each number of channels.
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 #: A word that names a part of a data set, as in `training_set`, `seg_test` and `val2017`.
@@ -163,7 +165,7 @@ def _decoded(path: Path, channels: int) -> Array:
     from PIL import Image, ImageOps
 
     try:
-        with Image.open(path) as stored:
+        with Image.open(path, formats=_FORMATS) as stored:
             image = ImageOps.exif_transpose(stored)
             # Pillow would clip deeper pixels, such as a thermal camera's, to 8 bits.
             if not image.mode.startswith(("I", "F")):

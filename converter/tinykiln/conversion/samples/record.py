@@ -1,20 +1,27 @@
 """What a `.tflite` file that tinykiln wrote remembers about its data."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import msgspec
-import numpy as np
 
 from tinykiln.conversion.samples.preprocessing import Preprocessing
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Graph
+
+#: Version 1 does not say which steps include a layer that was moved out of the model.
+_VERSION = 2
+#: Users type no more significant digits than this, and a learnt mean has many more.
+_TYPED_DIGITS = 6
 
 
 @dataclass(frozen=True)
 class Record:
     #: The name of the metadata entry that holds it, as JSON.
     KEY: ClassVar[str] = "tinykiln"
+
+    #: That of the format. `encode` always writes the latest.
+    version: int = field(default=1, kw_only=True, compare=False)
 
     #: From raw values to the real values of each input, by name.
     preprocessing: dict[str, Preprocessing] = field(default_factory=dict)
@@ -24,15 +31,18 @@ class Record:
 
     @classmethod
     def of(cls, graph: Graph) -> Self:
-        """An empty record, for a file from elsewhere."""
+        """Reads a model's record. That of a model from elsewhere is empty."""
         try:
             record = msgspec.json.decode(graph.metadata.get(cls.KEY, b"{}"), type=cls)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise _damaged(str(error)) from error
+        if record.version == 1:
+            steps = {name: _upgraded(step) for name, step in record.preprocessing.items()}
+            record = replace(record, preprocessing=steps)
         for name, step in record.preprocessing.items():
             if name not in graph.inputs or not step.period or graph.inputs[name].size % step.period:
                 raise _damaged(f"its preprocessing of '{name}' fits no input")
-            if np.abs([*step.scale, *step.offset]).max() > np.finfo(np.float32).max:
+            if not step.is_usable:
                 raise _damaged(f"its preprocessing of '{name}' is out of range")
         for name, output in record.states.items():
             taken, given = graph.inputs.get(name), graph.outputs.get(output)
@@ -44,7 +54,14 @@ class Record:
         return self.preprocessing.get(name, Preprocessing())
 
     def encode(self) -> bytes:
-        return msgspec.json.encode(self)
+        return msgspec.json.encode(replace(self, version=_VERSION))
+
+
+def _upgraded(step: Preprocessing) -> Preprocessing:
+    """Takes an offset that nobody would have typed to be that of a moved layer."""
+    if all(float(f"{offset:.{_TYPED_DIGITS}g}") == offset for offset in step.offset):
+        return step
+    return replace(step, stated=Preprocessing())
 
 
 def _damaged(cause: str) -> InputError:

@@ -1,4 +1,4 @@
-"""What training records."""
+"""The losses and the accuracy that one epoch of training ends with."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,7 @@ class Epoch:
 
     @property
     def merit(self) -> tuple[float, float]:
+        """Greater for the better of two epochs: by accuracy, and then by loss."""
         return self.validation_accuracy or 0, -self.validation_loss
 
     def __str__(self) -> str:

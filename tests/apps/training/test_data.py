@@ -4,20 +4,20 @@ import pytest
 from tests.support.applications import stripes
 from tinykiln import InputError, TrainOptions
 from tinykiln.apps.decisions import PIXEL, Detector
-from tinykiln.apps.training import Course, night_vision, split
+from tinykiln.apps.training import TrainingData, night_vision, split
 from tinykiln.conversion.samples import DataSource
 from tinykiln.model.graph import Graph, Tensor
 
 HEADS = [(2, 3, 21), (4, 6, 21)]
 
 
-def course(data, outputs=((2,),), shape=(8, 8, 3), **options):
-    return Course.of(DataSource.of(data), {"image": shape}, outputs, TrainOptions(**options))
+def prepared(data, outputs=((2,),), shape=(8, 8, 3), **options):
+    return TrainingData.of(DataSource.of(data), {"image": shape}, outputs, TrainOptions(**options))
 
 
 def with_boxes(boxes):
     images = np.zeros((len(boxes), 64, 96, 1), np.uint8)
-    return course({"x": images, "boxes": np.array(boxes)}, HEADS, (64, 96, 1))
+    return prepared({"x": images, "boxes": np.array(boxes)}, HEADS, (64, 96, 1))
 
 
 def test_each_class_is_split_70_20_10_by_the_seed():
@@ -30,8 +30,8 @@ def test_each_class_is_split_70_20_10_by_the_seed():
 
 
 def test_an_image_and_its_night_copy_stay_on_one_side_of_the_split():
-    made = course(stripes(), night_vision=True)
-    assert made.split == course(stripes()).split
+    made = prepared(stripes(), night_vision=True)
+    assert made.split == prepared(stripes()).split
     for part, indices in zip((made.training, made.validation, made.test), made.split, strict=True):
         assert sorted(part.indices) == sorted(2 * indices)
     training = {image.tobytes() for image in made.training.raw()}
@@ -73,13 +73,13 @@ def test_box_targets_decode_to_the_boxes_that_they_came_from():
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: course(stripes()[0]), "no class labels"),
-        (lambda: course(stripes(classes=3)), "do not fit the model's 2 classes"),
-        (lambda: course(stripes(each=2)), "2 samples of class 0"),
-        (lambda: course(stripes(), [(3,)]), "0 samples of class 2"),
-        (lambda: course(stripes(), [(8, 8, 2)]), "a classifier or a YOLOv4-tiny"),
-        (lambda: course((-np.ones((9, 8, 8, 3)), np.arange(9) % 2), night_vision=True), "black"),
-        (lambda: course(np.zeros((9, 64, 96, 1)), HEADS, (64, 96, 1)), "no boxes"),
+        (lambda: prepared(stripes()[0]), "no class labels"),
+        (lambda: prepared(stripes(classes=3)), "do not fit the model's 2 classes"),
+        (lambda: prepared(stripes(each=2)), "2 samples of class 0"),
+        (lambda: prepared(stripes(), [(3,)]), "0 samples of class 2"),
+        (lambda: prepared(stripes(), [(8, 8, 2)]), "a classifier or a YOLOv4-tiny"),
+        (lambda: prepared((-np.ones((9, 8, 8, 3)), np.arange(9) % 2), night_vision=True), "black"),
+        (lambda: prepared(np.zeros((9, 64, 96, 1)), HEADS, (64, 96, 1)), "no boxes"),
         (lambda: with_boxes([[0, 30, 30, 8, 8]] * 9), "sample 0 has the box"),
         (lambda: with_boxes([[2, 0.5, 0.5, 0.1, 0.1]] * 9), "has 2 classes"),
         (lambda: with_boxes([[0, 0.5, 0.5, 0.1, 0.1]] * 2), "too few"),
