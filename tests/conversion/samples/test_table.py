@@ -41,6 +41,8 @@ FORMS = {
     "margins": each_line(CLEAN, lambda _, cells: ",".join(["", *cells, ""])),
     "pandas": ",0,1,2,label\n" + each_line(BODY, lambda i, cells: ",".join([str(i), *cells])),
     "clock": "t,x,y,z,move\n" + each_line(BODY, lambda i, cells: ",".join([f"9:00:0{i}", *cells])),
+    "units": "Time,ax,ay,hpa,label\ns,g,g,hPa,-\n"
+    + each_line(BODY, lambda i, c: ",".join([str(i), *c])),
     "wavelengths": "410,435,460,label\n" + BODY,
     "milliseconds": "Time (ms),a,b,c,kind\n"
     + each_line(NUMBERED, lambda i, c: ",".join(["7", *c])),
@@ -147,6 +149,7 @@ A, B, C = np.random.default_rng(0).normal(size=(3, 24)).round(3).tolist()
 FLAG = [0, 1, 1] * 8
 CLOCK = list(range(1000, 1480, 20))
 RESTARTED_CLOCK = CLOCK[:12] * 2
+DAYS = [f"2024-03-{day:02}" for day in range(1, 25)]
 DURATION = np.random.default_rng(1).integers(30, 40, 24).tolist()
 
 
@@ -206,6 +209,8 @@ def test_an_axis_called_y_is_not_the_label(tmp_path):
         (log("a,b,c,who,what", A, B, C, ["ann"] * 24, ["sit"] * 24), "a label or a note"),
         (log("a,b,c,label", CLOCK, A, B, C, FLAG), "line 1 has 4 headings"),
         (log("seq,a,b,c,label", CLOCK, ["n/a", *A[1:]], B, C, FLAG), "4 columns of values"),
+        (log("date,a,b,c,label", DAYS, ["n/a", *A[1:]], B, C, ["sit"] * 24), "line 2 has 'n/a'"),
+        (log("", DAYS, ["n/a", *A[1:]], B, C, ["sit"] * 24), "line 1 has 'n/a'"),
         (log("a,b,c", A, B, C).replace(f"\n{A[5]},", "\n#N/A,"), "line 7 has '#N/A'"),
     ],
 )

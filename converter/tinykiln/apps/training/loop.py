@@ -1,5 +1,6 @@
 """The epochs of training, each of which ends in a checkpoint."""
 
+import copy
 import hashlib
 import io
 import logging
@@ -153,13 +154,23 @@ def _computation(step: Any) -> str:
     """
     function = step.get_concrete_function()
     graph = function.graph.as_graph_def()
-    nodes = [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
+    library = {each.signature.name: each.node_def for each in graph.library.function}
     digest = hashlib.sha256()
-    for node in nodes:
-        # These annotations hold numbers that differ from one trace to the next.
-        for annotation in [name for name in node.attr if name.startswith("_")]:
-            del node.attr[annotation]
-        digest.update(node.SerializeToString(deterministic=True))
+
+    def add(nodes: Any) -> None:
+        for original in nodes:
+            node = copy.deepcopy(original)
+            # Annotations, and the names of loops' bodies, are numbered anew in each trace.
+            for name, value in sorted(node.attr.items()):
+                if name.startswith("_"):
+                    del node.attr[name]
+                    continue
+                for called in [value.func] if value.HasField("func") else value.list.func:
+                    add(library.get(called.name, ()))
+                    called.name = ""
+            digest.update(node.SerializeToString(deterministic=True))
+
+    add(graph.node)
     for captured in function.captured_inputs:
         if captured.dtype != tf.resource:
             digest.update(tf.io.serialize_tensor(captured).numpy())
@@ -167,7 +178,8 @@ def _computation(step: Any) -> str:
 
 
 def _optimizer(options: TrainOptions) -> Any:
+    # Keras would number the name, which is in the traced step and so in the checkpoint's key.
     if options.optimizer == "adam":
-        return keras.optimizers.Adam(options.learning_rate, weight_decay=_WEIGHT_DECAY)
+        return keras.optimizers.Adam(options.learning_rate, weight_decay=_WEIGHT_DECAY, name="adam")
     decay = keras.optimizers.schedules.InverseTimeDecay(options.learning_rate, 1, _RATE_DECAY)
-    return keras.optimizers.SGD(decay)
+    return keras.optimizers.SGD(decay, name="sgd")

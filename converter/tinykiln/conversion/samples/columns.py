@@ -203,6 +203,7 @@ class ColumnChooser:
             if len(texts) > 1 or sample[0] < texts[0] < sample[-1]:
                 raise self._unclear(f"the text in {self._titles(texts)} may be a label or a note")
             labels = texts
+            notes.append(self._label_note(labels))
         if labels is None and sample != numeric:
             self._refuse_if_measured(bookkeeping, numeric)
         return ColumnRoles(sample, labels or (), notes=notes)

@@ -148,9 +148,10 @@ class Sheet:
             filled = [cell for cell in row.cells if cell]
             numbers = count_numbers(filled)
             has_header = width_above >= len(row.cells)
+            dates = sum(1 for cell in filled if _DATE_OR_TIME.match(cell))
             # A faulty sample must count as one too, or it would be passed over as a title.
-            mostly_numbers = 2 * numbers >= max(len(filled), self._size)
-            is_sample = mostly_numbers or (has_header and numbers >= self._size)
+            mostly_values = 2 * (numbers + dates) >= len(filled)
+            is_sample = 2 * numbers >= self._size and (has_header or mostly_values)
             if is_sample and not row.is_comment and (has_header or not _is_numeric_header(filled)):
                 return preamble, row
             preamble = [*preamble[-_LINES_SEARCHED:], row]
@@ -170,7 +171,8 @@ class Sheet:
             if not row.is_comment and row.width >= width and len(row.cells) >= self._size
         ]
         if candidates:
-            return max(reversed(candidates), key=len)
+            # Of two that are as full, the second is likely to give the units of the first.
+            return max(candidates, key=len)
         # `np.savetxt` writes its header as a comment, often with another separator than its rows.
         for row in reversed(preamble):
             if row.is_comment:

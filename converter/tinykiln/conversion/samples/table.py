@@ -61,15 +61,20 @@ def _read_rows(sheet: Sheet, roles: ColumnRoles) -> tuple[Array, Array | None, l
         for column, texts in label_texts.items():
             texts.append(row.cell(column))
         lines.append(row.line)
-    labels = [_labels(sheet.name, texts, lines, numbers) for texts in label_texts.values()]
+    for column, texts in label_texts.items():
+        if "" in texts:
+            line = lines[texts.index("")]
+            raise InputError(
+                f"{sheet.name}: line {line} has no label in column {column + 1}",
+                hint=f"Fill it in or remove the line, or add --ignore-column {column + 1}.",
+            )
+    labels = [_labels(texts, lines, numbers) for texts in label_texts.values()]
     numbers.check_marks()
     values = spool.finish((len(lines), len(roles.sample)))
     return values, np.column_stack(labels) if labels else None, lines
 
 
-def _labels(name: str, texts: list[str], lines: list[int], numbers: NumberReader) -> Array:
-    if "" in texts:
-        raise InputError(f"{name}: line {lines[texts.index('')]} has no label")
+def _labels(texts: list[str], lines: list[int], numbers: NumberReader) -> Array:
     # Among numbers, a word is a fault in the file and not a class.
     if 2 * count_numbers(texts) > len(texts):
         cells = zip(texts, lines, strict=True)
