@@ -1,11 +1,12 @@
-"""The preprocessing that a Keras model was trained with, kept with the model.
+"""What tinykiln keeps with a Keras model: whether it is trained, and with what preprocessing.
 
-It is an extra member of a `.keras` archive, and an attribute of a model in memory. Keras ignores
-both, so the model itself still takes preprocessed values.
+The preprocessing is an extra member of a `.keras` archive, and an attribute of a model in memory.
+Keras ignores both, so the model itself still takes preprocessed values.
 """
 
 import zipfile
 import zlib
+from contextlib import suppress
 from os import PathLike
 from typing import Any
 
@@ -14,9 +15,20 @@ import msgspec
 from tinykiln.conversion.samples import Preprocessing
 from tinykiln.errors import InputError
 
+#: The comment of the zip archive. Keras drops it when someone saves the model again.
+TRAINED = b"tinykiln: trained"
+UNTRAINED = b"tinykiln: untrained"
+
 _MEMBER = "tinykiln.json"
 _ATTRIBUTE = "_tinykiln_preprocessing"
 _MOST_BYTES = 2**26
+
+
+def mark(path: str | PathLike[str]) -> bytes:
+    """`TRAINED` or `UNTRAINED`, if tinykiln wrote the file."""
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return archive.comment
+    return b""
 
 
 def remember(model: Any, step: Preprocessing) -> None:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tinykiln.api.convert import ConvertOptions, convert, load_model
+from tinykiln.apps.training import archive
 from tinykiln.conversion.accuracy import AccuracyError
 from tinykiln.cpus import GENERIC
 from tinykiln.engines import compile_graph
@@ -195,6 +196,12 @@ def test_an_untrained_model_passes_on_noise_and_says_that_it_is_untrained(keras,
     report = quantize(source, (noise, np.arange(40) % 2)).report
     assert report.untrained
     assert max(layer.loss for layer in report.layers) < 0.1
+
+
+def test_an_untrained_file_from_fit_is_known_by_its_mark(keras, quantize, tmp_path):
+    dense = keras.layers.Dense(3, "softmax", bias_initializer=keras.initializers.Constant(0.05))
+    archive.save(keras.Sequential([keras.Input((4,)), dense]), tmp_path / "m.keras", trained=False)
+    assert quantize(tmp_path / "m.keras", 200 + np.eye(4).repeat(9, axis=0)).report.untrained
 
 
 def test_a_repair_that_would_clip_a_rare_class_away_is_not_kept(keras, quantize):

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
+from tinykiln.conversion import training_record
 from tinykiln.conversion.accuracy import AccuracyReport, Comparison, Finding, Truth, layer_errors
 from tinykiln.conversion.accuracy.coverage import coverage_fault, one_class_warning, present_classes
 from tinykiln.conversion.accuracy.measured import unused_labels
@@ -44,6 +45,9 @@ class _Pipeline:
         self.shapes = job.inputs.shapes(model.shapes)
         self.traced = model.trace(self.shapes)
         self.floats = rewrite(self.traced.graph)
+        # The models that `fit` writes start from offsets that are not zero, and so are marked.
+        is_marked = training_record.mark(job.model.path) == training_record.UNTRAINED
+        self.has_initial_weights = is_marked or has_initial_weights(self.floats)
         self.states = find_states(self.floats, self.traced.recurrent)
         self.steps = job.inputs.preprocessing(without_states(self.shapes, self.states))
         data = read_for(job.data, self.shapes, self.floats, self.states)
@@ -69,10 +73,6 @@ class _Pipeline:
     def _expected(self, samples: Feed, steps: diagnose.Steps) -> list[Array]:
         return feed.predict(self.model, self.floats, samples, self._record(steps))
 
-    @cached_property
-    def _has_initial_weights(self) -> bool:
-        return has_initial_weights(self.floats)
-
     def run(self) -> Conversion:
         candidate = self._candidate(self.floats, self.steps)
         refusals.runnable(self.model.name, self.traced, candidate.graph)
@@ -96,7 +96,7 @@ class _Pipeline:
         return Conversion(trial.candidate.graph.source, self._report(trial))
 
     def _trial(self, candidate: Candidate, samples: Feed, expected: Sequence[Array]) -> Trial:
-        return Trial(candidate, samples, expected, self._has_initial_weights)
+        return Trial(candidate, samples, expected, self.has_initial_weights)
 
     def _check_labels(self, trial: Trial) -> None:
         dataset, labelled = self.evaluation.dataset, trial.labelled
