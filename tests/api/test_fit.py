@@ -6,9 +6,11 @@ import pytest
 from typer.testing import CliRunner
 
 import tinykiln
-from tests.support.applications import one_tensorflow  # noqa: F401
+from tests.support.applications import one_tensorflow, stripes  # noqa: F401
 from tinykiln.apps.zoo import FAMILIES
 from tinykiln.cli import app
+from tinykiln.conversion import training_record
+from tinykiln.conversion.samples import Preprocessing
 from tinykiln.cpus import GENERIC
 from tinykiln.engines import compile_graph
 
@@ -65,9 +67,32 @@ def test_an_input_larger_than_the_ram_is_explained():
         ("posture --input big --board stm32f7", "cannot read --input"),
         ("posture --input 32x32x3 --max-ram 50%", "no board"),
         ("posture --input 32x32x3 --board stm32f7 -o m.h5", "must end in .keras"),
-        ("posture --input 32x32x3 --board stm32f7 --finalists 2", "needs --data"),
+        ("posture --input 32x32x3 --board stm32f7 --finalists 2", "goes with --data"),
         ("posture,yolov4-tiny --input 32x32x3 --board stm32f7", "of one kind"),
     ],
 )
 def test_bad_options_are_refused(line, cause):
     assert cause in fit(f"{line} --classes 2", 2)["error"]["message"]
+
+
+def test_the_winner_keeps_its_scaling_and_is_held_to_the_floor(tmp_path):
+    images, labels = stripes(side=16)
+
+    def choose(labels, **conversion):
+        return tinykiln.fit(
+            "posture-pooled",
+            (16, 16, 3),
+            2,
+            "stm32f7",
+            "m.keras",
+            size=0.1,
+            data=(images, labels),
+            training=tinykiln.TrainOptions(epochs=1),
+            conversion=tinykiln.ConvertOptions(**conversion),
+        )
+
+    with pytest.raises(tinykiln.GateError, match="--min-accuracy is 100"):
+        choose(np.sort(labels), min_accuracy=100)
+    assert not list(tmp_path.iterdir())
+    choose(labels, input_range=(-1, 1))
+    assert training_record.recall("m.keras") == Preprocessing.of_range(-1, 1)
