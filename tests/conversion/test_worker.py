@@ -6,15 +6,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
 
 from tinykiln.conversion import cache, worker
+from tinykiln.conversion.accuracy import AccuracyReport
 from tinykiln.conversion.inputs import InputOptions
-from tinykiln.conversion.job import Job, ModelFile
+from tinykiln.conversion.job import Conversion, Job, ModelFile
 from tinykiln.conversion.options import ConvertOptions
 from tinykiln.conversion.samples import DataSource
 from tinykiln.errors import InputError, ToolError
@@ -63,22 +64,17 @@ def job(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def convert(monkeypatch):
+def convert():
     """Gives the script's RESULT through the cache, and counts the worker's runs in `runs`."""
-
-    @dataclass(frozen=True)
-    class Entry(cache._CachedConversion):
-        conversion: str
-
-    monkeypatch.setattr(cache, "_CachedConversion", Entry)
 
     def run(job, scratch):
         cached.runs += 1
-        return worker.call("work:run_script", job, scratch)
+        result = worker.call("work:run_script", job, scratch)
+        return Conversion(result.encode(), AccuracyReport(0, 0, False, (), None, (), {}))
 
     def cached(job):
         with tempfile.TemporaryDirectory() as scratch:
-            return cache.cached(job, Path(scratch), run)
+            return cache.cached(job, Path(scratch), run).tflite.decode()
 
     cached.runs = 0
     return cached
@@ -158,6 +154,13 @@ def test_a_package_that_fails_to_import_is_a_broken_installation_and_no_fault_of
         worker.call("work:refuse", job, tmp_path)
     assert "numpy 2." in failure.value.evidence[-1]
     assert "model" not in str(failure.value)
+
+
+def test_training_reports_a_broken_installation_too(job):
+    Path("packages/tensorflow.py").write_text("raise TypeError('numpy has changed')")
+    command = [sys.executable, "-c", "import tinykiln.apps.zoo.quiet"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert "ToolError: the installation is broken" in result.stderr
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

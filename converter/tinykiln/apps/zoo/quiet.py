@@ -3,17 +3,14 @@
 import os
 from importlib import util
 
-from tinykiln.errors import ToolError
+from tinykiln.conversion import installation
 
 __all__ = ["keras", "tf"]
 
 if util.find_spec("tensorflow") is None:
-    raise ToolError(
-        "building and training models needs TensorFlow, which is not installed",
-        hint="Install it with: pip install 'tinykiln[keras]'",
-    )
+    raise installation.missing("TensorFlow", "building and training models")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 
-import keras
-import tensorflow as tf
+tf = installation.require("tensorflow")
+keras = installation.require("keras")

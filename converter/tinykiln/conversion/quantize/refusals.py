@@ -1,6 +1,6 @@
 """Names every Keras layer that cannot run in int8, with something to use instead."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -38,8 +38,11 @@ def check(name: str, traced: Traced, graph: Graph) -> None:
     if not graph.nodes:
         raise InputError(f"{name} computes nothing: its outputs are its inputs, or constants")
     _refuse_non_finite_weights(name, traced, graph)
-    computed = (*graph.inputs.values(), *(t for n in graph.nodes for t in (*n.inputs, *n.outputs)))
-    trial, _ = to_int8(graph, dict.fromkeys(ranges.floats(computed), np.array([[-1.0, 1.0]])), {})
+    tensors: list[Tensor | None] = list(graph.inputs.values())
+    for node in graph.nodes:
+        tensors += [*node.inputs, *node.outputs]
+    made_up_ranges = dict.fromkeys(ranges.floats(tensors), np.array([[-1.0, 1.0]]))
+    trial, _ = to_int8(graph, made_up_ranges, {})
     runnable(name, traced, parse(operators.tflite_of(trial).content))
 
 
@@ -69,14 +72,8 @@ def _refuse_non_finite_weights(name: str, traced: Traced, graph: Graph) -> None:
 
 def runnable(name: str, traced: Traced, graph: Graph) -> None:
     """Raises one error, with a sentence for each layer that cannot run."""
-    deep = [
-        (node, f"has more than {most} dimensions")
-        for node in graph.nodes
-        if (most := operators.traits_of(node.kind).most_dimensions)
-        and any(tensor and len(tensor.shape) > most for tensor in (*node.inputs, *node.outputs))
-    ]
     faults_by_layer: dict[str, list[tuple[Node, str]]] = {}
-    for node, fault in (*operators.problems(graph), *deep):
+    for node, fault in (*operators.problems(graph), *_too_many_dimensions(graph)):
         faults_by_layer.setdefault(node.name, []).append((node, fault))
     reasons = {
         layer: _reason(traced.kinds.get(layer, ""), faults)
@@ -90,6 +87,15 @@ def runnable(name: str, traced: Traced, graph: Graph) -> None:
             evidence=[f"{_title(traced, layer)} {reason}" for layer, reason in reasons.items()],
             hint="Replace these layers, and train again if that changes the model.",
         )
+
+
+def _too_many_dimensions(graph: Graph) -> Iterator[tuple[Node, str]]:
+    """Our engine takes any rank, but every file that we write must run in TFLite Micro too."""
+    for node in graph.nodes:
+        most = operators.traits_of(node.kind).most_dimensions
+        ranks = [len(tensor.shape) for tensor in (*node.inputs, *node.outputs) if tensor]
+        if most is not None and max(ranks) > most:
+            yield node, f"has more than {most} dimensions"
 
 
 def _title(traced: Traced, layer: str) -> str:
