@@ -21,6 +21,7 @@ from tinykiln.conversion.samples import (
     describe,
     require_eight_bit,
 )
+from tinykiln.conversion.states import without_states
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array, Graph
 
@@ -147,7 +148,7 @@ def _numbers(value: PerInput | None, option: str) -> _Numbers:
 def _by_input(numbers: _Numbers, names: Collection[str], option: str) -> _Numbers:
     if unknown := sorted(numbers.keys() - {"", *names}):
         raise InputError(
-            f"{option} names '{unknown[0]}', which is not an input",
+            f"{option} names '{unknown[0]}', which is not an input that takes samples",
             evidence=[f"the model takes: {', '.join(names)}"],
         )
     default = numbers.get("")
@@ -183,7 +184,7 @@ def with_options(graph: Graph, options: ConvertOptions, name: str) -> Graph:
             f"{name} is quantized already, so there is no float model to measure it against",
             hint="Give the Keras model, or leave out the accuracy options.",
         )
-    steps = given.preprocessing(shapes)
+    steps = given.preprocessing(without_states(shapes, Record.of(graph).states))
     if Record.KEY in graph.metadata:
         _require_as_recorded(steps, Record.of(graph), name, "convert the Keras model again")
         return graph

@@ -19,8 +19,8 @@ from tinykiln.model.reference import Reference
 States = Mapping[str, str]
 _Result = TypeVar("_Result")
 
-#: Rows that come with their own state may be unrelated snapshots. The loop then runs over only
-#: this many, so that the state stays near to one that the model really reaches.
+#: Rows with state that does not start from zero may be unrelated snapshots. The loop then runs
+#: over only this many, so that the state stays near to one that the model really reaches.
 _STEPS_FROM_SNAPSHOT = 25
 
 
@@ -59,6 +59,9 @@ class Selection:
                 indices += part
             elif part == recording or not taken:
                 indices.append(part[-1])
+            else:
+                # Its label says nothing of the steps before its end.
+                break
             taken.append(part)
         return cls(dataset, sorted(indices), sorted(taken, key=lambda each: each.start))
 
@@ -98,11 +101,10 @@ def recordings_of(dataset: Dataset, graph: Graph, states: States) -> list[range]
     # Where the data has real state, a state of zeros shows where a recording starts.
     starts = {recording.start for recording in dataset.recordings}
     starts.update(np.flatnonzero(is_fresh).tolist())
-    recordings = []
-    for start, stop in itertools.pairwise([*sorted(starts), len(dataset)]):
-        whole = range(start, stop)
-        recordings += [whole] if is_fresh[start] else cut(whole, _STEPS_FROM_SNAPSHOT)
-    return recordings
+    recordings = [range(*ends) for ends in itertools.pairwise([*sorted(starts), len(dataset)])]
+    if all(is_fresh[start] for start in starts):
+        return recordings
+    return [piece for recording in recordings for piece in cut(recording, _STEPS_FROM_SNAPSHOT)]
 
 
 def cut(recording: range, length: int) -> list[range]:

@@ -39,6 +39,10 @@ class Recurrence:
         sizes = [size for layer in self._unrolled for size in _state_sizes(layer)]
         return [tf.TensorSpec((1, size), name=f"state{at}") for at, size in enumerate(sizes)]
 
+    def owners(self) -> list[Any]:
+        """The layer that each of the `specs` is for."""
+        return [layer for layer in self._unrolled for _ in _state_sizes(layer)]
+
     def start(self, states: Sequence[Any]) -> None:
         """Takes a tensor for each of the `specs`."""
         remaining = iter(states)
@@ -70,7 +74,8 @@ class Recurrence:
         first = given or self._states.get(id(layer))
         if first is None:
             first = [tf.zeros([1, size]) for size in _state_sizes(layer)]
-        outputs, last = _unroll(layer, x, first)
+        streaming = layer.stateful or (bool(given) and layer.return_state)
+        outputs, last = _unroll(layer, x, first, streaming)
         if layer.stateful:
             self._states[id(layer)] = tf.nest.flatten(last)
         # A layer that runs backwards ends at its first step, from which nothing goes on.
@@ -86,16 +91,24 @@ def _state_sizes(layer: Any) -> list[int]:
 
 def _is_fused(layer: Any) -> bool:
     """Whether TFLite's LSTM operator can compute the layer, when it starts from its own state."""
-    cell = layer.cell
-    if type(cell).__name__ != "LSTMCell" or layer.return_state:
+    if not _is_sigmoid_lstm(layer.cell) or layer.return_state:
         return False
-    functions = (cell.activation, cell.recurrent_activation)
-    return [getattr(function, "__name__", "") for function in functions] == ["tanh", "sigmoid"]
+    return getattr(layer.cell.activation, "__name__", "") == "tanh"
 
 
-def _unroll(layer: Any, x: Any, first: list[Any]) -> tuple[list[Any], list[Any]]:
-    """The output of each step, and the state after the last."""
-    cell = _gru_cell(layer.cell) if type(layer.cell).__name__ == "GRUCell" else layer.cell
+def _is_sigmoid_lstm(cell: Any) -> bool:
+    if type(cell).__name__ != "LSTMCell":
+        return False
+    return getattr(cell.recurrent_activation, "__name__", "") == "sigmoid"
+
+
+def _unroll(layer: Any, x: Any, first: list[Any], streaming: bool) -> tuple[list[Any], list[Any]]:
+    """The output of each step, and the state after the last, which goes on if `streaming`."""
+    cell = layer.cell
+    if type(cell).__name__ == "GRUCell":
+        cell = _gru_cell(cell)
+    elif streaming and _is_sigmoid_lstm(cell):
+        cell = _streaming_lstm_cell(cell)
     states = tf.nest.pack_sequence_as(_as_list(layer.cell.state_size), first)
     outputs = []
     for step, values in enumerate(tf.unstack(x, axis=1)):
@@ -110,6 +123,40 @@ def _as_list(nest: Any) -> list[Any]:
     return list(nest) if tf.nest.is_nested(nest) else [nest]
 
 
+def _dense(matrix: Any, bias: Any) -> Callable[[Any], Any]:
+    """A product and a bias, in the form that the converter fuses into one operator."""
+    weights = tf.constant(matrix)
+    offsets = tf.constant(bias)
+    return lambda x: tf.matmul(x, weights) + offsets
+
+
+def _streaming_lstm_cell(cell: Any) -> Callable[[Any, Any], tuple[Any, Any]]:
+    """A step that loses less to int8 than Keras's own, since its errors add up over time.
+
+    Each gate has its own scale and a 32-bit bias. The cell, whose steps are coarse, is rounded
+    once and not twice: its change is computed on a fine scale, and then added to it.
+    """
+    with tf.init_scope():
+        bias = cell.bias.numpy() if cell.use_bias else np.zeros(_GATES * cell.units, np.float32)
+        # The share that is forgotten is `1 - sigmoid(z)`, which equals `sigmoid(-z)`.
+        signs = np.repeat(np.array([1, -1, 1, 1], np.float32), cell.units)
+        kernels = np.split(cell.kernel.numpy() * signs, _GATES, axis=1)
+        recurrent_kernels = np.split(cell.recurrent_kernel.numpy() * signs, _GATES, axis=1)
+    fed = list(map(_dense, kernels, np.split(bias * signs, _GATES)))
+    recurrent = [_dense(kernel, np.zeros(cell.units, np.float32)) for kernel in recurrent_kernels]
+
+    def step(x: Any, states: Any) -> tuple[Any, Any]:
+        h, c = states
+        admit, forget, candidate, show = (fed[at](x) + recurrent[at](h) for at in range(_GATES))
+        gained = tf.sigmoid(admit) * cell.activation(candidate)
+        lost = tf.sigmoid(forget) * c
+        c = c + (gained - lost)
+        h = tf.sigmoid(show) * cell.activation(c)
+        return h, [h, c]
+
+    return step
+
+
 def _gru_cell(cell: Any) -> Callable[[Any, Any], tuple[Any, Any]]:
     """Keras's own step takes a third more operators, most of them to slice its products."""
     # With `reset_after`, Keras has a second row of biases, for the recurrent products.
@@ -121,17 +168,12 @@ def _gru_cell(cell: Any) -> Callable[[Any, Any], tuple[Any, Any]]:
         kernel = cell.kernel.numpy()
         recurrent_kernel = cell.recurrent_kernel.numpy()
 
-    def dense(matrix: Any, bias: Any) -> Callable[[Any], Any]:
-        weights = tf.constant(matrix)
-        offsets = tf.constant(bias)
-        return lambda x: tf.matmul(x, weights) + offsets
-
     # The columns are for the update gate, the reset gate and the candidate.
     split = 2 * cell.units
-    fed_gates = dense(kernel[:, :split], biases[0, :split])
-    fed_candidate = dense(kernel[:, split:], biases[0, split:])
-    recurrent_gates = dense(recurrent_kernel[:, :split], biases[1, :split])
-    recurrent_candidate = dense(recurrent_kernel[:, split:], biases[1, split:])
+    fed_gates = _dense(kernel[:, :split], biases[0, :split])
+    fed_candidate = _dense(kernel[:, split:], biases[0, split:])
+    recurrent_gates = _dense(recurrent_kernel[:, :split], biases[1, :split])
+    recurrent_candidate = _dense(recurrent_kernel[:, split:], biases[1, split:])
 
     def step(x: Any, states: Any) -> tuple[Any, Any]:
         [h] = states
@@ -197,14 +239,13 @@ def _fused_lstm(placeholder: Node, stateful: bool) -> Node:
     return Node("UNIDIRECTIONAL_SEQUENCE_LSTM", placeholder.name, inputs, outputs, options)
 
 
-def with_variables(graph: Graph, firsts: Sequence[Tensor], lasts: Sequence[Tensor]) -> Graph:
+def with_variables(
+    graph: Graph, layers: Sequence[str], firsts: Sequence[Tensor], lasts: Sequence[Tensor]
+) -> Graph:
     """Reads each of `firsts` from a new variable, and assigns the like one of `lasts` to it."""
-    owners = {tensor: node.name for node in graph.nodes for tensor in node.outputs}
     reads = []
     assignments = []
-    for first, last in zip(firsts, lasts, strict=True):
-        # A layer that was refused, or never called, leaves its state as it was.
-        layer = owners.get(last, "state")
+    for layer, first, last in zip(layers, firsts, lasts, strict=True):
         state = Tensor("", first.shape, FLOAT, initial=np.zeros(first.shape, FLOAT))
         reads.append(Node(READ, layer, (state,), (first,), {}))
         assignments.append(Node(ASSIGN, layer, (last,), (state,), {}))

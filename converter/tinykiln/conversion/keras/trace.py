@@ -17,7 +17,7 @@ from tinykiln.conversion.keras.substitutes import ACTIVATIONS, SUBSTITUTES, Unsu
 from tinykiln.conversion.quantize.original import Traced
 from tinykiln.conversion.samples import Shapes
 from tinykiln.conversion.sources import is_custom
-from tinykiln.model.graph import Graph, Node, parse
+from tinykiln.model.graph import Graph, Node, Tensor, parse
 from tinykiln.model.graph.names import layer_name, naming_clues
 from tinykiln.model.operators import traits_of
 
@@ -47,12 +47,16 @@ def trace(model: FloatModel, shapes: Shapes, *, without_leading: bool = False) -
         inputs={name: sources[spec.name] for name, spec in zip(shapes, specs, strict=True)},
         outputs=dict(zip(names, results[:count], strict=True)),
     )
-    graph = _named(graph, tracer.called)
+    last_states = results[count:]
+    state_layers = [_name(layer) for layer in tracer.recurrence.owners()]
+    # The converter renames an output's tensor, which then no longer shows its layer.
+    output_names = dict(zip(results, [*names, *state_layers], strict=True))
+    graph = _named(graph, tracer.called, output_names)
     stateful = [_name(layer) for layer in tracer.called if getattr(layer, "stateful", False)]
     graph = recurrent.with_fused_lstms(graph, stateful)
     first_states = [sources[spec.name] for spec in state_specs]
     return Traced(
-        graph=recurrent.with_variables(graph, first_states, results[count:]),
+        graph=recurrent.with_variables(graph, state_layers, first_states, last_states),
         kinds={_name(layer): type(layer).__name__ for layer in tracer.called},
         refusals=tracer.refusals,
         leading=tracer.leading.found,
@@ -182,9 +186,8 @@ def _stand_in(layer: Any, x: Any) -> Any:
     return [shaped(shape) for shape in shapes] if layer.return_state else shaped(shapes)
 
 
-def _named(graph: Graph, called: Sequence[Any]) -> Graph:
+def _named(graph: Graph, called: Sequence[Any], output_names: Mapping[Tensor, str]) -> Graph:
     """Names each node after the layer that it comes from."""
-    output_names = {tensor: name for name, tensor in graph.outputs.items()}
     nodes = []
     for node in graph.nodes:
         if not node.outputs:

@@ -1,6 +1,6 @@
 """What is wrong with the inputs: a range that the model does not know, and causes of a loss."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -44,14 +44,15 @@ _NOTABLE_LOSS = 0.02
 _SAME_RANGE = "Calibrate on samples in the range that the device will give the model."
 
 
-def channel_bounds(feed: Feed, steps: Steps) -> Bounds:
+def channel_bounds(feed: Feed, steps: Steps, states: Collection[str]) -> Bounds:
+    """For each input but the `states`, which take no samples."""
     rows: dict[str, list[tuple[Array, Array]]] = {name: [] for name in feed.dataset.columns}
     for sample in feed.real(steps):
         for name, values in zip(rows, sample, strict=True):
             has_channels = values.ndim > 0 and values.shape[-1] <= _MOST_CHANNELS
             by_channel = values.reshape(-1, values.shape[-1] if has_channels else 1)
             rows[name].append((by_channel.min(axis=0), by_channel.max(axis=0)))
-    return {name: np.array(bounds) for name, bounds in rows.items()}
+    return {name: np.array(bounds) for name, bounds in rows.items() if name not in states}
 
 
 def _span(bounds: Array) -> str:

@@ -20,9 +20,11 @@ MOST_MEASURED = 1000
 #: Fewer samples than this are too few to share between calibrating and measuring.
 FEWEST_SPLIT = 100
 
-#: For a model with state, the most invokes for calibrating and for measuring.
-_MOST_STEPS_CALIBRATED = 20_000
-_MOST_STEPS_MEASURED = 6000
+#: For a model with state, the most invokes for calibrating, and again for measuring.
+_MOST_STEPS = 20_000
+#: The invokes that are allowed where a few samples will do: for each of them, and in all.
+_STEPS_PER_SAMPLE = 100
+_MOST_STEPS_THINNED = 4000
 #: A recording that is too long to calibrate on is cut into pieces of this many steps.
 _PIECE_STEPS = 2000
 #: The most values that the int8 graph computes, over all the samples that are measured. Starting
@@ -41,6 +43,17 @@ class Feed(Selection):
     """Samples for calibrating or for measuring. Its methods give those that are measured."""
 
     def thinned(self, most: int) -> Self:
+        """At most this many samples, evenly spread, from few enough recordings to run fast."""
+        steps = sum(len(recording) for recording in self.recordings)
+        most_steps = min(most * _STEPS_PER_SAMPLE, _MOST_STEPS_THINNED)
+        if steps <= most_steps:
+            return self.measuring(most)
+        kept = self.recordings[:: math.ceil(steps / most_steps)]
+        rows = {row for recording in kept for row in recording}
+        indices = [row for row in self.indices if row in rows]
+        return replace(self, indices=indices, recordings=kept).measuring(most)
+
+    def measuring(self, most: int) -> Self:
         """At most this many of the samples, evenly spread, and the steps that lead up to them."""
         indices = self.indices[:: math.ceil(len(self) / most)]
         recordings = []
@@ -83,7 +96,7 @@ def split(data: Dataset, eval_data: Dataset | None, graph: Graph, states: States
     if not graph.has_state and not states:
         return _split_samples(data, eval_data, most_measured)
     feeds = _split_recordings(data, eval_data, graph, states, most_invokes)
-    return feeds._replace(evaluation=feeds.evaluation.thinned(most_measured))
+    return feeds._replace(evaluation=feeds.evaluation.measuring(most_measured))
 
 
 def _split_samples(data: Dataset, eval_data: Dataset | None, most_measured: int) -> Feeds:
@@ -107,25 +120,26 @@ def _split_samples(data: Dataset, eval_data: Dataset | None, most_measured: int)
 def _split_recordings(
     data: Dataset, eval_data: Dataset | None, graph: Graph, states: States, most_invokes: int
 ) -> Feeds:
-    """A recording goes to one side as a whole, since its samples are much alike."""
+    """A recording counts as one sample, and goes to one side, since its steps are much alike."""
 
     def by_label(dataset: Dataset) -> list[list[range]]:
         recordings = []
         for recording in playback.recordings_of(dataset, graph, states):
-            too_long = len(recording) > _MOST_STEPS_CALIBRATED and not dataset.labelled_at_end
+            too_long = len(recording) > _MOST_STEPS and not dataset.labelled_at_end
             recordings += playback.cut(recording, _PIECE_STEPS) if too_long else [recording]
         return playback.shuffled_by_label(dataset, recordings)
 
-    def feed(dataset: Dataset, groups: list[list[range]], most_steps: int) -> Feed:
+    def feed(dataset: Dataset, groups: list[list[range]]) -> Feed:
         order = playback.interleaved(groups)
-        most_steps = min(most_steps, most_invokes)
+        most_steps = min(_MOST_STEPS, most_invokes)
         if dataset.labelled_at_end:
             # A label says nothing of a recording that was cut short.
             most_steps = max(most_steps, len(order[0]))
         return Feed.of_recordings(dataset, order, most_steps)
 
     groups = by_label(data)
-    can_share = len(data) >= FEWEST_SPLIT and all(len(group) > 1 for group in groups)
+    counts = [len(group) for group in groups]
+    can_share = sum(counts) >= FEWEST_SPLIT and min(counts) > 1
     if eval_data is not None:
         calibrated = groups
         measured = by_label(eval_data)
@@ -135,8 +149,8 @@ def _split_recordings(
     else:
         calibrated = measured = groups
     return Feeds(
-        feed(data, calibrated, _MOST_STEPS_CALIBRATED),
-        feed(eval_data or data, measured, _MOST_STEPS_MEASURED),
+        feed(data, calibrated),
+        feed(eval_data or data, measured),
         held_out=eval_data is not None or can_share,
     )
 

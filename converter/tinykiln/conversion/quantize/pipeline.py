@@ -18,6 +18,7 @@ from tinykiln.conversion.quantize import calibrate, diagnose, feed, refusals
 from tinykiln.conversion.quantize.candidate import Candidate
 from tinykiln.conversion.quantize.feed import Feed
 from tinykiln.conversion.quantize.original import Original
+from tinykiln.conversion.quantize.ranges import with_narrower_state
 from tinykiln.conversion.quantize.rewrites import rewrite
 from tinykiln.conversion.quantize.trial import Trial
 from tinykiln.conversion.samples import Record, unclear_label
@@ -30,6 +31,8 @@ from tinykiln.model.graph import Array, Graph
 _WORTH_CLIPPING = 0.01
 _WORTH_MOVING = 0.03
 _SAMPLES_TO_CHOOSE = 200
+#: The shares of its range that a recurrent state is tried with.
+_STATE_SHARES = (0.7, 0.5, 0.3)
 _FEWEST_SAMPLES = 10
 _LONGEST_NOTE = 200
 
@@ -49,7 +52,8 @@ class _Pipeline:
         is_marked = training_record.mark(job.model.path) == training_record.UNTRAINED
         self.has_initial_weights = is_marked or has_initial_weights(self.floats)
         self.states = find_states(self.floats, self.traced.recurrent)
-        self.steps = job.inputs.preprocessing(without_states(self.shapes, self.states))
+        sampled = without_states(self.shapes, self.states)
+        self.steps = job.inputs.preprocessing(sampled)
         data = read_for(job.data, self.shapes, self.floats, self.states)
         eval_data = None
         if job.eval_data:
@@ -60,7 +64,7 @@ class _Pipeline:
         feeds = feed.split(data, eval_data, self.floats, self.states)
         self.calibration, self.evaluation, self.held_out = feeds
         for each in (self.calibration, self.evaluation):
-            feed.check(each, job.inputs.eight_bit(self.shapes), self.states)
+            feed.check(each, job.inputs.eight_bit(sampled), self.states)
 
     def _record(self, steps: diagnose.Steps) -> Record:
         return Record(dict(steps), self.evaluation.dataset.classes, states=self.states)
@@ -136,6 +140,7 @@ class _Pipeline:
     def _repairs(self, plain: Candidate) -> Iterator[Candidate]:
         """The mildest first."""
         yield from self._trimmed(plain)
+        yield from self._narrowed(plain)
         leading = self.traced.leading
         # One scale for all the values is what quantizing does anyway.
         worth_moving = any(layer.step.period > 1 or any(layer.step.offset) for layer in leading)
@@ -150,6 +155,14 @@ class _Pipeline:
             moved = replace(self._candidate(floats, steps), repairs=(*plain.repairs, note))
             yield moved
             yield from self._trimmed(moved)
+            yield from self._narrowed(moved)
+
+    def _narrowed(self, candidate: Candidate) -> Iterator[Candidate]:
+        for share in _STATE_SHARES:
+            extents = with_narrower_state(candidate.floats, candidate.extents, self.states, share)
+            if extents is not candidate.extents:
+                note = f"clipped the state to {share:.0%} of its range, to give it finer steps"
+                yield replace(candidate, extents=extents, repairs=(*candidate.repairs, note))
 
     def _trimmed(self, candidate: Candidate) -> Iterator[Candidate]:
         """Names the samples that are outliers at an input or, failing that, anywhere."""
@@ -178,8 +191,8 @@ class _Pipeline:
             states=self.states,
             warnings=tuple(self._warnings(trial)),
         )
-        calibrated = diagnose.channel_bounds(self.calibration, self.steps)
-        measured = diagnose.channel_bounds(samples, self.steps)
+        calibrated = diagnose.channel_bounds(self.calibration, self.steps, self.states)
+        measured = diagnose.channel_bounds(samples, self.steps, self.states)
         leading = [layer for layer in self.traced.leading if layer.input not in self.states]
         findings = list(diagnose.scaled_twice(calibrated, leading))
         if not findings and not trial.untrained:

@@ -104,6 +104,32 @@ def _state_loops(graph: Graph, states: States) -> Iterator[list[Tensor]]:
             yield floats((*node.inputs, *node.outputs))
 
 
+def with_narrower_state(graph: Graph, extents: Extents, states: States, share: float) -> Extents:
+    """Clips each state to a share of its reach. The result is `extents` itself if none can be.
+
+    A state is rounded at every step, so the errors add up. Its largest values often matter little,
+    as in an LSTM's cell, and without them it gets finer steps.
+    """
+    narrowed = {}
+    for last, first in _state_loops(graph, states):
+        reach = float(abs(extents[last]).max())
+        # A state that a sigmoid or tanh has bounded needs all of its range.
+        if reach > 1:
+            for tensor in {last, *_carrying(graph, first)}:
+                narrowed[tensor] = np.clip(extents[tensor], -share * reach, share * reach)
+    return {**extents, **narrowed} if narrowed else extents
+
+
+def _carrying(graph: Graph, state: Tensor) -> set[Tensor]:
+    """The state, and what is computed from it without weights or a curve, and so has its size."""
+    found = {state}
+    for node in graph.nodes:
+        traits = traits_of(node.kind)
+        if not (traits.weighted or traits.output_scaling or found.isdisjoint(node.inputs)):
+            found.update(floats(node.outputs))
+    return found
+
+
 def _fixed_around_loops(graph: Graph, loops: Sequence[list[Tensor]]) -> dict[Tensor, Scaling]:
     """A scale that is fixed at one end of a loop holds at the other, and may reach another loop."""
     given: dict[Tensor, Scaling] = {}

@@ -13,6 +13,7 @@ import numpy as np
 
 from tinykiln.errors import InputError
 from tinykiln.model.graph.model import Node, Tensor
+from tinykiln.model.graph.names import layer_name
 
 READ = "READ_VARIABLE"
 ASSIGN = "ASSIGN_VARIABLE"
@@ -68,7 +69,9 @@ class _Variables:
         state = self._state(handle, value)
         if node.kind == READ:
             return replace(node, inputs=(state,))
-        return replace(node, inputs=(value,), outputs=(state,))
+        # It has no output to be named by.
+        name = layer_name(ASSIGN, [handle.name]) or node.name
+        return replace(node, name=name, inputs=(value,), outputs=(state,))
 
     def _state(self, handle: Tensor, value: Tensor) -> Tensor:
         """The variable's tensor. It takes its form from the first value that is read or written."""

@@ -1,4 +1,4 @@
-"""The host reference."""
+"""The host reference, against which every engine and device is checked."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -13,6 +13,7 @@ from tinykiln.model.operators import check
 
 @cache
 def _blas() -> ThreadpoolController:
+    """Finding the loaded libraries is slow, so it is done once."""
     return ThreadpoolController().select(user_api="blas")
 
 
