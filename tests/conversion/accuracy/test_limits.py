@@ -1,10 +1,11 @@
+import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from tests.support.comparisons import broken, compare, report
-from tinykiln.conversion.accuracy import AccuracyError, AccuracyLimits, Finding, Rule
+from tinykiln.conversion.accuracy import AccuracyError, AccuracyLimits, AccuracyRule, Finding
 from tinykiln.errors import InputError
 
 
@@ -34,8 +35,20 @@ def test_a_given_limit_is_exact_and_changes_that_limit_alone(wrong, total, limit
     assert list(broken(flipping(wrong, total), **limits)) == rules
 
 
+def test_the_json_keeps_the_fields_of_earlier_reports():
+    fields = json.loads(json.dumps(report(flipping(10, 100)).as_dict()))
+    assert fields.keys() >= {"calibration_samples", "held_out", "layers", "clipped", "repairs"}
+    assert (fields["agreement"], fields["samples"], fields["findings"]) == (0.9, 100, [])
+    [output] = fields["outputs"]
+    assert (output["agreement"], output["same_class"]) == (0.9, 0.9)
+    assert output["max_error"] == pytest.approx(0.04)
+    assert fields["classification"]["int8_confusion"] == [[45, 5], [5, 45]]
+
+
 def test_a_stricter_limit_leaves_the_other_rules_on():
-    misscaled = replace(report(flipping(0, 50)), findings=(Finding.breaking(Rule.RANGE, "off"),))
+    misscaled = replace(
+        report(flipping(0, 50)), findings=(Finding.breaking(AccuracyRule.RANGE, "off"),)
+    )
     with pytest.raises(AccuracyError, match="check: off"):
         AccuracyLimits(min_agreement=99).enforce("model", misscaled)
 

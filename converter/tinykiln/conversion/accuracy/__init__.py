@@ -7,11 +7,11 @@ from tinykiln.conversion.accuracy.limits import AccuracyError, AccuracyLimits
 from tinykiln.conversion.accuracy.measured import MeasuredAccuracy, measure
 from tinykiln.conversion.accuracy.report import (
     AccuracyReport,
+    AccuracyRule,
     Classification,
     Finding,
     LayerError,
     Output,
-    Rule,
 )
 from tinykiln.conversion.accuracy.verdict import Verdict, judge
 
@@ -19,13 +19,13 @@ __all__ = [
     "AccuracyError",
     "AccuracyLimits",
     "AccuracyReport",
+    "AccuracyRule",
     "Classification",
     "Comparison",
     "Finding",
     "LayerError",
     "MeasuredAccuracy",
     "Output",
-    "Rule",
     "Truth",
     "Verdict",
     "judge",

@@ -7,7 +7,7 @@ import numpy as np
 from tinykiln.conversion.accuracy import chance
 from tinykiln.conversion.accuracy.classifier import Classifier, Form
 from tinykiln.conversion.accuracy.compare import Comparison
-from tinykiln.conversion.accuracy.report import Finding, Rule, listed
+from tinykiln.conversion.accuracy.report import AccuracyRule, Finding, listed
 from tinykiln.model.graph import Array
 
 #: A model is sure if its highest probability is usually this high.
@@ -74,7 +74,7 @@ def coverage_fault(
         how = "the float model finds"
         remedy += " If the samples do have every class, give their labels."
     return Finding.breaking(
-        Rule.COVERAGE,
+        AccuracyRule.COVERAGE,
         f"{source} leaves out {len(missing)} of the {len(present)} classes of "
         f"'{comparison.name}': {how} no sample of class {listed(missing)}",
         remedy,

@@ -8,7 +8,7 @@ from tinykiln.conversion.accuracy import chance
 from tinykiln.conversion.accuracy.classifier import Classifier, Form
 from tinykiln.conversion.accuracy.compare import TIED_PROBABILITY, Comparison, shortfall
 from tinykiln.conversion.accuracy.kinds import divisions, within_unit_range
-from tinykiln.conversion.accuracy.report import ClassLoss, Finding, Rule
+from tinykiln.conversion.accuracy.report import AccuracyRule, ClassLoss, Finding
 from tinykiln.model.graph import Array
 
 #: int8 may lose this share of float's decisions for a class.
@@ -48,13 +48,13 @@ def _fault(comparison: Comparison, loss: ClassLoss) -> Finding:
         margin = _usual_margin(classifier.scores(comparison.expected))
         if margin < _NARROW_STEPS * comparison.step:
             return Finding.breaking(
-                Rule.DECISIONS,
+                AccuracyRule.DECISIONS,
                 f"{_described(loss)}: the two likeliest classes are usually {margin:.2g} apart, "
                 f"and int8 has steps of {comparison.step:.2g}",
                 "End the model at its logits, ahead of the softmax or sigmoid, or train it until "
                 "it is surer.",
             )
-    return Finding.breaking(Rule.DECISIONS, _described(loss))
+    return Finding.breaking(AccuracyRule.DECISIONS, _described(loss))
 
 
 def _usual_margin(scores: Array) -> float:

@@ -6,7 +6,12 @@ from dataclasses import dataclass
 
 from tinykiln.conversion.accuracy import chance
 from tinykiln.conversion.accuracy.measured import MeasuredAccuracy
-from tinykiln.conversion.accuracy.report import AccuracyReport, Classification, Finding, Rule
+from tinykiln.conversion.accuracy.report import (
+    AccuracyReport,
+    AccuracyRule,
+    Classification,
+    Finding,
+)
 from tinykiln.errors import GateError, InputError
 
 _log = logging.getLogger("tinykiln")
@@ -52,10 +57,10 @@ class AccuracyLimits:
         if isinstance(self.accept, str):
             object.__setattr__(self, "accept", (self.accept,))
         for name in self.accept:
-            if name not in (*Rule, _ALL):
+            if name not in (*AccuracyRule, _ALL):
                 raise InputError(
                     f"--accept was given '{name}', which is not a rule",
-                    hint=f"Give one of: {', '.join(Rule)}, {_ALL}.",
+                    hint=f"Give one of: {', '.join(AccuracyRule)}, {_ALL}.",
                 )
 
     def faults(self, report: AccuracyReport) -> list[Finding]:
@@ -63,7 +68,9 @@ class AccuracyLimits:
         faults = [finding for finding in report.findings if finding.rule]
         faults += self._accuracy_faults(report)
         faults += self._agreement_faults(report)
-        return sorted(faults, key=lambda fault: list(Rule).index(fault.rule or Rule.RANGE))
+        return sorted(
+            faults, key=lambda fault: list(AccuracyRule).index(fault.rule or AccuracyRule.RANGE)
+        )
 
     def enforce(self, name: str, report: AccuracyReport) -> None:
         if self.max_accuracy_drop is not None and report.classification is None:
@@ -116,25 +123,25 @@ class AccuracyLimits:
             error.accuracy = accuracy
             raise error
 
-    def _given_option(self, rule: Rule | None) -> str | None:
-        if rule is Rule.AGREEMENT and self.min_agreement is not None:
+    def _given_option(self, rule: AccuracyRule | None) -> str | None:
+        if rule is AccuracyRule.AGREEMENT and self.min_agreement is not None:
             return "a lower --min-agreement"
-        if rule is Rule.ACCURACY and self.max_accuracy_drop is not None:
+        if rule is AccuracyRule.ACCURACY and self.max_accuracy_drop is not None:
             return "a higher --max-accuracy-drop"
         return None
 
-    def _accepts(self, rule: Rule | None) -> bool:
+    def _accepts(self, rule: AccuracyRule | None) -> bool:
         is_named = rule in self.accept or _ALL in self.accept
         return is_named and not self._given_option(rule)
 
-    def _waiver(self, rule: Rule | None) -> str:
+    def _waiver(self, rule: AccuracyRule | None) -> str:
         return self._given_option(rule) or f"--accept {rule}"
 
     def _agreement_faults(self, report: AccuracyReport) -> Iterator[Finding]:
         least = _DEFAULT_AGREEMENT if self.min_agreement is None else _percent(self.min_agreement)
         if 100 * report.agreement < least - _ROUNDING:
             yield Finding.breaking(
-                Rule.AGREEMENT,
+                AccuracyRule.AGREEMENT,
                 f"int8 agrees with float on {report.agreement:.1%} of {report.samples} samples, "
                 f"and the limit is {least:g}%",
             )
@@ -150,7 +157,7 @@ class AccuracyLimits:
             most = _DEFAULT_DROP
         if 100 * scores.drop > most + _ROUNDING:
             yield Finding.breaking(
-                Rule.ACCURACY,
+                AccuracyRule.ACCURACY,
                 f"accuracy falls from {scores.float_accuracy:.1%} to {scores.int8_accuracy:.1%}, "
                 f"and the limit is {most:g} points",
             )

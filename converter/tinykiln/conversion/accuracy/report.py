@@ -13,7 +13,7 @@ _NAMES_SHOWN = 5
 _COLUMN_WIDTH = 6
 
 
-class Rule(StrEnum):
+class AccuracyRule(StrEnum):
     """The rules that a conversion must keep, by the names that `--accept` takes."""
 
     RANGE = "range"
@@ -113,10 +113,10 @@ class Finding:
     remedy: str
     #: Whether it fails the conversion, unless its rule is accepted. The others are likely causes.
     fatal: bool = False
-    rule: Rule | None = None
+    rule: AccuracyRule | None = None
 
     @classmethod
-    def breaking(cls, rule: Rule, cause: str, remedy: str = "") -> "Finding":
+    def breaking(cls, rule: AccuracyRule, cause: str, remedy: str = "") -> "Finding":
         return cls(cause, remedy, fatal=True, rule=rule)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tinykiln.conversion.accuracy.compare import EXPLAINED, TIED_PROBABILITY, Comparison
 from tinykiln.conversion.accuracy.kinds import Kinds, divisions, within_unit_range
-from tinykiln.conversion.accuracy.report import Finding, Rule, ValueLoss
+from tinykiln.conversion.accuracy.report import AccuracyRule, Finding, ValueLoss
 from tinykiln.conversion.accuracy.structure import is_rescaled
 from tinykiln.model.graph import Array
 
@@ -130,7 +130,7 @@ def _fault(comparison: Comparison, loss: ValueLoss) -> Finding:
     )
     if loss.others:
         cause += f" (and likewise {loss.others} more)"
-    fault = Finding.breaking(Rule.VALUES, cause)
+    fault = Finding.breaking(AccuracyRule.VALUES, cause)
     step = comparison.step
     if step / math.sqrt(12) <= _MOST_ERROR * loss.variation:
         return fault

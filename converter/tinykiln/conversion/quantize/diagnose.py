@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from tinykiln.conversion.accuracy import AccuracyReport, Comparison, Finding, Rule, chance
+from tinykiln.conversion.accuracy import AccuracyReport, AccuracyRule, Comparison, Finding, chance
 from tinykiln.conversion.quantize.calibrate import outliers
 from tinykiln.conversion.quantize.feed import FEWEST_SPLIT, Feed
 from tinykiln.conversion.quantize.original import Leading
@@ -73,7 +73,7 @@ def scaled_twice(bounds: Bounds, leading: Sequence[Leading]) -> Iterator[Finding
         scale = np.abs(layer.step.scale).max()
         if 1 / most < scale < 1 / least and _is_scaled(seen):
             yield Finding.breaking(
-                Rule.RANGE,
+                AccuracyRule.RANGE,
                 f"layer '{layer.name}' divides its input by {1 / scale:.4g}, "
                 f"yet the samples for it only span {_span(seen)}",
                 "The model scales its own input: give it raw values, with no --input-range.",
@@ -115,7 +115,7 @@ def wrong_range(
         other = "the raw samples"
         remedy = "Leave out --input-range, --input-scale and --input-offset."
     yield Finding.breaking(
-        Rule.RANGE,
+        AccuracyRule.RANGE,
         f"the samples are in the wrong range: the float model gets {right.mean():.0%} right on "
         f"{_span(seen)}, and {hits[best].mean():.0%} on {other}",
         remedy,

@@ -10,8 +10,8 @@ import numpy as np
 from tinykiln.conversion.accuracy import (
     AccuracyLimits,
     AccuracyReport,
+    AccuracyRule,
     Comparison,
-    Rule,
     Truth,
     Verdict,
     judge,
@@ -96,7 +96,7 @@ class Trial:
         )
 
     @cached_property
-    def broken(self) -> Counter[Rule | None]:
+    def broken(self) -> Counter[AccuracyRule | None]:
         """How many times each rule is broken, at the default limits."""
         return Counter(fault.rule for fault in AccuracyLimits().faults(self.report))
 
