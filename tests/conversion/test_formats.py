@@ -67,10 +67,13 @@ def test_a_file_of_another_kind_is_named_for_what_it_is(name, content, cause):
         ("--data text.npz", "text.npz"),
         ("--data x.npy --input-scale other=2", "not an input"),
         ("--data x.npy --input-shape 9x9x1", "does not fit"),
+        ("--data same.npy", "constant"),
+        ("--data x.npy --input-range 0:1", "whole numbers"),
     ],
 )
 def test_data_that_does_not_suit_the_model_is_refused_before_tensorflow_starts(options, cause):
     Path("m.keras").symlink_to(DIGITS)
     np.save("small.npy", np.ones((20, 4, 4, 1)))
+    np.save("same.npy", np.ones((20, 8, 8, 1)))
     Path("text.npz").write_text("not an archive")
     assert cause in run(f"convert m.keras {options} -o m.tflite", 2).stderr

@@ -10,6 +10,7 @@ from tinykiln.conversion.description import ModelDescription, describe
 from tinykiln.conversion.inputs import InputOptions
 from tinykiln.conversion.job import Conversion, Job, ModelFile
 from tinykiln.conversion.options import ConvertOptions
+from tinykiln.conversion.quantize import feed
 from tinykiln.conversion.samples import DataSource, Shapes
 from tinykiln.conversion.sources import KerasModel
 from tinykiln.conversion.states import state_name
@@ -51,8 +52,10 @@ def _check_samples(job: Job) -> None:
         return
     job.inputs.preprocessing(shapes)
     data = job.data.read(shapes)
-    if job.eval_data:
-        job.eval_data.read(shapes, data.headings)
+    eval_data = job.eval_data.read(shapes, data.headings) if job.eval_data else None
+    # How many samples are measured depends on the graph, but those that calibrate do not.
+    calibration = feed.split_samples(data, eval_data, feed.MOST_MEASURED).calibration
+    feed.check(calibration, job.inputs.eight_bit(shapes), {})
 
 
 def _may_have_state(description: ModelDescription, shapes: Shapes) -> bool:

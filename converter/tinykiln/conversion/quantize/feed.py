@@ -94,12 +94,13 @@ def split(data: Dataset, eval_data: Dataset | None, graph: Graph, states: States
     output_size = sum(tensor.size for tensor in graph.outputs.values())
     most_measured = min(MOST_MEASURED, most_invokes, max(_MOST_HELD // output_size, _FEWEST_HELD))
     if not graph.has_state and not states:
-        return _split_samples(data, eval_data, most_measured)
+        return split_samples(data, eval_data, most_measured)
     feeds = _split_recordings(data, eval_data, graph, states, most_invokes)
     return feeds._replace(evaluation=feeds.evaluation.measuring(most_measured))
 
 
-def _split_samples(data: Dataset, eval_data: Dataset | None, most_measured: int) -> Feeds:
+def split_samples(data: Dataset, eval_data: Dataset | None, most_measured: int) -> Feeds:
+    """Chooses the samples for a model without state."""
     order = data.shuffled()
     if eval_data is not None:
         calibrated = order[:MOST_CALIBRATED]
