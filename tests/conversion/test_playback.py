@@ -47,10 +47,14 @@ def test_every_measured_sample_is_reached_from_the_start_of_its_recording(seed):
     dataset = replace(dataset, windowed=True, labelled_at_end=bool(seed % 2))
     calibration, evaluation, held_out = feed.split(dataset, None, SUM, STATES)
     for samples in (calibration, evaluation, evaluation.thinned(16), calibration.thinned(1)):
-        turns = list(samples.turns())
-        assert [turn.row for turn in turns if turn.measured] == list(samples.indices) != []
-        assert all(turn.first == (turn.row in (0, *ends)) for turn in turns)
-        assert turns[0].first and turns[-1].measured
+        invocations = list(samples.invocations())
+        assert (
+            [invocation.row for invocation in invocations if invocation.measured]
+            == list(samples.indices)
+            != []
+        )
+        assert all(invocation.first == (invocation.row in (0, *ends)) for invocation in invocations)
+        assert invocations[0].first and invocations[-1].measured
         if dataset.labelled_at_end:
             assert {index + 1 for index in samples.indices} <= set(ends)
     if held_out:

@@ -24,7 +24,7 @@ _Result = TypeVar("_Result")
 _STEPS_FROM_SNAPSHOT = 25
 
 
-class Turn(NamedTuple):
+class Invocation(NamedTuple):
     """One invoke of the model."""
 
     #: The position of the sample in its data set.
@@ -68,13 +68,13 @@ class Selection:
     def __len__(self) -> int:
         return len(self.indices)
 
-    def turns(self) -> Iterator[Turn]:
+    def invocations(self) -> Iterator[Invocation]:
         if not self.recordings:
-            yield from (Turn(row, first=False, measured=True) for row in self.indices)
+            yield from (Invocation(row, first=False, measured=True) for row in self.indices)
         measured = set(self.indices)
         for recording in self.recordings:
             for row in recording:
-                yield Turn(row, first=row == recording.start, measured=row in measured)
+                yield Invocation(row, first=row == recording.start, measured=row in measured)
 
 
 def read_for(
@@ -166,7 +166,7 @@ class Player(Protocol[_Result]):
 
 @dataclass(frozen=True)
 class Played(Generic[_Result]):
-    turn: Turn
+    invocation: Invocation
     inputs: Mapping[str, Array]
     result: _Result
 
@@ -176,15 +176,15 @@ def play(
 ) -> Iterator[Played[_Result]]:
     """The closed loop. A recording starts from its first sample's state, if the data has any."""
     carried: dict[str, Array] = {}
-    for turn in selection.turns():
-        inputs = player.inputs(selection.dataset, turn.row)
-        if turn.first:
+    for invocation in selection.invocations():
+        inputs = player.inputs(selection.dataset, invocation.row)
+        if invocation.first:
             player.reset()
         else:
             inputs |= {name: state.reshape(inputs[name].shape) for name, state in carried.items()}
         result = player.invoke(inputs)
         carried = {name: player.output(result, output) for name, output in states.items()}
-        yield Played(turn, inputs, result)
+        yield Played(invocation, inputs, result)
 
 
 class Int8Player:
@@ -213,7 +213,7 @@ class Int8Player:
 def run_int8(graph: Graph, selection: Selection) -> Iterator[Mapping[Tensor, Array]]:
     """Every tensor's values, for each of the samples that are measured."""
     for played in play(Int8Player(graph), selection, Record.of(graph).states):
-        if played.turn.measured:
+        if played.invocation.measured:
             yield played.result
 
 
@@ -224,11 +224,14 @@ def device_samples(graph: Graph, selection: Selection) -> Iterator[Sample]:
     states = Record.of(graph).states
     if states:
         # A device that is right gives the reference's bytes, so the reference can close its loop.
-        invokes = ((each.turn, each.inputs) for each in play(player, selection, states))
+        invokes = ((each.invocation, each.inputs) for each in play(player, selection, states))
     else:
-        invokes = ((turn, player.inputs(dataset, turn.row)) for turn in selection.turns())
+        invokes = (
+            (invocation, player.inputs(dataset, invocation.row))
+            for invocation in selection.invocations()
+        )
     ends = {each[-1] for each in dataset.recordings} if dataset.labelled_at_end else None
-    for turn, inputs in invokes:
-        has_label = ends is None or turn.row in ends
-        label = dataset.label(turn.row) if has_label else None
-        yield Sample(tuple(inputs.values()), label, turn.first)
+    for invocation, inputs in invokes:
+        has_label = ends is None or invocation.row in ends
+        label = dataset.label(invocation.row) if has_label else None
+        yield Sample(tuple(inputs.values()), label, invocation.first)

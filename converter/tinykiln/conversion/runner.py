@@ -47,20 +47,22 @@ def _check_samples(job: Job) -> None:
     if description is None or description.input_shapes is None:
         return
     shapes = job.inputs.shapes(description.input_shapes)
-    if _may_have_state(description, shapes):
-        # Which inputs take samples, and in what form, shows only once the model is traced.
+    if _may_pass_state(description, shapes):
+        # Which inputs take samples shows only once the model is traced.
         return
     job.inputs.preprocessing(shapes)
-    data = job.data.read(shapes)
-    eval_data = job.eval_data.read(shapes, data.headings) if job.eval_data else None
-    # How many samples are measured depends on the graph, but those that calibrate do not.
-    calibration = feed.split_samples(data, eval_data, feed.MOST_MEASURED).calibration
-    feed.check(calibration, job.inputs.eight_bit(shapes), {})
+    stateful = any(layer["config"].get("stateful") for layer in description.layers)
+    data = job.data.read(shapes, stateful=stateful)
+    eval_data = None
+    if job.eval_data:
+        eval_data = job.eval_data.read(shapes, data.headings, stateful=stateful)
+    if not stateful:
+        # How many samples are measured depends on the graph, but those that calibrate do not.
+        calibration = feed.split_samples(data, eval_data, feed.MOST_MEASURED).calibration
+        feed.check(calibration, job.inputs.eight_bit(shapes), {})
 
 
-def _may_have_state(description: ModelDescription, shapes: Shapes) -> bool:
-    if any(layer["config"].get("stateful") for layer in description.layers):
-        return True
+def _may_pass_state(description: ModelDescription, shapes: Shapes) -> bool:
     gives_state = any(
         layer["config"].get("return_state") or layer["class_name"].endswith("Cell")
         for layer in description.layers

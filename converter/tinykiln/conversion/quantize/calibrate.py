@@ -97,7 +97,9 @@ def _play(original: Original, graph: Graph, feed: Feed, record: Record) -> Itera
 
 def run(original: Original, graph: Graph, feed: Feed, record: Record) -> Iterator[Values]:
     """The values of the graph's computed tensors, for each sample that is measured."""
-    return (each.result for each in _play(original, graph, feed, record) if each.turn.measured)
+    return (
+        each.result for each in _play(original, graph, feed, record) if each.invocation.measured
+    )
 
 
 def extents(original: Original, graph: Graph, feed: Feed, record: Record) -> Extents:
@@ -111,10 +113,12 @@ def extents(original: Original, graph: Graph, feed: Feed, record: Record) -> Ext
         # State in the data is state that the model has reached, whether or not the loop does.
         for name in given_states:
             tensor = graph.inputs[name]
-            values[tensor] = np.append(values[tensor], feed.dataset.columns[name][played.turn.row])
+            values[tensor] = np.append(
+                values[tensor], feed.dataset.columns[name][played.invocation.row]
+            )
         for tensor, array in values.items():
             seen.setdefault(tensor, []).append(_extent(array, depths.get(tensor)))
-        if played.turn.measured:
+        if played.invocation.measured:
             row_starts.append(count)
     found = {tensor: _merged(np.array(each), row_starts[:-1]) for tensor, each in seen.items()}
     _require_finite(graph, found)

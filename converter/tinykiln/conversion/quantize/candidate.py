@@ -28,7 +28,7 @@ class _Built(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Int8Candidate:
     original: Original
     floats: Graph
     extents: calibrate.Extents

@@ -159,7 +159,7 @@ def _split_recordings(
 def check(feed: Feed, eight_bit: Collection[str], states: States) -> None:
     """Refuses an input that never varies, or that is not the 8-bit values that it is said to be."""
     dataset = feed.dataset
-    rows = [turn.row for turn in feed.turns()]
+    rows = [invocation.row for invocation in feed.invocations()]
     for name, column in dataset.columns.items():
         if name in states:
             continue
@@ -182,7 +182,7 @@ def predict(original: Original, graph: Graph, feed: Feed, record: Record) -> lis
     with original.explained(f"{original.name} fails on the samples of {feed.dataset.name}"):
         if feed.recordings:
             played = playback.play(_OriginalPlayer(original, graph, record), feed, record.states)
-            rows = [each.result for each in played if each.turn.measured]
+            rows = [each.result for each in played if each.invocation.measured]
             return [np.stack(column) for column in zip(*rows, strict=True)]
         batches = [original.predict(batch) for batch in _batches(feed, record)]
     return [np.concatenate(column) for column in zip(*batches, strict=True)]

@@ -15,7 +15,7 @@ from tinykiln.conversion.accuracy.structure import has_initial_weights
 from tinykiln.conversion.job import Conversion, Job
 from tinykiln.conversion.playback import read_for
 from tinykiln.conversion.quantize import calibrate, diagnose, feed, refusals
-from tinykiln.conversion.quantize.candidate import Candidate
+from tinykiln.conversion.quantize.candidate import Int8Candidate
 from tinykiln.conversion.quantize.feed import Feed
 from tinykiln.conversion.quantize.original import Original
 from tinykiln.conversion.quantize.ranges import with_narrower_state
@@ -69,10 +69,10 @@ class _Pipeline:
     def _record(self, steps: diagnose.Steps) -> Record:
         return Record(dict(steps), self.evaluation.dataset.classes, states=self.states)
 
-    def _candidate(self, floats: Graph, steps: diagnose.Steps) -> Candidate:
+    def _candidate(self, floats: Graph, steps: diagnose.Steps) -> Int8Candidate:
         record = self._record(steps)
         extents = calibrate.extents(self.model, floats, self.calibration, record)
-        return Candidate(self.model, floats, extents, record)
+        return Int8Candidate(self.model, floats, extents, record)
 
     def _expected(self, samples: Feed, steps: diagnose.Steps) -> list[Array]:
         return feed.predict(self.model, self.floats, samples, self._record(steps))
@@ -99,7 +99,7 @@ class _Pipeline:
                 trial = self._trial(repaired, self.evaluation, expected)
         return Conversion(trial.candidate.graph.source, self._report(trial))
 
-    def _trial(self, candidate: Candidate, samples: Feed, expected: Sequence[Array]) -> Trial:
+    def _trial(self, candidate: Int8Candidate, samples: Feed, expected: Sequence[Array]) -> Trial:
         return Trial(candidate, samples, expected, self.has_initial_weights)
 
     def _check_labels(self, trial: Trial) -> None:
@@ -118,7 +118,7 @@ class _Pipeline:
         if dataset.guessed and trial.comparisons[0].tensor.size == 1:
             raise unclear_label(dataset.name)
 
-    def _repaired(self, plain: Trial) -> Candidate:
+    def _repaired(self, plain: Trial) -> Int8Candidate:
         """Chosen on the calibration samples, so that the others still give a fair measure."""
         repairs = list(self._repairs(plain.candidate))
         if not repairs:
@@ -137,7 +137,7 @@ class _Pipeline:
                 best = trial
         return best.candidate
 
-    def _repairs(self, plain: Candidate) -> Iterator[Candidate]:
+    def _repairs(self, plain: Int8Candidate) -> Iterator[Int8Candidate]:
         """The mildest first."""
         yield from self._trimmed(plain)
         yield from self._narrowed(plain)
@@ -157,14 +157,14 @@ class _Pipeline:
             yield from self._trimmed(moved)
             yield from self._narrowed(moved)
 
-    def _narrowed(self, candidate: Candidate) -> Iterator[Candidate]:
+    def _narrowed(self, candidate: Int8Candidate) -> Iterator[Int8Candidate]:
         for share in _STATE_SHARES:
             extents = with_narrower_state(candidate.floats, candidate.extents, self.states, share)
             if extents is not candidate.extents:
                 note = f"clipped the state to {share:.0%} of its range, to give it finer steps"
                 yield replace(candidate, extents=extents, repairs=(*candidate.repairs, note))
 
-    def _trimmed(self, candidate: Candidate) -> Iterator[Candidate]:
+    def _trimmed(self, candidate: Int8Candidate) -> Iterator[Int8Candidate]:
         """Names the samples that are outliers at an input or, failing that, anywhere."""
         extents = candidate.extents
         inputs = [tensor for tensor in candidate.floats.inputs.values() if tensor in extents]

@@ -18,7 +18,7 @@ from tinykiln.conversion.accuracy import (
     labelled_output,
 )
 from tinykiln.conversion.accuracy.compare import labelled_once
-from tinykiln.conversion.quantize.candidate import Candidate
+from tinykiln.conversion.quantize.candidate import Int8Candidate
 from tinykiln.conversion.quantize.feed import Feed
 from tinykiln.model.graph import Array
 
@@ -30,7 +30,7 @@ _TRAINED_ACCURACY = 0.8
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    candidate: Candidate
+    candidate: Int8Candidate
     samples: Feed
     #: What the float model gives for the samples: an array for each output.
     expected: Sequence[Array]
