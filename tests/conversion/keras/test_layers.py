@@ -147,7 +147,7 @@ def test_an_lstm_remembers_between_invokes_only_if_it_does_in_keras(keras, quant
     assert_close_to_keras(model)
     twice, [output] = [next(model.samples(1)).inputs] * 2, model.graph.outputs.values()
     first, second = (run[output] for run in oracle(model.graph, twice))
-    assert (first != second).any() == stateful
+    assert (first != second).any() == stateful == model.graph.has_state
     assert_exact_on_host(model.graph, twice)
 
 

@@ -132,3 +132,10 @@ def test_accuracy_is_measured_in_order_with_a_reset_for_each_recording(keras, qu
     scores = model.report.classification
     assert (scores.float_accuracy, scores.int8_accuracy, model.accuracy.share) == (1, 1, 1)
     assert [sample.first for sample in model.samples(60)] == ([True] + [False] * 19) * 3
+
+
+def test_an_lstm_that_is_not_stateful_takes_its_samples_one_by_one(keras, quantize):
+    source = keras.Sequential([keras.Input((2, 3)), keras.layers.LSTM(4)])
+    model = quantize(source, np.random.default_rng(0).uniform(-2, 2, (120, 2, 3)))
+    assert (model.report.held_out, model.report.samples) == (True, 60)
+    assert not any(sample.first for sample in model.samples(5))

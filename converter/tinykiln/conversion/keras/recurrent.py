@@ -13,8 +13,9 @@ import tensorflow as tf
 
 from tinykiln.conversion.keras.carried import Carried
 from tinykiln.conversion.keras.substitutes import UnsupportedError
-from tinykiln.conversion.quantize.original import STARTS_FROM_ZERO, STEP
+from tinykiln.conversion.quantize.original import STEP
 from tinykiln.model.graph import FLOAT, Graph, Node, Tensor, constant
+from tinykiln.model.graph.model import STARTS_FROM_ZERO
 from tinykiln.model.graph.variables import ASSIGN, READ
 
 LAYERS = ("RNN", "LSTM", "GRU", "SimpleRNN")

@@ -8,10 +8,11 @@ import numpy as np
 
 from tinykiln.conversion.playback import Played, play
 from tinykiln.conversion.quantize.feed import Feed, real_inputs
-from tinykiln.conversion.quantize.original import STARTS_FROM_ZERO, Original
+from tinykiln.conversion.quantize.original import Original
 from tinykiln.conversion.samples import Dataset, Record
 from tinykiln.errors import InputError
 from tinykiln.model.graph import FLOAT, Array, Graph, Tensor
+from tinykiln.model.graph.model import STARTS_FROM_ZERO
 from tinykiln.model.graph.variables import ASSIGN, READ
 from tinykiln.model.operators import tflite_of, traits_of
 

@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 from tinykiln.conversion.playback import States
 from tinykiln.conversion.quantize import ranges
 from tinykiln.conversion.quantize.calibrate import Extents
-from tinykiln.conversion.quantize.original import STARTS_FROM_ZERO
 from tinykiln.model.graph import FLOAT, Array, Graph, Node, Tensor
+from tinykiln.model.graph.model import STARTS_FROM_ZERO
 from tinykiln.model.operators import traits_of
 from tinykiln.model.operators.traits import Scaling, WeightedOperands
 

@@ -11,8 +11,6 @@ from tinykiln.model.graph import Array, Graph
 #: A front end that unrolls a loop puts this and the step's number in the names of each step's
 #: tensors. Tensors whose names differ only in that number get one scale.
 STEP = "tkstep"
-#: An option of a node that has variable tensors: whether they are cleared before each invoke.
-STARTS_FROM_ZERO = "starts_from_zero"
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,9 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Array = NDArray[Any]
 FLOAT = np.dtype(np.float32)
+#: An option of a float node: whether its variable tensors are cleared before each invoke. In an
+#: int8 graph, nodes of their own clear them.
+STARTS_FROM_ZERO = "starts_from_zero"
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +87,11 @@ class Graph:
 
     @property
     def has_state(self) -> bool:
-        """Whether any tensor keeps its value from one invoke to the next."""
-        tensors = (tensor for node in self.nodes for tensor in (*node.inputs, *node.outputs))
-        return any(tensor is not None and tensor.initial is not None for tensor in tensors)
+        """Whether an invoke depends on those before it. State that it first clears is none."""
+        written: set[Tensor] = set()
+        for node in self.nodes:
+            variables = {each for each in node.inputs if each and each.initial is not None}
+            if variables - written and not node.options.get(STARTS_FROM_ZERO):
+                return True
+            written.update(node.outputs)
+        return False
