@@ -93,7 +93,7 @@ CORTEX_M4 = Cpu(
     flags=("-mthumb", "-mcpu=cortex-m4"),
     fpus=("fpv4-sp-d16",),
     has_dwt_counter=True,
-    refill_cycles=200,
+    refill_cycles=80,
     prices=_STM32L4R5,
 )
 CORTEX_M7 = Cpu(

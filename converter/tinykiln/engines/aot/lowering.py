@@ -27,10 +27,14 @@ from tinykiln.model.layers import (
     Mul,
     Net,
     Pad,
+    Places,
     Pool,
     Reduce,
     Routine,
     Rows,
+    Scan,
+    Work,
+    copy_work,
     height_of,
 )
 
@@ -104,6 +108,9 @@ def _copy(source: Tensor, copy: Tensor) -> Routine:
     inputs = (source,) if source.data is None else ()
     values = {} if source.data is None else {"values": np.ravel(source.data).view(np.int8)}
     args: dict[str, int | Array] = {"size": copy.nbytes, **values}
+    work = copy_work(1, copy.nbytes, Places(), Places(), inline=False)
+    if values:
+        work += Work(flash_reads=(Scan(copy.nbytes),))
     return Routine(
         name=source.name,
         inputs=inputs,
@@ -111,20 +118,30 @@ def _copy(source: Tensor, copy: Tensor) -> Routine:
         code=Code("duplicate", {"in_flash": bool(values)}, args, takes=(), stack_slots=0),
         height=1,
         reads=(WHOLE,) * len(inputs),
-        cycles=copy.nbytes,
+        work=work,
     )
 
 
 def _pad(layer: Pad) -> Routine:
     """Padding that no window has taken over is a routine like any other."""
     source, target, before = layer.source, layer.target, layer.before
+    start = before.width * target.channels + before.channels
     params = {
         "fill": layer.fill,
         "source": source,
         "target": target,
         "row_bytes": target.width * target.channels,
-        "start": before.width * target.channels + before.channels,
+        "start": start,
     }
+    if source.channels == target.channels:
+        runs = source.height
+        step = target.width * target.channels
+    else:
+        runs = source.height * source.width
+        step = target.channels
+    size = layer.inputs[0].size // runs
+    work = copy_work(runs, size, Places(step=size), Places(start, step), inline=False)
+    work += Work({"pad: byte": layer.output.size, "pad: row": target.height, "pad: run": runs})
     return Routine(
         name=layer.name,
         inputs=layer.inputs,
@@ -132,7 +149,7 @@ def _pad(layer: Pad) -> Routine:
         code=Code("pad", params, stack_slots=3),
         height=target.height,
         reads=(Rows(source.height, Axis(pad=before.height)),),
-        cycles=layer.output.size + 60 * target.height,
+        work=work,
     )
 
 

@@ -26,6 +26,7 @@ from tinykiln.model.layers.model import (
     height_of,
 )
 from tinykiln.model.layers.net import Net
+from tinykiln.model.layers.work import Places, Scan, TableReads, Work, copy_work
 
 __all__ = [
     "MOST_DILATION",
@@ -44,12 +45,17 @@ __all__ = [
     "Mul",
     "Net",
     "Pad",
+    "Places",
     "Pool",
     "Reduce",
     "Routine",
     "Rows",
+    "Scan",
     "Shape",
+    "TableReads",
     "View",
     "Windowed",
+    "Work",
+    "copy_work",
     "height_of",
 ]

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from tinykiln.arithmetic import Int8Array, Ints, Rescale
 from tinykiln.model.graph import Array, Tensor
+from tinykiln.model.layers.work import Work
 
 #: Row pointers are on the stack, so those between taps that lie further apart are left out.
 MOST_DILATION = 16
@@ -122,8 +123,8 @@ class Routine(Layer):
     code: Code
     height: int
     reads: tuple[Rows, ...]
-    #: A rough cost of the whole layer on a Cortex-M4.
-    cycles: int
+    #: What the whole layer has to do, from which its cycles are estimated.
+    work: Work
     scratch: int = 0
 
 

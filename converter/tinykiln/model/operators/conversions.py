@@ -1,6 +1,6 @@
 """QUANTIZE and DEQUANTIZE: between int8 scales, and to and from the types at a model's edges."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -8,18 +8,21 @@ import numpy as np
 
 from tinykiln.arithmetic import Ints, Rescale, wrap
 from tinykiln.model.graph import Array
-from tinykiln.model.layers import Code, Layer, height_of
+from tinykiln.model.layers import Code, Layer, TableReads, Work, height_of
 from tinykiln.model.operators.activations import Tabulated
 from tinykiln.model.operators.base import Operand, Operator, is_quantized, operator, rule
 from tinykiln.model.operators.quantization import centred, quantize, rescale_to
 from tinykiln.model.operators.routine import by_rows, factor
 
 
-def _each_value(op: Operator, template: str, cycles: int, args: Any, **params: Any) -> Layer:
+def _each_value(op: Operator, template: str, args: Mapping[str, Array], **params: Any) -> Layer:
     height = height_of(op.input.shape)
     code = Code(template, {"values": op.input.size // height, **params}, args, stack_slots=12)
-    cycles *= op.input.size
-    return by_rows(op.name, op.sources, op.output, code, height=height, cycles=cycles)
+    reads = tuple(TableReads(table.nbytes, op.input.size) for table in args.values())
+    work = Work({f"{template}: value": op.input.size}, reads)
+    if isinstance(op, Quantize) and op.input.dtype != np.float32 and op.rescale.shift[0] < 0:
+        work += Work({"requantize: rounding shift": op.input.size})
+    return by_rows(op.name, op.sources, op.output, code, height=height, work=work)
 
 
 @rule("a scale for each integer tensor, and a zero point of 0 for int32")
@@ -67,7 +70,6 @@ class Quantize(Tabulated):
             yield _each_value(
                 self,
                 "requantize",
-                20,
                 {},
                 source=self.input.dtype.name,
                 target=self.output.dtype.name,
@@ -92,7 +94,6 @@ class Quantize(Tabulated):
         return _each_value(
             self,
             "quantize_float",
-            28,
             {"edges": edges + 1},
             steps=len(steps),
             reciprocal=int(fraction * 2**16),
@@ -114,7 +115,6 @@ class Dequantize(Operator):
         yield _each_value(
             self,
             "dequantize",
-            10,
             {},
             source=self.input.dtype.name,
             zero_point=self.input.zero_point,

@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from tinykiln.model.graph import Array, Tensor
-from tinykiln.model.layers import Code, Layer, height_of
+from tinykiln.model.layers import Code, Layer, Places, Scan, Work, copy_work, height_of
 from tinykiln.model.operators.base import (
     ANY_INPUT,
     ANY_OUTPUT,
@@ -87,8 +87,10 @@ class Gather(Operator):
         }
         table = self.table.data.reshape(-1).view(np.int8)
         code = Code("embed", params, {"table": table}, stack_slots=2)
-        cycles = self.output.nbytes + 30 * self.indices.size
-        yield by_rows(self.name, [self.indices], self.output, code, height=height, cycles=cycles)
+        run = params["run"]
+        work = copy_work(self.indices.size, run, Places(step=run), Places(step=run), inline=False)
+        work += Work({"embed: row": self.indices.size}, (Scan(self.output.nbytes),))
+        yield by_rows(self.name, [self.indices], self.output, code, height=height, work=work)
 
 
 @operator("EMBEDDING_LOOKUP")

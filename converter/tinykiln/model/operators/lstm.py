@@ -8,7 +8,17 @@ import numpy as np
 
 from tinykiln.arithmetic import Ints, Rescale
 from tinykiln.model.graph import Array, Tensor
-from tinykiln.model.layers import WHOLE, Code, Layer, Routine, Rows
+from tinykiln.model.layers import (
+    WHOLE,
+    Code,
+    Layer,
+    Places,
+    Routine,
+    Rows,
+    Scan,
+    TableReads,
+    Work,
+)
 from tinykiln.model.operators.base import INPUT, Dimensions, Operand, Operator, operator, rule
 from tinykiln.model.operators.dense import dense
 from tinykiln.model.operators.fixed_point import SIGMOID_CURVE, sigmoid16, tanh16
@@ -18,6 +28,7 @@ from tinykiln.model.operators.routine import factor, like
 from tinykiln.model.operators.traits import Traits, WeightedOperands
 from tinykiln.model.operators.weighted import WEIGHTS, is_symmetric
 
+_GATES = 4
 _INT16 = (-(2**15), 2**15 - 1)
 #: Where each gate's operands are. The gates are input, forget, candidate and output.
 _FED, _RECURRENT, _BIASES = range(1, 5), range(5, 9), range(12, 16)
@@ -166,6 +177,22 @@ class Lstm(Operator):
             steps.append(hidden.copy())
         return np.stack(steps, self.time_axis)
 
+    def _work(self, rows: int, depth: int) -> Work:
+        """`depth` is the length of the recurrent products that the kernel does itself."""
+        units = self.output.size
+        words, odd_values = divmod(depth, 4)
+        counts = {
+            "lstm: step": rows,
+            "lstm: unit": units,
+            "lstm: recurrent unit": units if depth else 0,
+            "products: word": units * _GATES * words,
+            "products: single": units * _GATES * odd_values,
+            "unaligned access": units * _GATES * words * Places(step=depth).extra_accesses(_GATES),
+        }
+        # Each gate, and then the cell, reads two neighbouring entries of the curve.
+        curve = TableReads(2 * SIGMOID_CURVE.size, 2 * (_GATES + 1) * units)
+        return Work(counts, (curve, Scan(_GATES * self.units * depth, passes=rows)))
+
     def lower(self) -> Iterator[Layer]:
         rows, steps = math.prod(self.input.shape[:2]), self.input.shape[self.time_axis]
         (weights, rescale), rowwise = self.recurrent, Rows(rows) if rows > 1 else WHOLE
@@ -201,6 +228,6 @@ class Lstm(Operator):
             code=Code("lstm", params, args, takes=takes, stack_slots=100),
             height=rows,
             reads=tuple(reads),
-            cycles=self.output.size * (220 + 7 * depth),
+            work=self._work(rows, depth),
             scratch=2 * depth,
         )

@@ -9,7 +9,16 @@ import numpy as np
 
 from tinykiln.arithmetic import Ints, Rescale
 from tinykiln.model.graph import Array, Tensor
-from tinykiln.model.layers import WHOLE, Code, Layer, Routine, Rows, height_of
+from tinykiln.model.layers import (
+    WHOLE,
+    Code,
+    Layer,
+    Places,
+    Routine,
+    Rows,
+    Work,
+    height_of,
+)
 from tinykiln.model.operators.base import INPUT, Dimensions, Operator, operator, rule
 from tinykiln.model.operators.dense import dense
 from tinykiln.model.operators.moves import outline, select
@@ -73,6 +82,21 @@ class MatMul(Operator):
             return replace(arranged, data=np.ascontiguousarray(view(source.data))), []
         return arranged, [select(self.name, source, arranged, view)]
 
+    def _work(self, depth: int, columns: int) -> Work:
+        outputs = self.output.size
+        vectors = outputs // columns
+        words, odd_values = divmod(depth, 4)
+        extra_accesses = Places(step=depth).extra_accesses(columns)
+        counts = {
+            "matmul: word of vector": vectors * words,
+            "matmul: single of vector": vectors * odd_values,
+            "matmul: output": outputs,
+            "products: word": outputs * words,
+            "products: single": outputs * odd_values,
+            "unaligned access": (outputs + vectors) * words * extra_accesses,
+        }
+        return Work(counts)
+
     def lower(self) -> Iterator[Layer]:
         *batch, vectors, columns = self.shapes()[0]
         own_batch, depth = self.oriented_shapes[1][:-2], self.oriented_shapes[1][-1]
@@ -104,6 +128,6 @@ class MatMul(Operator):
             code=Code("matmul", params, takes=("count", "scratch"), stack_slots=56),
             height=height,
             reads=(rows, WHOLE if shared else rows),
-            cycles=self.output.size * (7 * depth // 4 + 20) + 4 * a.size,
+            work=self._work(depth, columns),
             scratch=2 * depth,
         )

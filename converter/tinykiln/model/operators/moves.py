@@ -15,9 +15,13 @@ from tinykiln.model.layers import (
     Excerpt,
     Join,
     Layer,
+    Places,
     Routine,
     Rows,
+    Scan,
     View,
+    Work,
+    copy_work,
     height_of,
 )
 from tinykiln.model.operators.base import Dimensions
@@ -27,10 +31,6 @@ from tinykiln.model.operators.routine import Loop, by_rows, like, merged
 _FAN_IN = 12
 #: Cropping less than this many bytes is not worth doing row by row.
 _SMALL = 256
-
-
-def _copy_cycles(output: Tensor, pieces: int) -> int:
-    return output.nbytes // 2 + 6 * pieces + 20
 
 
 def outline(tensor: Tensor) -> Array:
@@ -59,14 +59,20 @@ def copy_view(name: str, source: Tensor, output: Tensor, whole: Array, view: Arr
         start %= row_bytes
     loops = merged([*loops, Loop(width, (1,))])
     run = loops.pop().times if loops and loops[-1].strides == (1,) else 1
+    # Unrolling pays where the inner loop is long and each turn copies only a few bytes.
+    unroll = run <= 4 and bool(loops) and loops[-1].times >= 8
     params = {
         "loops": tuple(loops),
         "run": run,
-        # Unrolling pays where the inner loop is long and each turn copies only a few bytes.
-        "unroll": run <= 4 and bool(loops) and loops[-1].times >= 8,
+        "unroll": unroll,
         "row_bytes": row_bytes,
         "row_stride": rows.window.stride if rows.window else 0,
     }
+    runs = output.nbytes // run
+    step = loops[-1].strides[0] if loops else row_bytes
+    work = copy_work(runs, run, Places(start, step), Places(step=run))
+    if loops and not unroll:
+        work += Work({"strided copy: turn": runs})
     return kind(
         name=name,
         inputs=(source,),
@@ -74,7 +80,7 @@ def copy_view(name: str, source: Tensor, output: Tensor, whole: Array, view: Arr
         code=Code("strided_copy", params, {"start": start}, stack_slots=2 + 2 * len(loops)),
         height=height,
         reads=(rows,),
-        cycles=_copy_cycles(output, output.nbytes // run),
+        work=work,
     )
 
 
@@ -120,8 +126,11 @@ def join(name: str, parts: Sequence[Tensor], output: Tensor, outer: Dimensions) 
     height = height_of((*outer, 1))
     widths = tuple(part.nbytes // pieces for part in parts)
     code = Code("concatenate", {"widths": widths, "pieces": pieces // height}, stack_slots=2)
-    cycles = _copy_cycles(output, pieces * len(parts))
-    routine = by_rows(name, parts, output, code, height=height, cycles=cycles)
+    work = Work({"concatenate: piece": pieces})
+    for index, width in enumerate(widths):
+        target = Places(start=sum(widths[:index]), step=sum(widths))
+        work += copy_work(pieces, width, Places(step=width), target)
+    routine = by_rows(name, parts, output, code, height=height, work=work)
     yield Join(**vars(routine)) if pieces == 1 else routine
 
 
@@ -145,6 +154,8 @@ def take(
         params = {"pieces": pieces // height, "length": length, "picks": len(positions), "run": run}
         offsets = (positions * run).astype(np.int32)
         code = Code("take", params, {"offsets": offsets}, stack_slots=4)
-        cycles = _copy_cycles(target, pieces * len(positions))
-        yield by_rows(name, [source], target, code, height=height, cycles=cycles)
+        runs = pieces * len(positions)
+        work = copy_work(runs, run, Places(step=run), Places(step=run))
+        work += Work({"take: run": runs}, (Scan(offsets.nbytes, pieces),))
+        yield by_rows(name, [source], target, code, height=height, work=work)
         source = target

@@ -7,7 +7,7 @@ import numpy as np
 
 from tinykiln.arithmetic import Ints, multiply
 from tinykiln.model.graph import Array
-from tinykiln.model.layers import Code, Layer, height_of
+from tinykiln.model.layers import Code, Layer, Work, height_of
 from tinykiln.model.operators import fixed_point
 from tinykiln.model.operators.base import Operator, operator, rule
 from tinykiln.model.operators.quantization import centred, no_activation, spans
@@ -38,5 +38,5 @@ class L2Normalization(Operator):
         height, vectors = height_of(self.input.shape), self.input.size // self.depth
         params = {"depth": self.depth, "vectors": vectors // height}
         code = Code("l2_normalize", params, {"zero_point": self.input.zero_point}, stack_slots=16)
-        cycles = 30 * self.input.size + 250 * vectors
-        yield by_rows(self.name, self.sources, self.output, code, height=height, cycles=cycles)
+        work = Work({"l2_normalize: value": self.input.size, "l2_normalize: vector": vectors})
+        yield by_rows(self.name, self.sources, self.output, code, height=height, work=work)

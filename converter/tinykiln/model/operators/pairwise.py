@@ -8,7 +8,18 @@ import numpy as np
 
 from tinykiln.arithmetic import Ints, Rescale, doubling_high_multiply, multiply
 from tinykiln.model.graph import Array, Tensor
-from tinykiln.model.layers import WHOLE, Code, Layer, Lookup, Routine, Rows, height_of
+from tinykiln.model.layers import (
+    WHOLE,
+    Code,
+    Layer,
+    Lookup,
+    Routine,
+    Rows,
+    Scan,
+    TableReads,
+    Work,
+    height_of,
+)
 from tinykiln.model.operators import fixed_point
 from tinykiln.model.operators.base import operator, rule
 from tinykiln.model.operators.binary import Binary, broadcasts
@@ -27,8 +38,6 @@ class Pairwise(Binary):
     """Its template calls `pairwise.j2`, and makes an output from the values `a` and `b`."""
 
     template: ClassVar[str]
-    #: The cost of one output on a Cortex-M4.
-    cycles: ClassVar[int]
 
     def params(self) -> Mapping[str, Hashable]:
         return {"zero_points": tuple(tensor.zero_point for tensor in (*self.sources, self.output))}
@@ -54,6 +63,12 @@ class Pairwise(Binary):
         args = {"constant": constants[0].ravel()} if constants else {}
         args |= self.tables()
         takes = ("count", "row") if constants else ("count",)
+        values = self.output.size
+        counts = {f"{self.template}: value": values}
+        reads: list[Scan | TableReads] = [
+            Scan(constant.size, values / constant.size, load_bytes=1) for constant in constants
+        ]
+        reads += [TableReads(table.nbytes, values) for table in self.tables().values()]
         yield Routine(
             name=self.name,
             inputs=computed,
@@ -65,7 +80,7 @@ class Pairwise(Binary):
                 for stride, tensor in zip(rows, self.sources, strict=True)
                 if tensor.data is None
             ),
-            cycles=self.cycles * self.output.size,
+            work=Work(counts, tuple(reads)),
         )
 
     def _lookup(self, source: Tensor) -> Lookup:
@@ -79,7 +94,7 @@ class Pairwise(Binary):
 class Maximum(Pairwise):
     traits = SELECTING
     rules = (broadcasts,)
-    template, cycles = "extreme", 10
+    template = "extreme"
     comparison: ClassVar[str] = ">"
 
     def params(self) -> Mapping[str, Hashable]:
@@ -100,7 +115,7 @@ class Minimum(Maximum):
 @operator("SQUARED_DIFFERENCE")
 class SquaredDifference(Pairwise):
     rules = (broadcasts, sane_scales)
-    template, cycles = "squared_difference", 23
+    template = "squared_difference"
 
     @cached_property
     def scalings(self) -> tuple[Rescale, ...]:
@@ -122,7 +137,7 @@ class SquaredDifference(Pairwise):
 @operator("PRELU")
 class Prelu(Pairwise):
     rules = (broadcasts, sane_scales)
-    template, cycles = "prelu", 20
+    template = "prelu"
 
     @cached_property
     def rescale(self) -> Rescale:
@@ -155,7 +170,7 @@ _BIT_LENGTHS = fixed_point.bit_length(np.arange(256))
 @operator("DIV")
 class Divide(Pairwise):
     rules = (broadcasts, known_activation, _defined_shift)
-    template, cycles = "divide", 55
+    template = "divide"
 
     @cached_property
     def rescale(self) -> Rescale:

@@ -11,7 +11,7 @@ import numpy as np
 from tinykiln.arithmetic import Ints, Rescale
 from tinykiln.model import layers
 from tinykiln.model.graph import Array
-from tinykiln.model.layers import Code, Shape, height_of
+from tinykiln.model.layers import Code, Shape, Work, height_of
 from tinykiln.model.operators.base import (
     INPUT,
     Dimensions,
@@ -85,9 +85,13 @@ class Reduction(Operator):
             "inner": inner,
         }
         args = {"bias": self.bias, **rescale_args(self.rescale)} if self.kind == "sum" else {}
-        cycles = 6 * source.size + 20 * self.output.size
+        unit = "sum" if self.kind == "sum" else "place" if self.locates else "extreme"
+        further_values = source.size - self.output.size
+        work = Work(
+            {f"axis {unit}: value": further_values, f"axis {unit}: result": self.output.size}
+        )
         code = Code("reduce_axis", params, args, stack_slots=8)
-        yield by_rows(self.name, [source], self.output, code, height=height, cycles=cycles)
+        yield by_rows(self.name, [source], self.output, code, height=height, work=work)
 
 
 @rule("at most 2^23 values in a sum")

@@ -7,7 +7,14 @@ import numpy as np
 
 from tinykiln.arithmetic import Ints, rounding_shift
 from tinykiln.model.graph import Array
-from tinykiln.model.layers import WHOLE, Code, Layer, Routine
+from tinykiln.model.layers import (
+    WHOLE,
+    Code,
+    Layer,
+    Routine,
+    Scan,
+    Work,
+)
 from tinykiln.model.operators.base import INPUT, Dimensions, Operator, operator, rule, setting
 from tinykiln.model.operators.moves import select, take
 from tinykiln.model.operators.quantization import round_half_away
@@ -126,6 +133,8 @@ class Bilinear(Resize):
             "lefts": (columns * channels).astype(np.int32),
             "acrosses": column_shares.astype(np.int16),
         }
+        counts = {"resize: value": self.output.size, "resize: pixel": self.output.size // channels}
+        columns_read = Scan(tables["lefts"].nbytes + tables["acrosses"].nbytes, passes=len(rows))
         yield Routine(
             name=self.name,
             inputs=self.sources,
@@ -133,5 +142,5 @@ class Bilinear(Resize):
             code=Code("resize_bilinear", params, tables, takes=("count", "row"), stack_slots=20),
             height=len(rows),
             reads=(WHOLE,),
-            cycles=self.output.size * 22 + self.output.size // channels * 20,
+            work=Work(counts, (columns_read,)),
         )

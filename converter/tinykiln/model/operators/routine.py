@@ -8,7 +8,13 @@ from numpy.typing import DTypeLike
 
 from tinykiln.arithmetic import Rescale
 from tinykiln.model.graph import Tensor
-from tinykiln.model.layers import WHOLE, Code, Routine, Rows
+from tinykiln.model.layers import (
+    WHOLE,
+    Code,
+    Routine,
+    Rows,
+    Work,
+)
 
 
 class Loop(NamedTuple):
@@ -52,7 +58,7 @@ def by_rows(
     code: Code,
     *,
     height: int,
-    cycles: int,
+    work: Work,
     scratch: int = 0,
 ) -> Routine:
     """A routine that makes each of `height` output rows from the same row of every input."""
@@ -63,6 +69,6 @@ def by_rows(
         code=code,
         height=height,
         reads=(Rows(height) if height > 1 else WHOLE,) * len(inputs),
-        cycles=cycles,
+        work=work,
         scratch=scratch,
     )

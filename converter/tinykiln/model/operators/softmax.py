@@ -19,7 +19,7 @@ from tinykiln.arithmetic import (
     rounding_shift,
 )
 from tinykiln.model.graph import Array
-from tinykiln.model.layers import Code, Layer, height_of
+from tinykiln.model.layers import Code, Layer, TableReads, Work, height_of
 from tinykiln.model.operators import fixed_point
 from tinykiln.model.operators.base import Operand, Operator, operator, rule
 from tinykiln.model.operators.quantization import saturate, spans
@@ -76,8 +76,9 @@ class Exponential(Operator):
             {"exponentials": table, "reach": len(table), **args},
             stack_slots=self.stack_slots,
         )
-        cycles = 45 * self.input.size + 100 * vectors
-        return by_rows(self.name, self.sources, self.output, code, height=height, cycles=cycles)
+        counts = {f"{template}: value": self.input.size, f"{template}: vector": vectors}
+        work = Work(counts, (TableReads(table.nbytes, self.input.size),))
+        return by_rows(self.name, self.sources, self.output, code, height=height, work=work)
 
 
 @rule("beta times the input scale above 2^-26")

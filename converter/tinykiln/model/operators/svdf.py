@@ -7,7 +7,7 @@ import numpy as np
 
 from tinykiln.arithmetic import Ints, Rescale, wrap
 from tinykiln.model.graph import Array, Tensor
-from tinykiln.model.layers import Code, Layer
+from tinykiln.model.layers import Code, Layer, Scan, Work
 from tinykiln.model.operators.base import INPUT, Dimensions, Operand, Operator, operator, rule
 from tinykiln.model.operators.dense import dense
 from tinykiln.model.operators.quantization import activation, centred, rescale_to
@@ -119,5 +119,13 @@ class Svdf(Operator):
             **rescale_args(self.rescale),
         }
         code = Code("svdf", params, args, takes=(), stack_slots=16)
-        cycles = 5 * self.state.size + 40 * self.output.size
-        yield by_rows(self.name, [features, self.state], self.output, code, height=1, cycles=cycles)
+        in_words = self.state.dtype == np.int8 and memory % 4 == 0
+        counts = {
+            "svdf: unit": self.output.size,
+            "svdf: filter": sequences * filters,
+            "svdf: tap in a word" if in_words else "svdf: single tap": self.state.size,
+        }
+        load_bytes = 4 if in_words else self.state.dtype.itemsize
+        weights = Scan(self.constant(2).nbytes, sequences, load_bytes)
+        work = Work(counts, (weights, Scan(4 * self.units, sequences)))
+        yield by_rows(self.name, [features, self.state], self.output, code, height=1, work=work)

@@ -12,7 +12,9 @@ from tinykiln.engines.aot.kernels.variants import (
     call_cycles,
     pointer_count,
     pointer_runs,
+    repriced,
     timed_variants,
+    work_variants,
 )
 
 __all__ = [
@@ -27,5 +29,7 @@ __all__ = [
     "call_cycles",
     "pointer_count",
     "pointer_runs",
+    "repriced",
     "timed_variants",
+    "work_variants",
 ]

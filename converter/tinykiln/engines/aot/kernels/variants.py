@@ -5,17 +5,18 @@ variants are the ways to do that, with their costs, and the planner chooses one 
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from tinykiln.arithmetic import divide_up
 from tinykiln.cpus import Cpu
+from tinykiln.engines.aot.kernels.prices import work_cycles
 from tinykiln.model.graph import Tensor
-from tinykiln.model.layers import MOST_DILATION, Code, Rows
+from tinykiln.model.layers import MOST_DILATION, Code, Rows, Work
 
-#: What a call takes on a Cortex-M4, and what each row pointer that it is given adds.
-_CALL_CYCLES = 45
-_POINTER_CYCLES = 9
+#: What a kernel in C takes on a Cortex-M4 to receive its arguments, and to save and restore
+#: registers.
+_FRAME_CYCLES = 25
 #: The heights of band that are offered. The last two are for long sequences of few channels, where
 #: even 32 rows do not repay a call.
 _BANDS = (1, 2, 4, 8, 16, 32, 256, 1024)
@@ -55,6 +56,8 @@ class KernelVariant:
     flash: int
     #: Called only for the variant that is chosen, since packing weights takes time.
     code: Callable[[], Code]
+    #: What it does within its calls, if its cycles were estimated from that.
+    work: Work | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,8 +125,20 @@ def c_cycles(cpu: Cpu, m4_cycles: float) -> int:
 
 def call_cycles(cpu: Cpu, height: int, band: int, reads: Iterable[Rows]) -> int:
     """What all the calls of a layer take, without the work that they do."""
-    pointers = sum(run.rows for read in reads for run in pointer_runs(read, band))
-    return c_cycles(cpu, divide_up(height, band) * (_CALL_CYCLES + _POINTER_CYCLES * pointers))
+    return round(work_cycles(cpu, calls_work(height, band, reads)))
+
+
+def calls_work(height: int, band: int, reads: Iterable[Rows]) -> Work:
+    """What the schedule does to call a layer's kernel for each of its bands."""
+    calls = divide_up(height, band)
+    runs = [run for read in reads for run in pointer_runs(read, band)]
+    counts = {
+        "schedule: call": calls,
+        "schedule: band": calls if calls > 1 or runs else 0,
+        "schedule: run of row pointers": calls * len(runs),
+        "schedule: row pointer": calls * sum(run.rows for run in runs),
+    }
+    return Work(counts)
 
 
 def timed_variants(
@@ -140,6 +155,7 @@ def timed_variants(
     """A variant for each band. `cycles` is the layer's work on this CPU, or gives it by band."""
     for band in bands(height, reads):
         work = cycles(band) if callable(cycles) else cycles
+        work += c_cycles(cpu, _FRAME_CYCLES * divide_up(height, band))
         yield KernelVariant(
             method=method,
             band=band,
@@ -169,3 +185,39 @@ def c_variants(
     return timed_variants(
         cpu, lambda: code, height, reads, method="C", cycles=work, flash=flash, scratch=scratch
     )
+
+
+def work_variants(
+    cpu: Cpu,
+    code: Code,
+    height: int,
+    reads: tuple[Rows, ...],
+    work: Work | Callable[[int], Work],
+    *,
+    method: str = "C",
+    scratch: int = 0,
+    code_bytes: int = TYPICAL_CODE_BYTES,
+) -> Iterator[KernelVariant]:
+    """A variant for each band, of code whose `work` is counted, for all bands or by band."""
+    flash = code.constant_bytes + code_bytes
+    untimed = timed_variants(
+        cpu, lambda: code, height, reads, method=method, cycles=0, flash=flash, scratch=scratch
+    )
+    return repriced(cpu, untimed, height, reads, work)
+
+
+def repriced(
+    cpu: Cpu,
+    variants: Iterable[KernelVariant],
+    height: int,
+    reads: tuple[Rows, ...],
+    work: Work | Callable[[int], Work],
+) -> Iterator[KernelVariant]:
+    """The same variants, with their cycles estimated from `work`."""
+    first_fetch = cpu.prices.fetch_cycles(TYPICAL_CODE_BYTES)
+    for variant in variants:
+        band = variant.band
+        inside = work(band) if callable(work) else work
+        inside += Work({"kernel: call": divide_up(height, band), "kernel: row": height})
+        cycles = round(work_cycles(cpu, inside) + first_fetch)
+        yield replace(variant, cycles=cycles + call_cycles(cpu, height, band, reads), work=inside)

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from tinykiln.engines.aot.backends.armv7em import conv, depthwise
-from tinykiln.engines.aot.backends.portable import Backend, PoolTuning
+from tinykiln.engines.aot.backends.armv7em import chains, conv, depthwise, pooling
+from tinykiln.engines.aot.backends.portable import Backend, Elementwise, PoolTuning
 from tinykiln.engines.aot.kernels import AssemblyFunction, KernelVariant
 from tinykiln.engines.aot.kernels.traversal import Traversal
-from tinykiln.model.layers import Conv, Depthwise
+from tinykiln.model.layers import Conv, Depthwise, Lookup, Pool, Reduce, Rows
 
 
 class Armv7emBackend(Backend):
@@ -35,6 +35,18 @@ class Armv7emBackend(Backend):
     def depthwise(self, layer: Depthwise, traversal: Traversal) -> Iterable[KernelVariant]:
         tuned = list(depthwise.variants(self.cpu, layer, traversal))
         return tuned or super().depthwise(layer, traversal)
+
+    def pool(self, layer: Pool, reads: tuple[Rows, ...]) -> Iterable[KernelVariant]:
+        return pooling.pool(self.cpu, layer, reads, super().pool(layer, reads))
+
+    def reduce(self, layer: Reduce, reads: tuple[Rows, ...]) -> Iterable[KernelVariant]:
+        return pooling.reduce(self.cpu, layer, reads, super().reduce(layer, reads))
+
+    def lookup(self, layer: Lookup, reads: tuple[Rows, ...]) -> Iterable[KernelVariant]:
+        return chains.lookup(self.cpu, layer, reads, super().lookup(layer, reads))
+
+    def elementwise(self, chain: Elementwise) -> Iterable[KernelVariant]:
+        return chains.variants(self.cpu, chain)
 
     def assembly_file(self, functions: Collection[AssemblyFunction]) -> str | None:
         return "_arm.S" if functions else None

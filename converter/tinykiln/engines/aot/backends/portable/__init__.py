@@ -12,7 +12,7 @@ from tinykiln.engines.aot.backends.portable import elementwise, filters, pooling
 from tinykiln.engines.aot.backends.portable.elementwise import Elementwise
 from tinykiln.engines.aot.backends.portable.filters import FilterTuning
 from tinykiln.engines.aot.backends.portable.pooling import PoolTuning
-from tinykiln.engines.aot.kernels import AssemblyFunction, KernelVariant, c_variants
+from tinykiln.engines.aot.kernels import AssemblyFunction, KernelVariant, c_variants, work_variants
 from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.model.layers import Conv, Depthwise, Lookup, Pool, Reduce, Routine, Rows
 from tinykiln.rendering import render_from
@@ -76,8 +76,8 @@ class Backend:
         return c_variants(self.cpu, chain.code, chain.height, chain.reads, chain.m4_cycles)
 
     def routine(self, layer: Routine) -> Iterable[KernelVariant]:
-        return c_variants(
-            self.cpu, layer.code, layer.height, layer.reads, layer.cycles, scratch=layer.scratch
+        return work_variants(
+            self.cpu, layer.code, layer.height, layer.reads, layer.work, scratch=layer.scratch
         )
 
     def assembly_file(self, functions: Collection[AssemblyFunction]) -> str | None:

@@ -66,7 +66,7 @@ class Elementwise:
         self.per_row = self.loops[0].times // self.height
         self.reads = tuple(map(self._read, self.inputs))
         self._args: dict[str, int | Array] = {}
-        self._operands = tuple(map(self._operand, self.tensors))
+        self.operands = tuple(map(self._operand, self.tensors))
         self.stages = tuple(map(self._stage, range(len(self.links))))
 
     @property
@@ -78,11 +78,11 @@ class Elementwise:
     def code(self) -> Code:
         params = {
             "stages": self.stages,
-            "operands": self._operands,
+            "operands": self.operands,
             "loops": tuple(self.loops),
             "per_row": self.per_row,
         }
-        moves_constants = any(operand.row_step for operand in self._operands)
+        moves_constants = any(operand.row_step for operand in self.operands)
         takes = ("count", "row") if moves_constants else ("count",)
         slots = len(self.loops) + len(self.tensors) + 2 + 3 * len(self.stages)
         return Code("elementwise", params, self._args, takes=takes, stack_slots=slots)
