@@ -53,6 +53,32 @@ def test_check_gates_on_the_estimated_cycles():
     assert fields(f"check {AVR} --max-cycles 2.5M")["time"]["limit"] == 2_500_000
 
 
+def test_check_gives_milliseconds_at_the_boards_clock_in_every_form():
+    time = fields(f"check {AVR} --html r.html --markdown r.md --junit r.xml")["time"]
+    assert time["milliseconds"] == pytest.approx(time["cycles"] / 16_000)
+    duration = f"{time['milliseconds']:.3g} ms at 16 MHz"
+    for report in ("r.html", "r.md", "r.xml"):
+        (line,) = [each for each in Path(report).read_text().split("</div>") if duration in each]
+        assert "estimated" in line
+
+
+@pytest.mark.parametrize(
+    ("target", "has_clock"),
+    [
+        ("--cpu cortex-m4 --max-flash 256K --max-ram 64K", False),
+        ("--board host", False),
+        ("--board without.toml", False),
+        ("--board with.toml", True),
+    ],
+)
+def test_no_time_is_given_at_a_clock_that_nobody_stated(target, has_clock):
+    chip = 'core = "cortex-m4"\nflash.size = "256 KiB"\nram.size = "64 KiB"\n'
+    Path("without.toml").write_text(chip)
+    Path("with.toml").write_text(f"{chip}clock_hz = 80_000_000")
+    time = fields(f"check m.tflite {target}")["time"]
+    assert time["milliseconds"] == (pytest.approx(time["cycles"] / 80_000) if has_clock else None)
+
+
 def test_a_slower_plan_that_fits_ram_does_not_slip_through():
     Path("m.tflite").write_bytes(wide_cnn())
     line = "check m.tflite --board stm32f7"
@@ -67,7 +93,12 @@ def test_validate_holds_the_devices_own_count_to_the_limit():
     line = f"validate {AVR} --emulate --samples 1"
     over = fields(f"{line} --max-cycles 1 --html r.html", status=1)
     assert (over["passed"], over["wrong_bytes"]) == (False, 0)
-    assert over["time"] == {"cycles": over["cycles"], "limit": 1, "measured": True}
+    assert over["time"] == {
+        "cycles": over["cycles"],
+        "milliseconds": pytest.approx(over["cycles"] / 16_000),
+        "limit": 1,
+        "measured": True,
+    }
     assert f"emulated <b>{over['cycles']:,}</b>" in Path("r.html").read_text()
     assert fields(f"{line} --max-cycles {over['cycles']}")["passed"]
 

@@ -20,13 +20,13 @@ def result(layers=(("conv", 100, 40, 900), ("dense", 300, 10, 100)), board="chip
         linked=True,
         least_ram=arena + 60,
         slowdown=0.0,
-        time=Time(sum(layer.cycles for layer in costs)),
+        time=Time(sum(layer.cycles for layer in costs), clock_hz=16_000_000),
     )
     blocks = tuple(
         ArenaBlock("tensor", step, range(layer.ram_bytes), range(step, step + 1))
         for step, layer in enumerate(costs)
     )
-    return BoardResult(budget, BUILD, 16_000_000, blocks)
+    return BoardResult(budget, BUILD, blocks)
 
 
 def accuracy(layers, classes):

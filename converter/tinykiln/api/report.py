@@ -143,7 +143,7 @@ def _of_model(model: Model, board: Board, options: BuildOptions) -> BoardResult:
         _release(),
         counts_hooks=False,
     )
-    return BoardResult(fitted.budget, build, board.clock_hz, library.blocks)
+    return BoardResult(fitted.budget, build, library.blocks)
 
 
 def _of_elf(
@@ -155,7 +155,7 @@ def _of_elf(
     if model:
         budget = replace(budget, time=gate(model, board, options).budget.time)
     build = Build(None, None, found.compiler, _release(), counts_hooks=False)
-    return BoardResult(budget, build, board.clock_hz, notes=found.notes)
+    return BoardResult(budget, build, notes=found.notes)
 
 
 def _digest(content: bytes) -> str:

@@ -13,7 +13,7 @@ from tinykiln.api.options import BuildOptions
 from tinykiln.api.replay import read_replay
 from tinykiln.device import Profile, Validation
 from tinykiln.errors import InputError, ToolError
-from tinykiln.linking import Budget, Time
+from tinykiln.linking import Budget
 from tinykiln.targets import BoardLike
 
 _log = logging.getLogger(__name__)
@@ -135,10 +135,9 @@ def _run(
         result = device.validate(samples, replay=replay, failures=failures, thorough=not program)
 
     limit = job.options.max_cycles
-    if result.cycles is None:
-        time = Time(device.budget.time.cycles, limit, measured=False)
-    else:
-        time = Time(result.cycles, limit, measured=True)
+    time = replace(device.budget.time, limit=limit)
+    if result.cycles is not None:
+        time = replace(time, cycles=result.cycles, measured=True)
     counted_idle_hooks = time.measured and job.emulator is None and result.layers > 0
     if time.excess and counted_idle_hooks and program:
         result = replace(result, cycles=_cycles_without_hooks(loaded, job, settings))

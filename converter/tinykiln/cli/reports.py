@@ -26,7 +26,8 @@ def budget(result: "Budget") -> Section:
             parts += f"; {usage.reserved:,} more are reserved"
         lines.append(f"  {memory:{width}} {_share(usage.used, usage.limit)}   {parts}".rstrip())
     if (cycles := result.time.cycles) is not None:
-        lines.append(f"  {'cycles':{width}} {_share(cycles, result.time.limit):33}   estimated")
+        remark = f"estimated: {result.time.duration}" if result.time.duration else "estimated"
+        lines.append(f"  {'cycles':{width}} {_share(cycles, result.time.limit):33}   {remark}")
     lines += [f"  {sentence}" for sentence in result.remarks]
     return lines, {"target": result.target, **result.as_dict()}
 

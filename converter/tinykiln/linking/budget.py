@@ -60,6 +60,31 @@ class Time:
     cycles: int | None = None
     limit: int | None = None
     measured: bool = False
+    #: That of the board. A CPU by itself has none.
+    clock_hz: int | None = None
+
+    @property
+    def milliseconds(self) -> float | None:
+        if self.cycles is None or self.clock_hz is None:
+            return None
+        return 1000 * self.cycles / self.clock_hz
+
+    @property
+    def duration(self) -> str:
+        """Such as `8.26 ms at 216 MHz`, or nothing if that is not known."""
+        milliseconds = self.milliseconds
+        if milliseconds is None or self.clock_hz is None:
+            return ""
+        figure = f"{milliseconds:.3g}" if milliseconds < 100 else f"{milliseconds:,.0f}"
+        return f"{figure} ms at {self.clock_hz / 1e6:g} MHz"
+
+    def as_dict(self) -> dict[str, object]:
+        return {
+            "cycles": self.cycles,
+            "milliseconds": self.milliseconds,
+            "limit": self.limit,
+            "measured": self.measured,
+        }
 
     @property
     def excess(self) -> int:
@@ -145,7 +170,7 @@ class Budget:
             "fits": self.fits,
             "flash": self.flash.as_dict(),
             "ram": self.ram.as_dict() | {"least": self.least_ram},
-            "time": asdict(self.time),
+            "time": self.time.as_dict(),
             "banks": {name: usage.as_dict() for name, usage in self.banks.items()},
             "linked": self.linked,
             "estimated": self.estimated,

@@ -7,9 +7,10 @@ from tinykiln.targets import Board, describe_span
 
 
 def on_board(budget: Budget, board: Board) -> Budget:
-    """Adds the use of each bank, and the reason for any limit that the board's layout lowers."""
+    """Adds the clock, the use of each bank, and the reason for any limit that the layout lowers."""
     flash = replace(budget.flash, reason=_what_it_would_erase(budget.flash, board))
-    budget = replace(budget, flash=flash)
+    time = replace(budget.time, clock_hz=board.known_clock_hz)
+    budget = replace(budget, flash=flash, time=time)
     return _by_bank(budget, board) if board.ram.banks else budget
 
 

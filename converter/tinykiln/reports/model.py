@@ -32,6 +32,8 @@ class Gate:
     reserved: int = 0
     #: Why the limit is lower than one would think.
     reason: str = ""
+    #: For cycles, what they come to at the board's clock.
+    duration: str = ""
 
     @property
     def passed(self) -> bool:
@@ -42,6 +44,8 @@ class Gate:
         text = f"{self.name} is {caveat}{self.used:,} {self.unit}"
         if self.limit is not None:
             text += f" of {self.limit:,}"
+        if self.duration:
+            text += f" ({self.duration})"
         if self.reason and not self.passed:
             text += f" ({self.reason})"
         return text
@@ -53,7 +57,6 @@ class BoardResult:
 
     budget: Budget
     build: Build
-    clock_hz: int
     blocks: tuple[ArenaBlock, ...] = ()
     #: Sentences on what the figures leave out.
     notes: tuple[str, ...] = ()
@@ -79,7 +82,9 @@ class BoardResult:
                 caveat = "estimated"
             elif self.validation and self.validation.emulator:
                 caveat = "emulated"
-            gates.append(Gate("time", time.cycles, time.limit, "cycles", caveat))
+            gates.append(
+                Gate("time", time.cycles, time.limit, "cycles", caveat, duration=time.duration)
+            )
         return tuple(gates)
 
     @property

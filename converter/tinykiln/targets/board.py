@@ -48,6 +48,8 @@ class Board(Table, frozen=True):
     platformio: PlatformIo | None = None
     #: Whether its file gave no `[port]`. Then `port` is a stand-in, used only to measure firmware.
     bare: bool = False
+    #: Whether such a file gave no `clock_hz` either, so that it too is a stand-in.
+    clock_is_assumed: bool = False
 
     def __post_init__(self) -> None:
         family = self.port.family
@@ -88,6 +90,11 @@ class Board(Table, frozen=True):
         A script can do anything that the user can. No built-in board has one.
         """
         return self.programmer.user_scripts if self.programmer else ()
+
+    @property
+    def known_clock_hz(self) -> int | None:
+        """The clock that turns cycles into time. This computer has none that we know."""
+        return None if self.clock_is_assumed or self.port.is_this_computer else self.clock_hz
 
     @property
     def has_known_instructions(self) -> bool:

@@ -134,6 +134,7 @@ def _defaults(own: Tables) -> Tables:
         return {}
     flash_bytes = parse_size(regions[flash].get("size", 0))
     assumed = assumed_tables(cpu_named(str(own["core"])), flash_bytes)
+    assumed["clock_is_assumed"] = "clock_hz" not in own
     if "ram" not in own:
         # The first bank is one of a `[[memory]]` list, which `[ram]` would add to.
         regions[ram].setdefault("origin", assumed.pop("ram")["origin"])
