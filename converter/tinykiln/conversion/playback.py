@@ -68,6 +68,12 @@ class Selection:
     def __len__(self) -> int:
         return len(self.indices)
 
+    def recording_numbers(self) -> Array | None:
+        """For each sample that is measured, which of the recordings it is in, if there are any."""
+        if not self.recordings:
+            return None
+        return np.searchsorted([each.stop for each in self.recordings], self.indices, side="right")
+
     def invocations(self) -> Iterator[Invocation]:
         if not self.recordings:
             yield from (Invocation(row, first=False, measured=True) for row in self.indices)

@@ -139,3 +139,19 @@ def test_an_lstm_that_is_not_stateful_takes_its_samples_one_by_one(keras, quanti
     model = quantize(source, np.random.default_rng(0).uniform(-2, 2, (120, 2, 3)))
     assert (model.report.held_out, model.report.samples) == (True, 60)
     assert not any(sample.first for sample in model.samples(5))
+
+
+def test_one_recording_that_goes_astray_counts_as_one_case(keras, quantize):
+    """A first step that int8 rounds to zero leaves the model undecided for a whole recording."""
+    layer = keras.layers.SimpleRNN(1, stateful=True, use_bias=False)
+    head = keras.layers.Dense(2, "softmax", use_bias=False)
+    source = keras.Sequential([keras.Input((1, 1), batch_size=1), layer, head])
+    source.set_weights([np.array([[1.0]]), np.array([[3.0]]), np.array([[-3.0, 3.0]])])
+    labels = np.repeat(np.arange(30) % 2, 20)
+    steps = np.zeros((600, 1))
+    steps[::20, 0] = 2 * labels[::20] - 1
+    steps[20] = 0.001
+
+    scores = quantize(source, (steps, labels), accept=("all",)).report.classification
+    assert scores.drop == pytest.approx(1 / 30)
+    assert (scores.lost, scores.gained) == (1, 0)

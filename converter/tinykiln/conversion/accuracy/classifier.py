@@ -39,6 +39,8 @@ class Truth:
     classes: tuple[str, ...] = ()
     #: The highest label in all the data, which these rows may lack.
     highest_label: int = 0
+    #: For a model with state, the number of the recording that each row is a step of.
+    recordings: Array | None = None
 
     @classmethod
     def of(cls, dataset: Dataset, indices: Sequence[int]) -> "Truth":

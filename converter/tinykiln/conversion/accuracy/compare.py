@@ -136,6 +136,7 @@ class Comparison:
         int8_right = int8_choices == answers
         float_confusion = confusion(answers, float_choices, classifier.classes)
         int8_confusion = confusion(answers, int8_choices, classifier.classes)
+        lost, gained = _lost_and_gained(float_right, int8_right, self.truth.recordings)
         return Classification(
             classes=classifier.names(self.truth),
             float_accuracy=float(float_right.mean()),
@@ -144,9 +145,19 @@ class Comparison:
             int8_confusion=int8_confusion,
             float_false_negative_rates=_false_negative_rates(float_confusion),
             int8_false_negative_rates=_false_negative_rates(int8_confusion),
-            lost=int(np.sum(float_right & ~int8_right)),
-            gained=int(np.sum(int8_right & ~float_right)),
+            lost=lost,
+            gained=gained,
         )
+
+
+def _lost_and_gained(
+    float_right: Array, int8_right: Array, recordings: Array | None
+) -> tuple[int, int]:
+    """The steps of a recording stand or fall together, so a recording counts as one case."""
+    changes = int8_right.astype(np.int64) - float_right
+    if recordings is not None:
+        changes = np.bincount(recordings, weights=changes.reshape(len(changes), -1).sum(axis=1))
+    return int(np.sum(changes < 0)), int(np.sum(changes > 0))
 
 
 def labelled_output(comparisons: Sequence[Comparison]) -> Comparison | None:

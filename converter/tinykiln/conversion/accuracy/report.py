@@ -84,7 +84,8 @@ class Classification:
     #: None for a class that has no samples.
     float_false_negative_rates: tuple[float | None, ...]
     int8_false_negative_rates: tuple[float | None, ...]
-    #: The samples that only float, or only int8, gets right.
+    #: The samples that only float, or only int8, gets right. For a model with state, they are
+    #: the recordings of which the one gets more right than the other.
     lost: int
     gained: int
 

@@ -31,6 +31,7 @@ from tinykiln.model.graph import Array, Graph
 _WORTH_CLIPPING = 0.01
 _WORTH_MOVING = 0.03
 _SAMPLES_TO_CHOOSE = 200
+_LARGE_DROP = 0.02
 #: The shares of its range that a recurrent state is tried with.
 _STATE_SHARES = (0.7, 0.5, 0.3)
 _FEWEST_SAMPLES = 10
@@ -123,11 +124,12 @@ class _Pipeline:
         repairs = list(self._repairs(plain.candidate))
         if not repairs:
             return plain.candidate
-        # A rule may be broken by a rare class, which fewer samples would not show.
-        most = (
-            len(self.evaluation) if plain.broken else min(_SAMPLES_TO_CHOOSE, len(self.evaluation))
-        )
-        samples = self.calibration.thinned(most)
+        # A large loss may lie in a rare class or in one recording, which fewer samples would miss.
+        scores = plain.report.classification
+        if plain.broken or (scores is not None and scores.drop > _LARGE_DROP):
+            samples = self.calibration.measuring(len(self.evaluation))
+        else:
+            samples = self.calibration.thinned(min(_SAMPLES_TO_CHOOSE, len(self.evaluation)))
         expected = self._expected(samples, self.steps)
         best = self._trial(plain.candidate, samples, expected)
         for candidate in repairs:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -40,6 +40,7 @@ class Trial:
     def comparisons(self) -> list[Comparison]:
         graph = self.candidate.graph
         truth = Truth.of(self.samples.dataset, self.samples.indices)
+        truth = replace(truth, recordings=self.samples.recording_numbers())
         outputs = self.candidate.outputs(self.samples)
         # State is judged by what it does to the other outputs, if there are any.
         states = set(self.candidate.record.states.values())
