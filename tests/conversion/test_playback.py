@@ -5,6 +5,7 @@ import pytest
 
 from tinykiln.conversion.playback import recordings_of
 from tinykiln.conversion.quantize import feed
+from tinykiln.conversion.quantize.calibrate import without_rare_peaks
 from tinykiln.conversion.quantize.ranges import choose, with_narrower_state
 from tinykiln.conversion.samples import Dataset
 from tinykiln.model.graph import FLOAT, Graph, Node, Tensor
@@ -69,3 +70,11 @@ def test_a_narrower_state_gets_finer_steps_at_both_of_its_ends():
     assert narrow[STATE] == narrow[NEXT]
     assert narrow[NEXT].scale == pytest.approx(plain[NEXT].scale / 2)
     assert narrow[X] == plain[X]
+
+
+def test_only_the_rare_peaks_of_an_input_are_clipped():
+    rows = np.tile([-1.0, 1.0], (2000, 1))
+    rows[7] = (-3, 2)
+    clipped = without_rare_peaks({X: rows, STATE: rows}, [X], 0.1)
+    assert (clipped[X].min(), clipped[X].max()) == (-1, 1)
+    assert clipped[STATE] is rows

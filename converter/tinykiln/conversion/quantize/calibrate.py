@@ -1,7 +1,7 @@
 """Runs the float graph, to see what values its tensors take."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -169,6 +169,17 @@ def outliers(rows: Array) -> Array:
     reach = np.abs(rows).max(axis=1)
     usual = np.percentile(reach, 90, method="lower")
     return np.asarray((reach > _FENCE * usual) & (usual > 0))
+
+
+def without_rare_peaks(found: Extents, tensors: Iterable[Tensor], percent: float) -> Extents:
+    """Clips each of `tensors` at what all but `percent` of the samples reach, on either side."""
+    clipped = dict(found)
+    for tensor in tensors:
+        rows = found[tensor]
+        low = np.percentile(rows[:, 0], percent)
+        high = np.percentile(rows[:, 1], 100 - percent)
+        clipped[tensor] = np.clip(rows, low, high)
+    return clipped
 
 
 def without_outliers(found: Extents) -> Extents:

@@ -34,6 +34,8 @@ _SAMPLES_TO_CHOOSE = 200
 _LARGE_DROP = 0.02
 #: The shares of its range that a recurrent state is tried with.
 _STATE_SHARES = (0.7, 0.5, 0.3)
+#: The percentages of its samples, at each end, that a model with state is tried without.
+_RARE_PERCENTS = (0.1, 0.5)
 _FEWEST_SAMPLES = 10
 _LONGEST_NOTE = 200
 
@@ -160,6 +162,16 @@ class _Pipeline:
             yield from self._narrowed(moved)
 
     def _narrowed(self, candidate: Int8Candidate) -> Iterator[Int8Candidate]:
+        """For a model with state, whose rounding errors add up: finer steps, by clipping."""
+        if not self.calibration.recordings:
+            return
+        ports = candidate.floats.inputs
+        sampled = [ports[name] for name in ports if name not in self.states]
+        inputs = [tensor for tensor in sampled if tensor in candidate.extents]
+        for percent in _RARE_PERCENTS:
+            extents = calibrate.without_rare_peaks(candidate.extents, inputs, percent)
+            note = f"clipped the most extreme {percent:g}% of the inputs, to give them finer steps"
+            yield replace(candidate, extents=extents, repairs=(*candidate.repairs, note))
         for share in _STATE_SHARES:
             extents = with_narrower_state(candidate.floats, candidate.extents, self.states, share)
             if extents is not candidate.extents:
