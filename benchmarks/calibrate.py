@@ -52,6 +52,7 @@ def _common_layers(seed: int, shape: tuple[int, ...]) -> bytes:
         b.mul(x, b.input(shape[-1:])),
         b.mul(x, b.logistic(x)),
         b.tanh(b.add(x, other)),
+        b.tanh(b.add(b.mul(other, b.random_constant(shape[-1:])), b.random_constant(shape[-1:]))),
         b.softmax(x),
         b.mean(x),
         b.reduce("REDUCE_MAX", x, (3,)),

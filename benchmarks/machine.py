@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import unicorn
+from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 from unicorn import arm_const as arm
 
@@ -16,8 +17,13 @@ from tinykiln.cpus import Cpu
 from tinykiln.engines import Library
 from tinykiln.model.graph import Array
 
-FLASH, STACK, ARENA = 0x0800_0000, 0x2000_0000, 0x3000_0000
-_PAGE, _STACK_BYTES, _PAINT = 4096, 1 << 16, b"\xc9"
+FLASH = 0x0800_0000
+STACK = 0x2000_0000
+ARENA = 0x3000_0000
+_PAGE = 4096
+_STACK_BYTES = 64 * 1024
+#: RAM is filled with this, so that what was written shows afterwards.
+_PAINT = b"\xc9"
 _API = ("init", "input", "output", "invoke")
 _PRESERVED = [getattr(arm, f"UC_ARM_REG_R{number}") for number in range(4, 12)]
 
@@ -53,8 +59,11 @@ class Machine:
     """Only the arena and the stack can be written, so a library with globals faults."""
 
     def __init__(self, library: Library, core: Cpu, elf_bytes: bytes) -> None:
-        self.library, elf = library, ELFFile(io.BytesIO(elf_bytes))
-        sections = [s for s in elf.iter_sections() if s["sh_flags"] & 2 and s["sh_size"]]
+        self.library = library
+        elf = ELFFile(io.BytesIO(elf_bytes))
+        sections = [
+            s for s in elf.iter_sections() if s["sh_flags"] & SH_FLAGS.SHF_ALLOC and s["sh_size"]
+        ]
         self.flash_bytes = sum(section["sh_size"] for section in sections)
         symbols = list(elf.get_section_by_name(".symtab").iter_symbols())
         self.functions = {s.name: s["st_value"] for s in symbols if s["st_info"].type == "STT_FUNC"}

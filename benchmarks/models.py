@@ -1,128 +1,153 @@
-"""Modelled cycles, RAM and flash of each `.tflite` in a folder, as a Markdown table.
+"""Modelled chip cycles, RAM and flash of each `.tflite` in some folders, as Markdown tables.
 
-python -m benchmarks.models FOLDER [--peers peers.tsv] [--chart chart.svg]
+python -m benchmarks.models FOLDER... [--peers peers.tsv | --estimates] [--write]
 """
 
 import argparse
 import csv
-import statistics
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from benchmarks.measure import Measurement, measure
-from tinykiln.cpus import CORTEX_M4, CORTEX_M7
+from benchmarks import chart, tables
+from benchmarks.measure import measure
+from benchmarks.pages import ROOT, write_section
+from benchmarks.tables import BothChips, Figures, Published
+from tinykiln.cpus import CORTEX_M4, CORTEX_M7, Cpu, cpu_named
 from tinykiln.errors import InputError, TinykilnError
 from tinykiln.model.graph import read
 from tinykiln.tools import catalog
 from tinykiln.tools.install import install
 
-_FIGURES = {"m4_cycles": "M4 cycles", "m7_cycles": "M7 cycles", "ram": "RAM", "flash": "Flash"}
+#: The fastest published results of MLPerf Tiny on the two chips, in cycles.
+_RECORDS = Path(__file__).with_name("records.tsv")
+#: The plans that are set against the records have 300 KiB of RAM, of which the stack needs some.
+_RECORD_ARENA_BYTES = 298 * 1024
+_PERFORMANCE_PAGE = ROOT / "docs/performance.md"
+_CHART = ROOT / "docs/images/performance.svg"
 
 
-class Result(NamedTuple):
-    m4: Measurement
-    m7: Measurement
-    #: On the Cortex-M4, with `--optimize ram`.
-    smallest: Measurement
-
-    @property
-    def figures(self) -> dict[str, int]:
-        values = (self.m4.chip_cycles, self.m7.chip_cycles, self.m4.ram, self.m4.flash)
-        return dict(zip(_FIGURES, values, strict=True))
-
-
-def _run(path: Path) -> Result | str:
+def _figures(path: Path, cpu_name: str, goal: Mapping[str, Any]) -> Figures | str:
+    """The figures, or the reason why the model is refused."""
     try:
-        graph, m4 = read(path), CORTEX_M4
-        return Result(
-            measure(graph, m4), measure(graph, CORTEX_M7), measure(graph, m4, optimize="ram")
-        )
+        result = measure(read(path), cpu_named(cpu_name), **goal)
     except InputError as error:
         return error.message
+    estimate = result.library.cycles or 0
+    return Figures(result.chip_cycles, estimate, result.ram, result.flash, result.wrong_bytes)
 
 
-def _read_peers(path: Path) -> dict[str, dict[str, int]]:
+class _Bench:
+    """Measures models in several processes, and keeps count of their wrong output bytes."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        found = [path for folder in folders for path in sorted(folder.rglob("*.tflite"))]
+        self.paths = {path.stem: path for path in found}
+        self.wrong_bytes = 0
+
+    def on_chip(self, cpu: Cpu, names: Iterable[str], **goal: Any) -> dict[str, Figures]:
+        """Leaves out the models that are not there, and those that are refused."""
+        paths = {name: self.paths[name] for name in names if name in self.paths}
+        results = {}
+        with ProcessPoolExecutor() as pool:
+            # A `Cpu` is equal only to itself, so its name is what goes to the other processes.
+            outcomes = pool.map(partial(_figures, cpu_name=cpu.name, goal=goal), paths.values())
+            for name, outcome in zip(paths, outcomes, strict=True):
+                if isinstance(outcome, str):
+                    print(f"{name} was refused: {outcome}", file=sys.stderr)
+                else:
+                    results[name] = outcome
+                    self.wrong_bytes += outcome.wrong_bytes
+        return results
+
+    def on_both(self, names: Iterable[str], **goal: Any) -> dict[str, BothChips]:
+        m4 = self.on_chip(CORTEX_M4, names, **goal)
+        m7 = self.on_chip(CORTEX_M7, m4, **goal)
+        return {name: BothChips(m4[name], m7[name]) for name in m7}
+
+
+def _read_published(path: Path, columns: Sequence[str]) -> Published:
     try:
         rows = csv.DictReader(path.read_text("utf-8-sig").splitlines(), delimiter="\t")
-        return {row["model"]: {key: int(row[key]) for key in _FIGURES} for row in rows}
+        return {row["model"]: {key: int(row[key]) for key in columns} for row in rows}
     except (OSError, KeyError, TypeError, ValueError) as error:
-        hint = f"It needs the columns model, {', '.join(_FIGURES)}, separated by tabs."
+        hint = f"It needs the columns model, {', '.join(columns)}, separated by tabs."
         raise InputError(f"cannot read {path}: {error}", hint=hint) from None
 
 
-def _row(name: str, result: Result, gains: Mapping[str, float]) -> str:
-    cells = [
-        f"{value:,}" + (f" ({gains[key]:.2f}x)" if gains else "")
-        for key, value in result.figures.items()
-    ]
-    slowdown = result.smallest.chip_cycles / result.m4.chip_cycles - 1
-    cells += [f"{result.smallest.ram:,} ({slowdown:+.0%})"]
-    return f"| {name} | {' | '.join(cells)} |"
+def _report_estimates(bench: _Bench, write: bool) -> None:
+    results = bench.on_both(bench.paths)
+    summary = tables.range_of_estimates(results)
+    print(tables.estimates(results), summary, sep="\n\n")
+    if write and not bench.wrong_bytes:
+        write_section(_PERFORMANCE_PAGE, "estimates", summary)
 
 
-def _chart(gains: Mapping[str, Mapping[str, float]], path: Path) -> None:
-    import matplotlib as mpl
-    from matplotlib.figure import Figure
+def _report_plans(bench: _Bench, peers: Published, chart_path: Path | None, write: bool) -> None:
+    missing = [name for name in peers if name not in bench.paths]
+    if write and missing:
+        raise InputError(f"--write needs every model of the peers, and lacks {', '.join(missing)}")
+    results = bench.on_both(peers or bench.paths)
+    if not results:
+        raise InputError("none of the models could be measured")
+    plans = tables.default_plans(results, bench.on_chip(CORTEX_M4, results, optimize="ram"), peers)
+    print(plans, flush=True)
+    if not peers:
+        return
 
-    titles = {"m4_cycles": "faster on M4", "m7_cycles": "faster on M7", "ram": "less RAM"}
-    figure = Figure(figsize=(9, 1 + 0.26 * len(gains)), layout="constrained")
-    panels = figure.subplots(1, len(titles), sharey=True)
-    for panel, (key, title) in zip(panels, titles.items(), strict=True):
-        bars = panel.barh(list(gains), [each[key] for each in gains.values()], color="#b5532a")
-        panel.bar_label(bars, fmt="%.1f", padding=2)
-        panel.axvline(1, color="black", linewidth=0.8)
-        panel.set(title=f"times {title}", xticks=[1], xticklabels=["TFLite Micro + CMSIS-NN"])
-        panel.spines[["top", "right"]].set_visible(False)
-        panel.margins(x=0.12)
-    panels[0].invert_yaxis()
-    figure.supxlabel("Modelled cores, not boards", fontsize="small")
-    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "chart"}):
-        figure.savefig(path, metadata={"Date": None})
+    records = _read_published(_RECORDS, ("m4_chip_cycles", "m7_chip_cycles"))
+    fastest = bench.on_both(records, optimize="speed", max_arena=_RECORD_ARENA_BYTES)
+    against_records = tables.against_records(fastest, records)
+    if fastest:
+        print(f"\n{against_records}")
+    if chart_path:
+        chart.draw(tables.gains(results, peers), chart_path)
+    if write and not bench.wrong_bytes:
+        write_section(_PERFORMANCE_PAGE, "plans", plans)
+        write_section(_PERFORMANCE_PAGE, "records", against_records)
+        write_section(ROOT / "README.md", "headline", tables.headline(results, peers))
+        chart.draw(tables.gains(results, peers), _CHART)
 
 
-def _report(folder: Path, peers: Mapping[str, Mapping[str, int]], chart: Path | None) -> int:
-    paths = {path.stem: path for path in sorted(folder.rglob("*.tflite"))}
-    names = [name for name in peers or paths if name in paths]
-    if not names:
-        raise InputError(f"there is no .tflite file to measure in {folder}")
-    install([catalog.ARM_GCC, catalog.HOST_GCC, catalog.LLVM_MCA])
-    print(f"| Model | {' | '.join(_FIGURES.values())} | Least RAM (cycles) | Cached |")
-    print("|---|" + "---:|" * (len(_FIGURES) + 2))
-    gains, wrong = {}, 0
-    with ProcessPoolExecutor() as pool:
-        for name, result in zip(names, pool.map(_run, map(paths.get, names)), strict=True):
-            if isinstance(result, str):
-                print(f"{name} was refused: {result}", file=sys.stderr)
-                continue
-            gains[name] = {k: peers[name][k] / v for k, v in result.figures.items() if peers}
-            print(_row(name, result, gains[name]), flush=True)
-            wrong += sum(measurement.wrong_bytes for measurement in result)
-    if peers and gains:
-        means = (statistics.geometric_mean(g[key] for g in gains.values()) for key in _FIGURES)
-        print(f"| Geometric mean | {' | '.join(f'{mean:.2f}x' for mean in means)} | | |")
-        if chart:
-            _chart(gains, chart)
-    print(f"\nCycles are modelled. Wrong output bytes: {wrong}.")
-    return int(wrong > 0)
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="+", type=lambda text: Path(text) if text else None)
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--peers", type=Path, help="measure only its models, and give the ratios")
+    kind.add_argument("--estimates", action="store_true", help="give the estimates' errors")
+    parser.add_argument("--chart", type=Path, help="draw the ratios in this file")
+    parser.add_argument("--write", action="store_true", help="update the manual and the README")
+    arguments = parser.parse_args()
+    if not all(arguments.folders) or (arguments.chart and not arguments.peers):
+        parser.error("give a folder of models, and for a chart the peers too")
+    if arguments.write and not (arguments.peers or arguments.estimates):
+        parser.error("--write goes with --peers or --estimates")
+    return arguments
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=lambda text: Path(text) if text else None)
-    parser.add_argument("--peers", type=Path, help="measure only its models, and give the ratios")
-    parser.add_argument("--chart", type=Path, help="draw the ratios in this file")
-    arguments = parser.parse_args()
-    if not arguments.folder or (arguments.chart and not arguments.peers):
-        parser.error("give a folder of models, and for a chart the peers too")
+    arguments = _parse_arguments()
     try:
-        peers = _read_peers(arguments.peers) if arguments.peers else {}
-        return _report(arguments.folder, peers, arguments.chart)
+        peers = _read_published(arguments.peers, list(tables.COLUMNS)) if arguments.peers else {}
+        bench = _Bench(arguments.folders)
+        if not any(name in bench.paths for name in peers or bench.paths):
+            folders = ", ".join(map(str, arguments.folders))
+            raise InputError(f"there is no .tflite file to measure in {folders}")
+        install([catalog.ARM_GCC, catalog.HOST_GCC, catalog.LLVM_MCA])
+        if arguments.estimates:
+            _report_estimates(bench, arguments.write)
+        else:
+            _report_plans(bench, peers, arguments.chart, arguments.write)
     except TinykilnError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.status
+    print(
+        f"\nCycles are modelled, with the chips' stalls. Wrong output bytes: {bench.wrong_bytes}."
+    )
+    return int(bench.wrong_bytes > 0)
 
 
 if __name__ == "__main__":

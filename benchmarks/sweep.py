@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from benchmarks.chips import CHIPS
 from benchmarks.measure import measure
 from tests.support.builder import Builder
 from tinykiln.cpus import CORTEX_M4, cpu_named
@@ -97,24 +98,27 @@ def _others() -> Iterator[Case]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="run only the cases whose label has them all")
-    parser.add_argument("--cpu", type=cpu_named, default=CORTEX_M4)
-    arguments, wrong = parser.parse_args(), 0
-    print(f"{'input':14}{'layer':46}{'per MAC':>9}{'per element':>13}   (modelled chip cycles)")
+    parser.add_argument("--cpu", type=cpu_named, choices=CHIPS, default=CORTEX_M4)
+    arguments = parser.parse_args()
+    wrong = 0
+    print(f"Cycles of a modelled {CHIPS[arguments.cpu].name}, and the error of their estimate")
+    print(f"{'input':14}{'layer':46}{'per MAC':>9}{'per element':>13}{'estimate':>10}")
     for case in itertools.chain(_convolutions(), _depthwise(), _others()):
         if all(word in case.label for word in arguments.words):
             builder = Builder(seed=1)
-            output = case.layer(builder, source := builder.input(case.shape))
+            source = builder.input(case.shape)
+            output = case.layer(builder, source)
             graph = parse(builder.build())
-            result, node = measure(graph, arguments.cpu), graph.nodes[-1]
+            result = measure(graph, arguments.cpu)
+            node = graph.nodes[-1]
             weighted = node.kind in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
             macs = node.inputs[1].size * output.size // output.shape[-1] if weighted else 0
             elements = output.size if weighted else max(source.size, output.size)
             per_mac = f"{result.chip_cycles / macs:.2f}" if weighted else ""
-            label = case.label + " WRONG" * bool(result.wrong_bytes)
+            label = f"{case.label} WRONG" if result.wrong_bytes else case.label
             shape = "x".join(map(str, case.shape[1:]))
-            print(
-                f"{shape:14}{label:46}{per_mac:>9}{result.chip_cycles / elements:13.1f}", flush=True
-            )
+            figures = f"{per_mac:>9}{result.chip_cycles / elements:13.1f}"
+            print(f"{shape:14}{label:46}{figures}{result.estimate_error:+10.0%}", flush=True)
             wrong += result.wrong_bytes
     return int(wrong > 0)
 

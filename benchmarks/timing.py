@@ -17,9 +17,12 @@ _ITERATIONS = 20
 
 
 def m4_cycles(block: Sequence[CsInsn]) -> int:
-    total, pending = 0, None
+    total = 0
+    # The register that the instruction before has loaded, if it was a load.
+    pending = None
     for instruction in block:
-        name, operands = instruction.insn_name(), instruction.operands
+        name = instruction.insn_name()
+        operands = instruction.operands
         memory = next((o.mem for o in operands if o.type == arm.ARM_OP_MEM), None)
         # A load or store overlaps with a load before it, unless that supplies its address.
         overlaps = memory and pending and pending not in (memory.base, memory.index)
@@ -27,7 +30,9 @@ def m4_cycles(block: Sequence[CsInsn]) -> int:
         if name in _M4_FIXED:
             total += _M4_FIXED[name]
         elif "{" in instruction.op_str:
-            total += 1 + len(operands) - name.startswith(("ldm", "stm"))
+            # The first operand of LDM and STM is the address, and the others are the registers.
+            registers = operands[1:] if name.startswith(("ldm", "stm")) else operands
+            total += 1 + len(registers)
         elif name.startswith(("ldr", "vldr")):
             total += 1 if overlaps else 2
             pending = operands[0].reg

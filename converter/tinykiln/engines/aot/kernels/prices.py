@@ -9,6 +9,9 @@ from typing import NamedTuple
 from tinykiln.cpus import Cpu, MemoryPrices
 from tinykiln.model.layers import Scan, TableReads, Work
 
+#: Like layers share a table, so an earlier one may have left it in the cache.
+_COLD_TABLE_CHANCE = 0.5
+
 
 class Price(NamedTuple):
     m4: float
@@ -27,34 +30,33 @@ PRICES: dict[str, Price] = {
     "average pool: word, looped tap": Price(5.65, 3.06),
     "average pool: word, unrolled tap": Price(5.67, 3.71),
     "axis extreme: result": Price(0.64, 0),
-    "axis extreme: value": Price(7.39, 6.46),
+    "axis extreme: value": Price(7.39, 6.42),
     "axis place: result": Price(2.23, 1.82),
     "axis place: value": Price(9.39, 4.61),
     "axis sum: result": Price(15.7, 13.7),
-    "axis sum: value": Price(4.49, 2.94),
-    "chain: inner loop": Price(19, 9.8),
-    "chain: linear_add": Price(4.18, 2.81),
-    "chain: linear_add, prepared": Price(3.14, 2.45),
-    "chain: load": Price(2.47, 1.48),
-    "chain: lookup": Price(3.97, 2.63),
-    "chain: narrow clamp": Price(6.65, 5.99),
-    "chain: numbers as arguments": Price(1.65, 1.27),
-    "chain: product": Price(8.08, 5.91),
-    "chain: product, prepared": Price(5.85, 4.21),
-    "chain: stage beyond the registers": Price(0.4, 0.19),
-    "chain: value alone": Price(0.05, 1.75),
+    "axis sum: value": Price(4.48, 2.94),
+    "chain: inner loop": Price(18.9, 9.76),
+    "chain: linear_add": Price(4.65, 2.98),
+    "chain: linear_add, prepared": Price(3.14, 2.39),
+    "chain: load": Price(2.27, 1.4),
+    "chain: lookup": Price(3.13, 2.17),
+    "chain: narrow clamp": Price(6.65, 6),
+    "chain: numbers as arguments": Price(1.8, 1.36),
+    "chain: product": Price(8.45, 6.01),
+    "chain: product, prepared": Price(5.94, 4.24),
+    "chain: value alone": Price(0.61, 2.14),
     "concatenate: piece": Price(1.4, 1.11),
     "dequantize: value": Price(10.7, 11.2),
     "divide: value": Price(50.8, 39.8),
-    "embed: row": Price(5.97, 13),
+    "embed: row": Price(5.95, 13),
     "extreme: value": Price(10.8, 7.72),
-    "kernel: call": Price(5.06, 0),
+    "kernel: call": Price(4.96, 0),
     "kernel: row": Price(3.04, 2.3),
     "l2_normalize: value": Price(37.7, 26.6),
     "l2_normalize: vector": Price(218.1, 151.5),
     "log_softmax: value": Price(68.6, 48.2),
     "log_softmax: vector": Price(130.9, 105.8),
-    "long copy": Price(19.1, 0.89),
+    "long copy": Price(19.2, 0.89),
     "long copy: block": Price(27.5, 17.6),
     "long copy: byte": Price(5.76, 4.02),
     "long copy: word": Price(5.52, 3.99),
@@ -73,15 +75,15 @@ PRICES: dict[str, Price] = {
     "max pool: word, unrolled tap": Price(4.56, 2.89),
     "pad: byte": Price(0.59, 0.48),
     "pad: row": Price(14.5, 1.71),
-    "pad: run": Price(4.9, 10.1),
+    "pad: run": Price(4.87, 10.1),
     "plain chain: general_add": Price(34.2, 33.3),
     "plain chain: general_product": Price(18, 12.4),
     "plain chain: short form": Price(3.84, 2.21),
     "pool: clamp": Price(5.53, 5.01),
-    "pool: looped line": Price(5.38, 4.65),
+    "pool: looped line": Price(5.39, 4.65),
     "pool: looped pixel": Price(43.3, 24.1),
     "pool: pixel that may be padded": Price(14, 9.59),
-    "pool: row of window": Price(11.8, 4.1),
+    "pool: row of window": Price(11.9, 4.1),
     "prelu: value": Price(15.1, 9.73),
     "products: single": Price(6.42, 4),
     "products: word": Price(8.66, 5.86),
@@ -99,10 +101,10 @@ PRICES: dict[str, Price] = {
     "requantize: value": Price(14.9, 12.7),
     "resize: pixel": Price(13.4, 0.39),
     "resize: value": Price(22.9, 23.1),
-    "schedule: band": Price(8.12, 0),
-    "schedule: call": Price(14.7, 11.7),
+    "schedule: band": Price(8.16, 0),
+    "schedule: call": Price(14.6, 11.7),
     "schedule: row pointer": Price(14.5, 10.7),
-    "schedule: run of row pointers": Price(6.9, 2.36),
+    "schedule: run of row pointers": Price(6.9, 2.34),
     "shifted average: tap": Price(3.5, 2.65),
     "shifted average: word": Price(19.8, 12.3),
     "short copy": Price(1.77, 1.11),
@@ -129,8 +131,8 @@ def work_cycles(cpu: Cpu, work: Work) -> float:
 def _stalls(prices: MemoryPrices, reads: Scan | TableReads) -> float:
     if isinstance(reads, Scan):
         return prices.read_cycles(reads.size, reads.passes, reads.load_bytes)
-    # Each line that is used misses once. After that, only what the cache has no room for does.
-    first_misses = min(reads.loads, reads.size / prices.line_bytes)
+    # A line misses when it is first used, and after that only if the cache has no room for it.
+    first_misses = min(reads.loads, reads.size / prices.line_bytes) * _COLD_TABLE_CHANCE
     share_outside_cache = max(0, 1 - prices.cache_bytes / reads.size)
     misses = first_misses + (reads.loads - first_misses) * share_outside_cache
     return reads.loads * prices.flash_read + misses * prices.flash_miss

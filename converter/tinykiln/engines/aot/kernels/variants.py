@@ -214,10 +214,9 @@ def repriced(
     work: Work | Callable[[int], Work],
 ) -> Iterator[KernelVariant]:
     """The same variants, with their cycles estimated from `work`."""
-    first_fetch = cpu.prices.fetch_cycles(TYPICAL_CODE_BYTES)
     for variant in variants:
         band = variant.band
         inside = work(band) if callable(work) else work
         inside += Work({"kernel: call": divide_up(height, band), "kernel: row": height})
-        cycles = round(work_cycles(cpu, inside) + first_fetch)
+        cycles = round(work_cycles(cpu, inside))
         yield replace(variant, cycles=cycles + call_cycles(cpu, height, band, reads), work=inside)

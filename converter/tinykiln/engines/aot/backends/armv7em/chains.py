@@ -25,8 +25,6 @@ _LEAST_PIXELS = 8
 #: It takes this many pixels at a time. A Cortex-M7's must stay in its data cache meanwhile.
 _M4_BLOCK_PIXELS = 128
 _M7_BLOCK_PIXELS = 32
-#: The numbers of so many stages stay in registers. Those of any more are loaded as they are needed.
-_STAGES_IN_REGISTERS = 2
 #: The code around the stages, and that of one stage for one value.
 _FRAME_BYTES = 100
 _STAGE_BYTES = 22
@@ -145,9 +143,6 @@ def _four_at_a_time(
 
     counts: Counter[str] = Counter()
     counts["chain: inner loop"] = inner_loops
-    counts["chain: stage beyond the registers"] = values * max(
-        len(stages) - _STAGES_IN_REGISTERS, 0
-    )
     counts["chain: value alone"] = round(alone * len(stages))
     for stride in inner.strides[:-1]:
         if stride:
