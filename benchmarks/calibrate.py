@@ -64,6 +64,13 @@ def _common_layers(seed: int, shape: tuple[int, ...]) -> bytes:
     return b.build(*outputs)
 
 
+def _scaled_sequence(channels: int) -> bytes:
+    b = Builder(channels)
+    x = b.input((1, 1, 200, channels))
+    shifted = b.add(b.mul(x, b.random_constant((channels,))), b.random_constant((channels,)))
+    return b.build(shifted, b.mul(x, b.input((1, 1, 200, 1))), b.add(x, b.input((channels,))))
+
+
 def _streamed_reduction(kind: str, channels: int) -> bytes:
     b = Builder(channels)
     x = b.conv(b.input((1, 40, 2, 1)), channels, size=1)
@@ -74,6 +81,8 @@ def generated_models() -> Iterator[tuple[bytes, Goal]]:
     """Each model, and the goal to plan it for. The least RAM makes many small calls."""
     for seed, shape in enumerate(_COMMON_SHAPES):
         yield _common_layers(seed, shape), "speed"
+    for channels in (3, 6, 32):
+        yield _scaled_sequence(channels), "speed"
     for kind, channels in itertools.product(("sum", "average", "max"), (63, 256)):
         yield _streamed_reduction(kind, channels), "ram"
     for number, name in enumerate(sorted(STEPS.keys() - _FILTER_STEPS)):

@@ -20,9 +20,7 @@ from tinykiln.model.operators.routine import Loop
 
 _LANES = 4
 _FORMS = ("lookup", "linear_add", "product")
-#: Going through the pixels of one channel at a time pays if a row has at least this many.
-_LEAST_PIXELS = 8
-#: It takes this many pixels at a time. A Cortex-M7's must stay in its data cache meanwhile.
+#: A channel's loop takes this many pixels. A Cortex-M7's must stay in its data cache meanwhile.
 _M4_BLOCK_PIXELS = 128
 _M7_BLOCK_PIXELS = 32
 #: The code around the stages, and that of one stage for one value.
@@ -63,9 +61,15 @@ def lookup(
 
 def variants(cpu: Cpu, chain: Elementwise) -> Iterator[KernelVariant]:
     if any(stage.form not in _FORMS for stage in chain.stages):
-        return work_variants(cpu, chain.code, chain.height, chain.reads, _one_at_a_time(chain))
+        yield from work_variants(cpu, chain.code, chain.height, chain.reads, _one_at_a_time(chain))
+        return
+    yield from _variants_in_order(cpu, chain, by_channel=False)
+    if _has_numbers_by_channel(chain):
+        yield from _variants_in_order(cpu, chain, by_channel=True)
 
-    by_channel = _goes_by_channel(chain)
+
+def _variants_in_order(cpu: Cpu, chain: Elementwise, by_channel: bool) -> Iterator[KernelVariant]:
+    """`by_channel` makes the inner loop one over pixels, so a channel's numbers are read once."""
     inner = chain.loops[0] if by_channel else chain.loops[-1]
     block = 0
     if by_channel:
@@ -105,9 +109,9 @@ def variants(cpu: Cpu, chain: Elementwise) -> Iterator[KernelVariant]:
     )
 
 
-def _goes_by_channel(chain: Elementwise) -> bool:
-    """Whether the inner loop should be over pixels, so that a channel's numbers are read once."""
-    if len(chain.loops) != 2 or chain.per_row < _LEAST_PIXELS:
+def _has_numbers_by_channel(chain: Elementwise) -> bool:
+    """Whether more operands stay the same from pixel to pixel than from channel to channel."""
+    if len(chain.loops) != 2:
         return False
     pixels, channels = chain.loops
     return pixels.strides.count(0) > channels.strides.count(0)
@@ -139,10 +143,10 @@ def _four_at_a_time(
         inner_loops = calls * math.prod(loop.times for loop in chain.loops[1:])
         if block:
             inner_loops *= divide_up(length, block)
-    alone = values * (length % _LANES) / length if length > _LANES else 0
+    alone = values * (length % _LANES) / length if length > _LANES or block else 0
 
     counts: Counter[str] = Counter()
-    counts["chain: inner loop"] = inner_loops
+    counts["chain: channel of a block" if block else "chain: inner loop"] = inner_loops
     counts["chain: value alone"] = round(alone * len(stages))
     for stride in inner.strides[:-1]:
         if stride:
