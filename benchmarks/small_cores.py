@@ -22,7 +22,7 @@ CORES = {"cortex-m0plus": CORTEX_M0PLUS, "rv32imac": GENERIC}
 CORES |= dict.fromkeys(Avr.CHIPS, AVR)
 
 
-def _counting_machine(target: str, library: Library) -> SmallMachine:
+def counting_machine(target: str, library: Library) -> SmallMachine:
     if target in Avr.CHIPS:
         return Avr(library, target, ["-Os"])
     machine = (Rv32 if target == "rv32imac" else CortexM0Plus)(library, ["-O2"])
@@ -38,10 +38,10 @@ def _macs(graph: Graph) -> int:
 def report(target: str, name: str, graph: Graph, functions: bool) -> bool:
     """Prints a line of the table, and says whether every output byte was right."""
     library = compile_graph(graph, CORES[target])
-    machine, (sample,) = _counting_machine(target, library), random_inputs(graph, 1)
+    machine, (sample,) = counting_machine(target, library), random_inputs(graph, 1)
     outputs, expected = machine.run(sample), Reference(graph).run(sample)
     exact = all(map(np.array_equal, outputs, (expected[t].ravel() for t in graph.outputs.values())))
-    cost, estimate = machine.profile.total(), sum(step.cycles for step in library.steps)
+    cost, estimate = machine.profile.total(), library.cycles
     print(
         f"{name:<24}{cost:>13,}{cost / max(_macs(graph), 1):>8.2f}{estimate / cost:>10.2f}"
         f"{machine.flash_bytes:>9,}{library.arena_bytes:>9,}{machine.stack_bytes:>7,}"

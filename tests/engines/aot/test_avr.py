@@ -187,3 +187,18 @@ def test_a_streamed_tensor_with_more_rows_than_an_int_counts_is_refused(capfd):
     with pytest.raises(subprocess.CalledProcessError):
         machine_for(b.build(b.mean(b.conv(x, 1, (2, 1)))), "atmega2560", optimize="ram")
     assert "rows or time steps" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("shifts", [range(0, 6), range(6, 12), range(12, 18)])
+def test_mul_rounds_products_of_either_sign_as_tflite_does(shifts):
+    b = Builder(0)
+    x = b.input((1, 256), quantization=(1.0, -128))
+    y = b.input((1, 256), quantization=(1.0, 5))
+    # A factor that is a power of two puts many products on a tie in the first rounding.
+    scales = [2**shift / fraction for shift in shifts for fraction in (0.5, 0.8317)]
+    outputs = [b.mul(*b.pick([(x, y), (y, x)]), quantization=(scale, 3)) for scale in scales]
+    machine = machine_for(b.build(*outputs), "atmega1284p")
+    every_byte = np.arange(-128, 128, dtype=np.int8).reshape(1, 256)
+    factors = [np.full((1, 256), value, np.int8) for value in (-128, -59, 2, 4, 6, 8, 127)]
+    assert_exact(machine, [[every_byte, factor] for factor in factors])
+    assert "model_scaled_product" in machine.addresses

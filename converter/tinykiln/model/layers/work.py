@@ -39,6 +39,11 @@ class Work:
         counts.update(other.counts)
         return Work(counts, self.flash_reads + other.flash_reads)
 
+    def __mul__(self, times: float) -> "Work":
+        """The same work so many times over. Reads from flash state their own passes."""
+        assert not self.flash_reads
+        return Work({name: count * times for name, count in self.counts.items()})
+
 
 class Places(NamedTuple):
     """Where some runs of bytes lie: the first at `start`, and each `step` beyond the last."""

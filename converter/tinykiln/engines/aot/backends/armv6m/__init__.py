@@ -1,9 +1,14 @@
-"""The Cortex-M0 and M0+: the portable kernels, with their two inner loops in Thumb-1 assembly."""
+"""The Cortex-M0 and M0+: the portable kernels, with their inner loops and depthwise in assembly."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
+from tinykiln.engines.aot.backends.armv6m import depthwise
 from tinykiln.engines.aot.backends.portable import Backend, FilterTuning
-from tinykiln.engines.aot.kernels import AssemblyFunction
+from tinykiln.engines.aot.backends.portable.tiles import is_depthwise
+from tinykiln.engines.aot.kernels import AssemblyFunction, KernelVariant
+from tinykiln.engines.aot.kernels.traversal import Traversal
+from tinykiln.engines.aot.symbols import Symbols
+from tinykiln.model.layers import Conv, Depthwise
 
 
 class Armv6mBackend(Backend):
@@ -19,8 +24,32 @@ class Armv6mBackend(Backend):
         skips_negative_sums=True,
     )
 
+    def conv(
+        self, layer: Conv, traversal: Traversal, shares_weights: bool
+    ) -> Iterable[KernelVariant]:
+        yield from super().conv(layer, traversal, shares_weights)
+        if is_depthwise(layer, traversal) and not shares_weights:
+            yield from depthwise.variants(self.cpu, layer, traversal)
+
+    def depthwise(self, layer: Depthwise, traversal: Traversal) -> Iterable[KernelVariant]:
+        yield from super().depthwise(layer, traversal)
+        yield from depthwise.variants(self.cpu, layer, traversal)
+
     def assembly_file(self, functions: Collection[AssemblyFunction]) -> str:
         return "_m0.S"
+
+    def render(self, template: str, /, **values: object) -> str:
+        return super().render(template, callers=_callers, **values)
+
+
+def _callers(symbols: Symbols, *templates: str) -> list[str]:
+    """The names of the layers whose kernels were made from these templates."""
+    return [
+        layer.name
+        for definition in symbols.definitions.values()
+        if definition.name.rpartition("_")[0] in templates
+        for layer in definition.users
+    ]
 
 
 BACKEND = Armv6mBackend

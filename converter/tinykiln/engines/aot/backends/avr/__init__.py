@@ -2,14 +2,27 @@
 
 from collections.abc import Collection, Iterable
 
-from tinykiln.engines.aot.backends.avr import filters
-from tinykiln.engines.aot.backends.portable import Backend, Elementwise, PoolTuning
-from tinykiln.engines.aot.kernels import AssemblyFunction, KernelVariant, c_variants
+from tinykiln.engines.aot.backends.avr import costs, depthwise, filters, routine_costs
+from tinykiln.engines.aot.backends.avr.constants import FlashConstants
+from tinykiln.engines.aot.backends.portable import Backend, Elementwise, PoolTuning, pooling
+from tinykiln.engines.aot.backends.portable.elementwise import StageForm, general_mul, lookup_code
+from tinykiln.engines.aot.backends.portable.tiles import is_depthwise
+from tinykiln.engines.aot.kernels import AssemblyFunction, KernelVariant
 from tinykiln.engines.aot.kernels.traversal import Traversal
-from tinykiln.model.layers import Conv, Depthwise
+from tinykiln.model.layers import (
+    Conv,
+    Depthwise,
+    Lookup,
+    Mul,
+    Pool,
+    Reduce,
+    Routine,
+    Rows,
+    height_of,
+)
 
-#: How much more than other code an AVR pays for 32-bit products.
-_WIDE_ARITHMETIC = 5
+#: The longest shift to the right that `scaled_product` can make.
+_MOST_PRODUCT_SHIFT = 16
 
 
 class AvrBackend(Backend):
@@ -21,20 +34,54 @@ class AvrBackend(Backend):
     def conv(
         self, layer: Conv, traversal: Traversal, shares_weights: bool
     ) -> Iterable[KernelVariant]:
-        return filters.variants(self.cpu, layer, traversal, shares_weights)
+        yield from filters.variants(layer, traversal, shares_weights)
+        if is_depthwise(layer, traversal) and not shares_weights:
+            yield from depthwise.variants(layer, traversal)
 
     def dense_by_rows(self, layer: Conv, traversal: Traversal) -> Iterable[KernelVariant]:
-        return filters.dense_by_rows(self.cpu, layer, traversal)
+        return filters.dense_by_rows(layer, traversal)
 
     def depthwise(self, layer: Depthwise, traversal: Traversal) -> Iterable[KernelVariant]:
-        return filters.variants(self.cpu, layer, traversal, shares_weights=False)
+        yield from filters.variants(layer, traversal, shares_weights=False)
+        yield from depthwise.variants(layer, traversal)
+
+    def pool(self, layer: Pool, reads: tuple[Rows, ...]) -> Iterable[KernelVariant]:
+        code = pooling.pool_code(self.pool_tuning, layer)
+        return costs.c_variants(code, layer.target.height, reads, costs.pool(layer, code))
+
+    def reduce(self, layer: Reduce, reads: tuple[Rows, ...]) -> Iterable[KernelVariant]:
+        code = pooling.reduce_code(self.pool_tuning, layer)
+        height, each_call = layer.source.height, costs.reduce_call(layer)
+        return costs.c_variants(code, height, reads, costs.reduce(layer), each_call=each_call)
+
+    def lookup(self, layer: Lookup, reads: tuple[Rows, ...]) -> Iterable[KernelVariant]:
+        height = height_of(layer.output.shape)
+        return costs.c_variants(lookup_code(layer), height, reads, costs.lookup(layer))
 
     def elementwise(self, chain: Elementwise) -> Iterable[KernelVariant]:
-        cycles = chain.m4_cycles * _WIDE_ARITHMETIC
-        return c_variants(self.cpu, chain.code, chain.height, chain.reads, cycles)
+        chain = Elementwise(chain.layer, _plan_mul)
+        return costs.c_variants(chain.code, chain.height, chain.reads, costs.elementwise(chain))
+
+    def routine(self, layer: Routine) -> Iterable[KernelVariant]:
+        if layer.code.template not in routine_costs.FORMULAS:
+            return super().routine(layer)
+        work = routine_costs.routine(layer)
+        return costs.c_variants(layer.code, layer.height, layer.reads, work, scratch=layer.scratch)
 
     def assembly_file(self, functions: Collection[AssemblyFunction]) -> str:
         return "_avr.S"
+
+    def render(self, template: str, /, **values: object) -> str:
+        return super().render(template, flash_constants=FlashConstants, **values)
+
+
+def _plan_mul(layer: Mul) -> tuple[StageForm, dict[str, int]]:
+    """The numbers for `kernels/product.j2`, if its assembly can make the layer's shift."""
+    form, numbers = general_mul(layer)
+    if not 1 <= -numbers["shift"] <= _MOST_PRODUCT_SHIFT:
+        return form, numbers
+    right_shift = -numbers.pop("shift")
+    return "product", numbers | {"unit": 65536 >> right_shift}
 
 
 BACKEND = AvrBackend

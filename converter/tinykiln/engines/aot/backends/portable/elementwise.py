@@ -1,6 +1,7 @@
 """Tables, and chains of arithmetic on tensors that broadcast."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from tinykiln.engines.aot.kernels.linear_add import fit_linear_add
 from tinykiln.engines.aot.kernels.requantize import cheapest_requantizer
 from tinykiln.model.graph import Array, Tensor
 from tinykiln.model.layers import WHOLE, Add, Chain, Code, Lookup, Mul, Rows, height_of
-from tinykiln.model.operators.routine import Loop, merged
+from tinykiln.model.operators.routine import Loop, factor, merged
 
 #: How a stage computes its value. The two general forms are TFLite's own arithmetic, for the layers
 #: whose cheaper form could not be proved equal to it.
@@ -48,11 +49,17 @@ class _ChainOperand(NamedTuple):
     row_step: int = 0
 
 
+#: Chooses the form of a MUL, and works out its numbers.
+MulPlanner = Callable[[Mul], tuple[StageForm, dict[str, int]]]
+
+
 class Elementwise:
     """A chain of ADD, MUL and tables as one nest of loops, which computes a value at a time."""
 
-    def __init__(self, layer: Add | Mul | Chain) -> None:
+    def __init__(self, layer: Add | Mul | Chain, plan_mul: MulPlanner | None = None) -> None:
+        """A back end that has its own `kernels/product.j2` gives the numbers for it."""
         self.layer = layer
+        self._plan_mul = plan_mul or _cheapest_mul
         self.links = layer.links if isinstance(layer, Chain) else (layer,)
         self.summary = ", then ".join(type(link).__name__.lower() for link in self.links)
         self.height = height_of(layer.output.shape)
@@ -65,9 +72,30 @@ class Elementwise:
         #: How often the outer loop runs for each row.
         self.per_row = self.loops[0].times // self.height
         self.reads = tuple(map(self._read, self.inputs))
-        self._args: dict[str, int | Array] = {}
-        self.operands = tuple(map(self._operand, self.tensors))
-        self.stages = tuple(map(self._stage, range(len(self.links))))
+
+    @cached_property
+    def operands(self) -> tuple[_ChainOperand, ...]:
+        return tuple(map(self._operand, self.tensors))
+
+    @cached_property
+    def numeric_stages(self) -> tuple[Stage, ...]:
+        """Each link's form, with its numbers written out."""
+        return tuple(map(self._stage, range(len(self.links))))
+
+    @cached_property
+    def stages(self) -> tuple[Stage, ...]:
+        """The same as the code has them, which in a small layer names the arguments."""
+        if self.has_own_code:
+            return self.numeric_stages
+        return tuple(
+            stage._replace(numbers={key: f"{key}{position}" for key in stage.numbers})
+            for position, stage in enumerate(self.numeric_stages)
+        )
+
+    @property
+    def has_own_code(self) -> bool:
+        """Whether its numbers stand in its code. If not, they are arguments."""
+        return self.layer.output.size >= _WORTH_OWN_CODE
 
     @property
     def m4_cycles(self) -> int:
@@ -76,6 +104,17 @@ class Elementwise:
 
     @property
     def code(self) -> Code:
+        args: dict[str, int | Array] = {}
+        for operand, tensor in zip(self.operands, self.tensors, strict=True):
+            if tensor.data is not None:
+                args[operand.name] = tensor.data
+        for position, link in enumerate(self.links):
+            if isinstance(link, Lookup):
+                args[f"table{position}"] = link.table
+            elif not self.has_own_code:
+                for key, number in self.numeric_stages[position].numbers.items():
+                    args[f"{key}{position}"] = int(number)
+
         params = {
             "stages": self.stages,
             "operands": self.operands,
@@ -85,7 +124,7 @@ class Elementwise:
         moves_constants = any(operand.row_step for operand in self.operands)
         takes = ("count", "row") if moves_constants else ("count",)
         slots = len(self.loops) + len(self.tensors) + 2 + 3 * len(self.stages)
-        return Code("elementwise", params, self._args, takes=takes, stack_slots=slots)
+        return Code("elementwise", params, args, takes=takes, stack_slots=slots)
 
     def _outer_stride(self, tensor: Tensor) -> int:
         return self.loops[0].strides[self.tensors.index(tensor)]
@@ -98,7 +137,6 @@ class Elementwise:
         if tensor.data is None:
             return _ChainOperand(f"in{self.inputs.index(tensor)}", self._value(tensor))
         name = f"constant{self.tensors.index(tensor)}"
-        self._args[name] = tensor.data
         row_step = self.per_row * self._outer_stride(tensor)
         return _ChainOperand(name, self._value(tensor), in_flash=True, row_step=row_step)
 
@@ -109,15 +147,9 @@ class Elementwise:
         link = self.links[position]
         operands = (self._value(link.inputs[0]), self._value(link.inputs[-1]))
         if isinstance(link, Lookup):
-            self._args[f"table{position}"] = link.table
             return Stage("lookup", operands, {"table": f"table{position}"})
-        form, numbers = _cheapest_add(link) if isinstance(link, Add) else _cheapest_mul(link)
-        clamp = (link.rescale.low, link.rescale.high)
-        if self.layer.output.size >= _WORTH_OWN_CODE:
-            return Stage(form, operands, numbers, clamp)
-        names = {key: f"{key}{position}" for key in numbers}
-        self._args |= {names[key]: number for key, number in numbers.items()}
-        return Stage(form, operands, names, clamp)
+        form, numbers = _cheapest_add(link) if isinstance(link, Add) else self._plan_mul(link)
+        return Stage(form, operands, numbers, (link.rescale.low, link.rescale.high))
 
 
 def _loops(shape: tuple[int, ...], operands: list[Tensor]) -> list[Loop]:
@@ -160,9 +192,13 @@ def _cheapest_mul(layer: Mul) -> tuple[StageForm, dict[str, int]]:
         shift = requantizer.form.shift
         addend -= requantizer.form.offset << shift
         return "product", numbers | {"multiplier": multiplier, "addend": addend, "shift": shift}
-    numbers["multiplier"] = int(layer.rescale.multiplier[0])
-    numbers["shift"] = int(layer.rescale.shift[0])
-    return "general_product", numbers | {"zero": layer.rescale.zero_point}
+    return general_mul(layer)
+
+
+def general_mul(layer: Mul) -> tuple[StageForm, dict[str, int]]:
+    multiplier, shift = factor(layer.rescale)
+    numbers = {"multiplier": multiplier, "shift": shift, "zero": layer.rescale.zero_point}
+    return "general_product", _zero_points(layer) | numbers
 
 
 def lookup_code(layer: Lookup) -> Code:

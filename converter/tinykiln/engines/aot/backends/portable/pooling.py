@@ -46,18 +46,18 @@ def _single_channels(channels: int, lanes: int) -> int:
     return channels if lanes == 1 else channels % lanes
 
 
-def pool(
-    cpu: Cpu, tuning: PoolTuning, layer: Pool, reads: tuple[Rows, ...]
-) -> Iterator[KernelVariant]:
+def _pool_lanes(tuning: PoolTuning, taps: int) -> int:
+    return tuning.lanes if taps <= _MOST_SUMMED_IN_HALVES else 1
+
+
+def pool_code(tuning: PoolTuning, layer: Pool) -> Code:
     taps = layer.y.size * layer.x.size
-    height, width, channels = layer.target
-    lanes = tuning.lanes if taps <= _MOST_SUMMED_IN_HALVES else 1
     unrolled = taps <= _MOST_UNROLLED_TAPS
     divides_by_shifts = tuning.eight_bit and taps in (2, 4, 8, 16)
     params = {
         "layer": layer,
         "window": WindowGeometry.of(layer),
-        "groups": channel_groups(channels, lanes, last_size=1),
+        "groups": channel_groups(layer.target.channels, _pool_lanes(tuning, taps), last_size=1),
         "accumulator": _accumulator(tuning, layer.kind, taps),
         "unrolled": unrolled,
         "loops_over_window": layer.padded or not unrolled,
@@ -66,16 +66,21 @@ def pool(
         "has_reciprocals": taps <= MOST_RECIPROCAL_COUNT,
         "whole_reciprocal": 0 if divides_by_shifts else _reciprocal(taps),
     }
-    code = Code("pool", params, stack_slots=48 + (2 * taps if unrolled else 0))
-    # On a Cortex-M4, a value takes 1 cycle in a word and 5 alone, and storing a result takes 4.
-    singles = _single_channels(channels, lanes)
-    pixel_cycles = 30 + taps * (channels - singles + 5 * singles) + 4 * channels
-    return c_variants(cpu, code, height, reads, height * width * pixel_cycles)
+    return Code("pool", params, stack_slots=48 + (2 * taps if unrolled else 0))
 
 
-def reduce(
-    cpu: Cpu, tuning: PoolTuning, layer: Reduce, reads: tuple[Rows, ...]
+def pool(
+    cpu: Cpu, tuning: PoolTuning, layer: Pool, reads: tuple[Rows, ...]
 ) -> Iterator[KernelVariant]:
+    taps = layer.y.size * layer.x.size
+    height, width, channels = layer.target
+    # On a Cortex-M4, a value takes 1 cycle in a word and 5 alone, and storing a result takes 4.
+    singles = _single_channels(channels, _pool_lanes(tuning, taps))
+    pixel_cycles = 30 + taps * (channels - singles + 5 * singles) + 4 * channels
+    return c_variants(cpu, pool_code(tuning, layer), height, reads, height * width * pixel_cycles)
+
+
+def reduce_code(tuning: PoolTuning, layer: Reduce) -> Code:
     height, width, channels = layer.source
     params = {
         "layer": layer,
@@ -87,7 +92,14 @@ def reduce(
         "reciprocal": _reciprocal(height * width),
         "factor": factor(layer.rescale),
     }
-    code = Code("reduce", params, takes=("count", "row", "sums"), stack_slots=24)
+    return Code("reduce", params, takes=("count", "row", "sums"), stack_slots=24)
+
+
+def reduce(
+    cpu: Cpu, tuning: PoolTuning, layer: Reduce, reads: tuple[Rows, ...]
+) -> Iterator[KernelVariant]:
+    height, width, channels = layer.source
+    code = reduce_code(tuning, layer)
     # On a Cortex-M4, a value takes 2 cycles in a word and 7 alone, and a result takes 25.
     singles = _single_channels(channels, tuning.lanes)
     cycles = height * width * (2 * (channels - singles) + 7 * singles) + 25 * channels

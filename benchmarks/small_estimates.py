@@ -1,0 +1,121 @@
+"""How near the compiler's estimates are to the cycles of an emulated AVR or Cortex-M0+.
+
+python -m benchmarks.small_estimates TARGET... [--seeds FIRST END] [--fit]
+"""
+
+import argparse
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.small_cores import CORES, counting_machine
+from benchmarks.small_machines import Avr
+from tests.support.builder import random_inputs
+from tests.support.random_graphs import STEPS, RandomBuilder
+from tinykiln.engines.aot.backends import backend_for
+from tinykiln.engines.aot.backends.avr.prices import PRICES
+from tinykiln.engines.aot.compile import Compiler, lower
+from tinykiln.model.graph import Graph, parse
+
+#: The fit aims this far above the count, because a gate must not pass a model that is too slow.
+_LEAN = 1.03
+#: How strongly the fit holds to the present prices, which settles those that it cannot tell apart.
+_STEADINESS = 0.03
+#: The stack that a model must leave room for.
+_STACK_BYTES = 400
+
+
+class Sample(NamedTuple):
+    step: str
+    seed: int
+    cycles: int
+    estimate: int
+    #: On an AVR, the work that the estimate is the price of.
+    work: dict[str, float]
+
+    @property
+    def ratio(self) -> float:
+        return self.estimate / self.cycles
+
+
+def step_model(step: str, seed: int) -> Graph:
+    """One of the steps of random models, on an input of random size."""
+    b = RandomBuilder([seed, *step.encode()], 0, 9, 12)
+    x = b.input((1, b.between(2, 9), b.between(2, 9), b.some_channels()))
+    b.earlier.append(x)
+    result = STEPS[step](b, x)
+    outputs = b.edges or [b.relu(x) if result is x else result]
+    return parse(b.build(*outputs))
+
+
+def measure(target: str, graph: Graph, step: str = "", seed: int = 0) -> Sample | None:
+    """Runs the default plan on a uniformly random input. None if it does not fit the chip."""
+    cpu = CORES[target]
+    compiler = Compiler(graph, cpu)
+    library = compiler.library()
+    if target in Avr.CHIPS:
+        start, end, _ = Avr.CHIPS[target]
+        if library.arena_bytes + _STACK_BYTES > end - start:
+            return None
+    machine = counting_machine(target, library)
+    machine.run(random_inputs(graph, 1, seed)[0])
+
+    lowered = lower(graph, backend_for(cpu))
+    work: dict[str, float] = defaultdict(float)
+    for segment in compiler.plan().segments:
+        for slot in segment:
+            variant = lowered.variant_of(slot)
+            if variant.work and target in Avr.CHIPS:
+                for kind, count in variant.work.counts.items():
+                    work[kind] += count
+    return Sample(step, seed, machine.profile.total(), library.cycles, work)
+
+
+def samples(targets: Sequence[str], seeds: range) -> Iterator[Sample]:
+    """The seeds take the targets in turn."""
+    for step in sorted(STEPS):
+        for seed in seeds:
+            target = targets[seed % len(targets)]
+            if sample := measure(target, step_model(step, seed), step, seed):
+                yield sample
+
+
+def fit(measured: Sequence[Sample]) -> dict[str, float]:
+    """The prices, none of them negative, that give the least squared relative error."""
+    kinds = [kind for kind in PRICES if kind != "cycle"]
+    present = np.array([PRICES[kind] for kind in kinds], float)
+    shares = np.array([[s.work.get(kind, 0) / s.cycles for kind in kinds] for s in measured])
+    errors = _LEAN - np.array([sample.ratio for sample in measured])
+    holds = (_STEADINESS / (present + 5)) ** 2
+    prices = present.copy()
+    # Each price in turn moves to its best value, given all the others.
+    for _ in range(2000):
+        for index, column in enumerate(shares.T):
+            pull = column @ errors + holds[index] * (present[index] - prices[index])
+            change = max(pull / (column @ column + holds[index]), -prices[index])
+            prices[index] += change
+            errors -= change * column
+    return dict(zip(kinds, prices.tolist(), strict=True))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("targets", choices=CORES, nargs="+")
+    parser.add_argument("--seeds", type=int, nargs=2, default=(0, 10), metavar=("FIRST", "END"))
+    parser.add_argument("--fit", action="store_true", help="print better prices for the AVR")
+    options = parser.parse_args()
+    measured = list(samples(options.targets, range(*options.seeds)))
+
+    print(f"{'estimate / emulated':<20}{'models':>7}{'lowest':>8}{'highest':>8}")
+    for step, count in Counter(sample.step for sample in measured).items():
+        ratios = [sample.ratio for sample in measured if sample.step == step]
+        print(f"{step:<20}{count:>7}{min(ratios):>8.2f}{max(ratios):>8.2f}")
+    if options.fit:
+        for kind, price in fit(measured).items():
+            print(f'    "{kind}": {price:.1f},')
+
+
+if __name__ == "__main__":
+    main()
