@@ -19,10 +19,11 @@ from tests.support.random_graphs import random_model
 from tests.support.steps import STEPS
 from tinykiln.cpus import Cpu
 from tinykiln.engines.aot.backends import backend_for
-from tinykiln.engines.aot.compile import Goal, lower
+from tinykiln.engines.aot.compile import lower
 from tinykiln.engines.aot.kernels.prices import PRICES
 from tinykiln.engines.aot.kernels.variants import calls_work
 from tinykiln.model.graph import Graph, parse, read
+from tinykiln.optimization import Goal
 
 #: The steps of random models that make only filters, whose cycles are worked out from their code.
 _FILTER_STEPS = {"conv", "pointwise", "conv1d", "depthwise", "dense", "grouped_conv"}

@@ -11,8 +11,8 @@ from typing import get_args
 from benchmarks.chips import CHIPS
 from benchmarks.measure import Cause, Measurement, measure
 from tinykiln.cpus import CORTEX_M4, cpu_named
-from tinykiln.engines.aot.compile import Goal
 from tinykiln.model.graph import read
+from tinykiln.optimization import Goal
 
 _CAUSES = get_args(Cause)
 _CAUSE_TITLES = "".join(f"{cause:>12}" for cause in _CAUSES)

@@ -1,7 +1,8 @@
 """One record for each CPU that code is generated for. All that differs between them is here."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from enum import Enum, auto
+from functools import cache
 
 
 class Architecture(Enum):
@@ -26,17 +27,32 @@ class MemoryPrices:
     #: The cache of instructions, and what it costs to fetch a line that is not in it.
     code_cache_bytes: int = 0
     code_miss: float = 0
+    #: The start of the arena that never waits, and what it costs to fetch a line of the rest.
+    fast_ram_bytes: int = 0
+    ram_miss: float = 0
+
+    def __post_init__(self) -> None:
+        if not all(0 <= value < 2**24 for value in astuple(self)) or self.line_bytes < 1:
+            raise ValueError("prices and sizes of caches must not be negative, nor a line empty")
+
+    def miss_cycles(self, size: float) -> float:
+        """What it adds to reading `size` bytes of flash that none of them are in the cache."""
+        return size / self.line_bytes * self.flash_miss
 
     def read_cycles(self, size: float, passes: float = 1, load_bytes: int = 4) -> float:
         """The stalls of reading `size` bytes of flash from end to end, `passes` times running."""
         loads = passes * size / load_bytes
         fetches = 1 if size <= self.cache_bytes else passes
-        return loads * self.flash_read + fetches * size / self.line_bytes * self.flash_miss
+        return loads * self.flash_read + fetches * self.miss_cycles(size)
 
     def fetch_cycles(self, size: float, passes: float = 1) -> float:
         """The stalls of running `size` bytes of code from end to end, `passes` times running."""
         fetches = 1 if size <= self.code_cache_bytes else passes
         return fetches * size / self.line_bytes * self.code_miss
+
+    def arena_cycles(self, size: int) -> float:
+        """The stalls of reading once all that an arena of `size` bytes has in slower RAM."""
+        return max(size - self.fast_ram_bytes, 0) / self.line_bytes * self.ram_miss
 
 
 #: An STM32L4R5 at 120 MHz with single-bank flash, and an STM32F746 at 216 MHz.
@@ -44,7 +60,13 @@ _STM32L4R5 = MemoryPrices(
     flash_read=1, flash_miss=3, cache_bytes=256, line_bytes=16, code_cache_bytes=1024, code_miss=1
 )
 _STM32F746 = MemoryPrices(
-    flash_miss=9, cache_bytes=4096, line_bytes=32, code_cache_bytes=4096, code_miss=9
+    flash_miss=9,
+    cache_bytes=4096,
+    line_bytes=32,
+    code_cache_bytes=4096,
+    code_miss=9,
+    fast_ram_bytes=64 * 1024,
+    ram_miss=3,
 )
 
 
@@ -137,6 +159,12 @@ RV32IMAC = Cpu(
 GENERIC = Cpu(name="generic", architecture=Architecture.NATIVE, backend="portable")
 
 CPUS = (CORTEX_M4, CORTEX_M7, CORTEX_M0PLUS, AVR, RV32IMAC, GENERIC)
+
+
+@cache
+def with_prices(cpu: Cpu, prices: MemoryPrices) -> Cpu:
+    """The same CPU in a chip whose memory has these prices."""
+    return cpu if prices == cpu.prices else replace(cpu, prices=prices)
 
 
 def cpu_named(name: str) -> Cpu:

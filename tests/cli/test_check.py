@@ -86,7 +86,7 @@ def test_a_slower_plan_that_fits_ram_does_not_slip_through():
     limits = f"--max-cycles {free['time']['cycles']} --max-ram {free['ram']['used'] - 1}"
     report = fields(f"{line} {limits}", status=1)
     assert report["ram"]["used"] <= report["ram"]["limit"]
-    assert "RAM limit added" in report["error"]["hint"]
+    assert "Fitting the limits added" in report["error"]["hint"]
 
 
 def test_validate_holds_the_devices_own_count_to_the_limit():

@@ -6,7 +6,7 @@ from tinykiln.engines import compile_graph
 from tinykiln.model.graph import parse
 
 
-@pytest.mark.parametrize("optimize", ["speed", "ram"])
+@pytest.mark.parametrize("optimize", ["balanced", "speed", "ram"])
 @pytest.mark.parametrize("model", [small_cnn, wide_cnn, stateful])
 def test_the_blocks_fill_the_arena_and_hold_what_each_step_uses(model, optimize):
     library = compile_graph(parse(model()), GENERIC, optimize=optimize)

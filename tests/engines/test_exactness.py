@@ -40,5 +40,5 @@ def test_portable_c_is_exact_under_sanitizers_at_any_ram_limit(seed):
 def test_arm_kernels_are_exact_and_within_their_stack(seed):
     core = (CORTEX_M4, CORTEX_M7)[seed % 2]
     flags = [("-O0",), ("-O2",), ("-Os", "-fno-omit-frame-pointer")][seed % 3]
-    optimize = ("speed", "ram")[seed // 6 % 2]
+    optimize = ("balanced", "speed", "ram", "flash")[seed // 6 % 4]
     assert_exact_on_arm(random_graph(seed), core, flags=flags, optimize=optimize)

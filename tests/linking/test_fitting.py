@@ -4,33 +4,36 @@ import pytest
 
 from tests.support.builder import Builder
 from tests.support.firmware import firmware_of, heavy_dense, small_cnn, wide_cnn
-from tinykiln.engines import compile_graph
+from tinykiln.engines import Compiler, compile_graph
 from tinykiln.linking import Limits, OverBudgetError, fit_board, fit_library
 from tinykiln.linking.elf import symbols
 from tinykiln.model.graph import parse
 from tinykiln.targets import load_board
 
 
-def fitted(model, board, **limits):
+def fitted(model, board, goal="balanced", **limits):
     board, graph = load_board(board), parse(model)
     return fit_board(
-        lambda goal, room: compile_graph(graph, board.cpu, optimize=goal, max_arena=room),
+        Compiler(graph, board.cpu).library,
         board,
         replace(Limits(board.flash.usable, board.ram.usable), **limits),
+        goal,
     )
 
 
 @pytest.mark.parametrize("board", ["stm32f7", "atmega328p"])
 def test_the_figures_are_those_of_the_image_to_the_byte(board):
-    result = fitted(small_cnn(), board)
+    result = fitted(small_cnn(), board, "flash")
     budget, firmware = result.budget, result.firmware
     assert budget.flash.used == (firmware.folder / "firmware.bin").stat().st_size
     addresses = {name: span.start for name, span in symbols(firmware.elf)}
     free = addresses["__stack_top"] - addresses["__stack_limit"]
     assert budget.ram.used == budget.ram.limit - free + firmware.stack_bytes
 
-    assert fitted(small_cnn(), board, flash=budget.flash.used, ram=budget.ram.used).budget.fits
-    assert not fitted(small_cnn(), board, flash=budget.flash.used - 1).budget.fits
+    assert fitted(
+        small_cnn(), board, "flash", flash=budget.flash.used, ram=budget.ram.used
+    ).budget.fits
+    assert not fitted(small_cnn(), board, "flash", flash=budget.flash.used - 1).budget.fits
 
 
 def test_the_stm32f7s_arena_starts_in_dtcm():
@@ -82,9 +85,36 @@ def test_so_is_an_output():
 def test_optimizing_for_ram_never_takes_more_than_the_default(deeper_by, arena):
     library = compile_graph(parse(small_cnn()), load_board("host").cpu)
     plans = {
-        "speed": replace(library, arena_bytes=1000, stack_bytes=100),
+        "balanced": replace(library, arena_bytes=1000, stack_bytes=100),
         "ram": replace(library, arena_bytes=980, stack_bytes=100 + deeper_by, files={}),
     }
-    result = fit_library(lambda goal, _: plans[goal], "generic", Limits(None, None), "ram")
+    result = fit_library(lambda goal, *_: plans[goal], "generic", Limits(None, None), "ram")
     assert result.library.arena_bytes == arena
     assert result.budget.least_ram == result.budget.ram.used <= 1100
+
+
+def two_convolutions():
+    b = Builder(seed=4)
+    b.conv(b.conv(b.input((1, 16, 16, 16)), 16, activation="RELU"), 16, activation="RELU")
+    return b.build()
+
+
+def test_speed_spends_the_flash_and_ram_that_the_limits_allow_and_no_more():
+    model = two_convolutions()
+    usual = fitted(model, "nucleo_f446re").budget
+    free = fitted(model, "nucleo_f446re", "speed").budget
+    assert free.time.cycles < 0.7 * usual.time.cycles
+    assert free.flash.used > usual.flash.used + 8000
+    tight = fitted(model, "nucleo_f446re", "speed", flash=free.flash.used - 8000, ram=20_000).budget
+    assert tight.fits
+    assert free.time.cycles < tight.time.cycles <= usual.time.cycles
+
+
+def test_the_default_takes_smaller_code_to_fit_and_says_what_that_costs():
+    model = small_cnn()
+    usual = fitted(model, "stm32f7").budget
+    least = fitted(model, "stm32f7", "flash").budget
+    assert least.flash.used < usual.flash.used
+    tight = fitted(model, "stm32f7", flash=least.flash.used).budget
+    assert tight.fits
+    assert tight.slowdown > 0

@@ -54,3 +54,14 @@ def test_a_fault_in_a_board_file_is_named(tmp_path, old, new, cause):
     path.write_text(board_text("stm32f7").replace(old, new))
     with pytest.raises(InputError, match=cause):
         load_board(path)
+
+
+def test_a_board_gives_the_prices_in_which_it_differs_from_its_cpu(tmp_path):
+    path = tmp_path / "own.toml"
+    path.write_text('extends = "stm32f7"\n[prices]\ncache_bytes = 16384\n')
+    prices = load_board(path).priced_cpu.prices
+    assert (prices.cache_bytes, prices.flash_miss) == (16384, 9)
+    for fault, cause in (("cache = 1", "no key `cache`"), ("line_bytes = 0", "nor a line empty")):
+        path.write_text(f'extends = "stm32f7"\n[prices]\n{fault}\n')
+        with pytest.raises(InputError, match=cause):
+            load_board(path)

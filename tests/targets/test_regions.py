@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.firmware import board_from
 from tinykiln.device import emulator_for
@@ -20,7 +21,7 @@ def layout(board):
 
 @pytest.mark.parametrize("path", FORMER, ids=lambda path: path.stem)
 def test_a_file_in_the_former_layout_is_the_same_board(path):
-    assert load_board(path) == load_board(path.stem)
+    assert load_board(path) == replace(load_board(path.stem), prices=None)
 
 
 @pytest.mark.parametrize(

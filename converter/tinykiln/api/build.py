@@ -9,7 +9,7 @@ from typing import Literal
 
 from tinykiln import engines, progress, projects
 from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
-from tinykiln.api.options import BuildOptions, Goal
+from tinykiln.api.options import BuildOptions
 from tinykiln.cpus import CPUS, GENERIC, Cpu, cpu_named
 from tinykiln.errors import InputError
 from tinykiln.files import write_directory
@@ -24,6 +24,7 @@ from tinykiln.linking import (
     with_hooks,
 )
 from tinykiln.linking.tflm import pointer_bytes
+from tinykiln.optimization import Goal
 from tinykiln.targets import Board, BoardLike, bare_chip, load_board
 
 _log = logging.getLogger(__name__)
@@ -133,10 +134,10 @@ def gate(
     `extend` may add code of its own to the library, which then counts against the budget too.
     """
     limits = options.limits(board)
-    plan = _planner(model, board.cpu, options, pointer_bytes(board.for_measuring()))
+    plan = _planner(model, board.priced_cpu, options, pointer_bytes(board.for_measuring()))
 
-    def plan_extended(goal: Goal, max_arena: int | None) -> engines.Library:
-        return extend(plan(goal, max_arena))
+    def plan_extended(goal: Goal, max_arena: int | None, max_flash: int | None) -> engines.Library:
+        return extend(plan(goal, max_arena, max_flash))
 
     fitted = fit_board(plan_extended, board, limits, options.optimize)
     if fitted.firmware and board.port.is_device_memory(fitted.firmware.arena_bank):
@@ -162,7 +163,7 @@ def _planner(model: Model, cpu: Cpu, options: BuildOptions, pointer: int = 4) ->
                 pointer_bytes=pointer,
             )
         # TFLite Micro has only one plan.
-        return lambda _goal, _max_arena: library
+        return lambda _goal, _max_arena, _max_flash: library
 
     with progress.task("Choosing kernels"):
         compiler = engines.Compiler(
@@ -173,9 +174,9 @@ def _planner(model: Model, cpu: Cpu, options: BuildOptions, pointer: int = 4) ->
             dma_inputs=options.dma_inputs,
         )
 
-    def plan(goal: Goal, max_arena: int | None) -> engines.Library:
+    def plan(goal: Goal, max_arena: int | None, max_flash: int | None) -> engines.Library:
         with progress.task("Generating C"):
-            return compiler.library(goal, max_arena)
+            return compiler.library(goal, max_arena, max_flash)
 
     return plan
 

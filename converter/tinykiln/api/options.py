@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 from tinykiln.errors import InputError
+from tinykiln.optimization import Goal
 from tinykiln.options import (
     BoardList,
     Cycles,
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from tinykiln.linking import Limits
     from tinykiln.targets import Board
 
-Goal = Literal["speed", "ram"]
 Engine = Literal["aot", "tflm"]
 
 # The API takes these as arguments of their own. The commands and `Project` share the declarations.
@@ -72,8 +72,13 @@ class BuildOptions:
         str, Option(Heading.CODE, Text("NAME"), "What every file and symbol name starts with.")
     ] = "model"
     optimize: Annotated[
-        Goal, Option(Heading.CODE, OneOf(Goal), "Take the fastest plan, or the one with least RAM.")
-    ] = "speed"
+        Goal,
+        Option(
+            Heading.CODE,
+            OneOf(Goal),
+            "Be quick in little memory, spend all that the limits allow on speed, or be smallest.",
+        ),
+    ] = "balanced"
     keep_input: Annotated[
         bool, Option(Heading.CODE, Switch(), "Make invoke leave its inputs intact.")
     ] = False
@@ -119,11 +124,15 @@ class BuildOptions:
         if self.max_cycles is not None and self.max_cycles < 1:
             raise InputError(f"--max-cycles must be at least 1, not {self.max_cycles}")
         if self.optimize not in get_args(Goal):
-            raise InputError(f"cannot optimize for {self.optimize!r}", hint="Use speed or ram.")
+            raise InputError(
+                f"cannot optimize for {self.optimize!r}", hint="Use balanced, speed, ram or flash."
+            )
         if self.engine is not None and self.engine not in get_args(Engine):
             raise InputError(f"unknown engine {self.engine!r}", hint="Use aot or tflm.")
-        if self.interpreted and (self.dma_inputs or self.optimize == "ram"):
-            raise InputError("--dma-inputs and --optimize ram need the aot engine")
+        if self.interpreted and (self.dma_inputs or self.optimize in ("ram", "flash")):
+            raise InputError(
+                "--dma-inputs, --optimize ram and --optimize flash need the aot engine"
+            )
 
     @property
     def interpreted(self) -> bool:

@@ -1,6 +1,6 @@
 """A graph to C files."""
 
-from tinykiln.engines.aot.compile import Compiler, Goal, compile_graph
+from tinykiln.engines.aot.compile import Compiler, compile_graph
 from tinykiln.engines.explanation import Explanation
 from tinykiln.engines.library import ArenaBlock, Library, Step
 from tinykiln.engines.tflm import TflmLibrary, compile_tflm
@@ -9,7 +9,6 @@ __all__ = [
     "ArenaBlock",
     "Compiler",
     "Explanation",
-    "Goal",
     "Library",
     "Step",
     "TflmLibrary",

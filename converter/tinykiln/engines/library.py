@@ -90,11 +90,15 @@ class Library:
     steps: tuple[Step, ...]
     #: The arena of the smallest plan that there is.
     least_arena_bytes: int
-    #: The share of cycles that fitting a RAM limit added to those of the default plan.
+    #: The share of cycles that fitting the limits added to those of the default plan.
     slowdown: float = 0.0
     arena_alignment: int = 16
     #: The cycles of one invoke, if the engine can estimate them.
     cycles: int | None = None
+    #: The planner's own estimate of the kernels' flash, against which it takes a limit.
+    planned_flash: int = 0
+    #: The same for the smallest kernels that there are.
+    least_planned_flash: int = 0
     groups: tuple[StepGroup, ...] = ()
     blocks: tuple[ArenaBlock, ...] = ()
 

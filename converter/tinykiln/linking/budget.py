@@ -143,7 +143,7 @@ class Budget:
     def remarks(self) -> tuple[str, ...]:
         """The sentences that every report gives beside the figures."""
         if self.slowdown and self.fits:
-            cost = f"To fit RAM, this plan takes an estimated {self.slowdown:.1%} more cycles."
+            cost = f"To fit, this plan takes an estimated {self.slowdown:.1%} more cycles."
             return (*self.estimates, cost)
         return self.estimates
 
@@ -259,7 +259,7 @@ def _time_overrun(budget: Budget) -> _Overrun:
     evidence = list(_ranking("estimated cycles:", costs, total, "{:,}".format))
     hint = ""
     if budget.slowdown:
-        hint = f"Fitting the RAM limit added {budget.slowdown:.1%} to the cycles."
+        hint = f"Fitting the limits added {budget.slowdown:.1%} to the cycles."
     return _Overrun(f"invoke takes {how} {time.cycles:,} cycles of {time.limit:,}", evidence, hint)
 
 

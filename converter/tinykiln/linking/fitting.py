@@ -6,17 +6,25 @@ What is measured is the library as it ships, without validation hooks.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from tinykiln.engines import Goal, Library, TflmLibrary
+from tinykiln.engines import Library, TflmLibrary
 from tinykiln.errors import InputError, ToolError
 from tinykiln.linking import tflm
 from tinykiln.linking.budget import Budget, LayerCost, Limits, Time, Usage, WholeTensors
 from tinykiln.linking.firmware import Firmware, link
 from tinykiln.linking.layout import on_board
 from tinykiln.linking.toolchains import toolchain_for
+from tinykiln.optimization import Goal
 from tinykiln.targets import Board
 
-#: Gives the model's library for a goal and for the most arena that it may use, if any.
-PlanLibrary = Callable[[Goal, int | None], Library]
+#: Gives the model's library for a goal, within any limits on its arena and on its planned flash.
+PlanLibrary = Callable[[Goal, int | None, int | None], Library]
+#: The same, with the limit on flash settled.
+_PlanForRam = Callable[[Goal, int | None], Library]
+
+#: How often the limit on flash is lowered, before the smallest code is tried.
+_FLASH_ATTEMPTS = 3
+#: Smaller kernels may save up to twice what the planner estimates, and this many bytes more.
+_FLASH_DOUBT = 2048
 
 #: Past this many times a board's memory, compiling would take long and tell nothing new.
 _LARGEST_SHARE_TO_LINK = 4
@@ -43,8 +51,8 @@ class Fitted:
         return self.firmware
 
 
-def fit_board(plan: PlanLibrary, board: Board, limits: Limits, goal: Goal = "speed") -> Fitted:
-    """Returns the best plan whose linked firmware fits the RAM limit, or else the smallest."""
+def fit_board(plan: PlanLibrary, board: Board, limits: Limits, goal: Goal = "balanced") -> Fitted:
+    """Returns the best plan whose linked firmware fits the limits, or else the smallest."""
 
     def measure(library: Library) -> Fitted:
         firmware = _link_unless_hopeless(library, board)
@@ -56,7 +64,7 @@ def fit_board(plan: PlanLibrary, board: Board, limits: Limits, goal: Goal = "spe
     return _fit(plan, measure, limits, goal)
 
 
-def fit_library(plan: PlanLibrary, target: str, limits: Limits, goal: Goal = "speed") -> Fitted:
+def fit_library(plan: PlanLibrary, target: str, limits: Limits, goal: Goal = "balanced") -> Fitted:
     """Does the same without a board. The limit is then on the arena and the library's stack."""
 
     def measure(library: Library) -> Fitted:
@@ -68,15 +76,33 @@ def fit_library(plan: PlanLibrary, target: str, limits: Limits, goal: Goal = "sp
 def _fit(
     plan: PlanLibrary, measure: Callable[[Library], Fitted], limits: Limits, goal: Goal
 ) -> Fitted:
-    if goal == "ram":
-        return _least_ram(plan, measure)
-    return _fastest_within(limits.ram, plan, measure)
+    def within(max_flash: int | None) -> Fitted:
+        def plan_for_ram(aim: Goal, max_arena: int | None) -> Library:
+            return plan(aim, max_arena, max_flash)
+
+        if goal == "ram":
+            return _least_ram(plan_for_ram, measure)
+        return _within_ram(limits.ram, plan_for_ram, measure, goal)
+
+    fitted = within(None)
+    attempt = 0
+    while (excess := fitted.budget.flash.excess) and goal != "flash":
+        attempt += 1
+        planned = fitted.library.planned_flash
+        savable = planned - fitted.library.least_planned_flash
+        if savable <= 0:
+            break
+        if attempt > _FLASH_ATTEMPTS or excess > 2 * savable + _FLASH_DOUBT:
+            return within(0)
+        # Code that layers share is counted for each of them, so a saving may fall short.
+        fitted = within(planned - attempt * excess)
+    return fitted
 
 
-def _least_ram(plan: PlanLibrary, measure: Callable[[Library], Fitted]) -> Fitted:
+def _least_ram(plan: _PlanForRam, measure: Callable[[Library], Fitted]) -> Fitted:
     """The plan with the smallest arena may lose more on its stack than it saves."""
     smallest = measure(plan("ram", None))
-    default = plan("speed", None)
+    default = plan("balanced", None)
     saved = default.arena_bytes - smallest.library.arena_bytes
     if default.files == smallest.library.files or saved >= smallest.budget.ram.parts["stack"]:
         return smallest
@@ -84,13 +110,13 @@ def _least_ram(plan: PlanLibrary, measure: Callable[[Library], Fitted]) -> Fitte
     return _with_least_ram([measure(default), smallest])
 
 
-def _fastest_within(
-    max_ram: int | None, plan: PlanLibrary, measure: Callable[[Library], Fitted]
+def _within_ram(
+    max_ram: int | None, plan: _PlanForRam, measure: Callable[[Library], Fitted], goal: Goal
 ) -> Fitted:
     too_large = []
     max_arena = max_ram
     while True:
-        fitted = measure(plan("speed", max_arena))
+        fitted = measure(plan(goal, max_arena))
         excess = fitted.budget.ram.excess
         if not excess:
             return fitted

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from msgspec import Meta, structs
 
-from tinykiln.cpus import Cpu, cpu_named
+from tinykiln.cpus import Cpu, MemoryPrices, cpu_named, with_prices
 from tinykiln.errors import InputError
 from tinykiln.targets.emulators import AnyEmulator
 from tinykiln.targets.memory import AnyMemory, Bank, Flash, Ram, check_regions, describe_span
@@ -46,6 +46,8 @@ class Board(Table, frozen=True):
     programmer: AnyProgrammer | None = None
     emulator: AnyEmulator | None = None
     platformio: PlatformIo | None = None
+    #: What its memory's stalls cost. Any that its file does not give are those of its CPU.
+    prices: MemoryPrices | None = None
     #: Whether its file gave no `[port]`. Then `port` is a stand-in, used only to measure firmware.
     bare: bool = False
     #: Whether such a file gave no `clock_hz` either, so that it too is a stand-in.
@@ -65,6 +67,11 @@ class Board(Table, frozen=True):
     @property
     def cpu(self) -> Cpu:
         return cpu_named(self.core)
+
+    @property
+    def priced_cpu(self) -> Cpu:
+        """Its CPU as the compiler sees it, with this board's prices."""
+        return with_prices(self.cpu, self.prices or self.cpu.prices)
 
     @property
     def flash(self) -> Flash:

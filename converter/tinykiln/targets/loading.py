@@ -1,13 +1,14 @@
 """Finding and reading board files."""
 
 import os
+from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from tinykiln.cpus import cpu_named
+from tinykiln.cpus import Cpu, cpu_named
 from tinykiln.errors import InputError
 from tinykiln.targets.bare import assumed_tables
 from tinykiln.targets.board import Board
@@ -104,6 +105,8 @@ def _board(own: Tables) -> Board:
         tables["core"] = cpu_named(tables["core"]).name
     if tables.get("fpu") == "none":
         del tables["fpu"]
+    if isinstance(tables.get("prices"), dict):
+        tables["prices"] = _with_usual_prices(tables["prices"], cpu_named(str(tables["core"])))
     board = msgspec.convert(tables, Board)
     if not board.bare:
         board.port.check_chip_has(board.flash, board.ram)
@@ -163,3 +166,10 @@ def _with_usual_emulator(board: Board) -> Board:
         if built_in.port.family == board.port.family:
             return msgspec.structs.replace(board, emulator=built_in.emulator)
     return board
+
+
+def _with_usual_prices(prices: Tables, cpu: Cpu) -> Tables:
+    usual = asdict(cpu.prices)
+    if unknown := sorted(prices.keys() - usual.keys()):
+        raise ValueError(f"[prices] has no key `{unknown[0]}`; its keys are {', '.join(usual)}")
+    return usual | prices

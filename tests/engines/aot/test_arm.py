@@ -17,7 +17,7 @@ CORES = [CORTEX_M4, CORTEX_M7]
 
 def code_of(graph):
     (kernel,) = lower(graph, backend_for(CORTEX_M4)).kernels
-    return kernel.variants[0].code()
+    return min(kernel.variants, key=lambda variant: variant.cycles).code()
 
 
 def dense(weights):
@@ -25,9 +25,9 @@ def dense(weights):
     x = b.input((1, weights.shape[1]), quantization=(1.0, 0))
     b.dense(x, 2, weights=weights, bias=False, per_channel=False, quantization=(40.0, 0))
     graph = parse(b.build())
-    ((tile, _),) = code_of(graph).params["functions"]
+    tile = code_of(graph).params["tile"]
     extremes = [[np.full(x.shape, value, np.int8)] for value in (-128, 127)]
-    assert_exact_on_arm(graph, samples=extremes + random_inputs(graph))
+    assert_exact_on_arm(graph, samples=extremes + random_inputs(graph), optimize="speed")
     return tile
 
 
@@ -36,12 +36,12 @@ def test_weights_are_mixed_only_while_the_sum_fits_24_bits(extra, mixed):
     weights = np.full((2, 520), 127)
     weights[1, 516:] = [extra, 0, 0, 0]
     assert -128 * weights[1].sum() == -(2**23) - 128 * (not mixed)
-    assert dense(weights).mixed == mixed
+    assert (dense(weights).packing == "mixed") == mixed
 
 
 @pytest.mark.parametrize(("partner", "mixed"), [(0, True), (-1, False)])
 def test_weights_are_mixed_only_while_each_pair_fits_16_bits(partner, mixed):
-    assert dense(np.array([[partner] * 8, [-128] * 8])).mixed == mixed
+    assert (dense(np.array([[partner] * 64, [-128] * 64])).packing == "mixed") == mixed
 
 
 @pytest.mark.parametrize(("scale", "form"), [(0.137, "linear_add"), (0.125, "general_add")])

@@ -7,7 +7,8 @@ import pytest
 from benchmarks.measure import measure
 from tests.support.builder import Builder
 from tests.support.random_graphs import random_model
-from tests.support.steps import STEPS
+from tests.support.steps import STEPS, RandomBuilder
+from tests.support.unrolled import unrolled_model
 from tinykiln.cpus import CORTEX_M4, CORTEX_M7, MemoryPrices
 from tinykiln.engines import compile_graph
 from tinykiln.model.graph import parse
@@ -28,6 +29,64 @@ def without_filters():
     pooled = b.pool(b.add(b.tanh(scaled), x), "max", 3, 2, "SAME")
     joined = b.concatenate([pooled, pooled])
     return b.build(b.softmax(b.pool(joined, "average", 2)), b.mean(joined))
+
+
+@kind
+def keyword_spotter():
+    b = Builder(2)
+    x = b.conv(b.input((1, 25, 10, 1)), 32, size=(5, 4), stride=2, activation="RELU")
+    for _ in range(3):
+        x = b.conv(b.depthwise(x, activation="RELU"), 32, size=1, activation="RELU")
+    return b.build(b.softmax(b.dense(b.mean(x), 10)))
+
+
+@kind
+def residual():
+    b = Builder(3)
+    x = b.conv(b.input((1, 20, 20, 3)), 12, activation="RELU")
+    x = b.add(x, b.conv(b.conv(x, 12, activation="RELU"), 12), "RELU")
+    x = b.conv(b.pool(x), 32, activation="RELU")
+    return b.build(b.softmax(b.dense(b.flatten(b.pool(x)), 5)))
+
+
+@kind
+def densely_connected():
+    b = Builder(4)
+    x = b.conv(b.input((1, 16, 16, 3)), 16, activation="RELU")
+    for _ in range(2):
+        channels = x.shape[-1:]
+        y = b.add(b.mul(x, b.random_constant(channels)), b.random_constant(channels), "RELU")
+        y = b.conv(y, 16, size=1, activation="RELU")
+        x = b.concatenate([x, b.conv(y, 4, quantization=(x.scale, x.zero_point))])
+    return b.build(b.dense(b.mean(x), 4))
+
+
+@kind
+def time_series():
+    b = Builder(5)
+    x = b.conv(b.input((1, 1, 128, 6)), 16, size=(1, 5), activation="RELU")
+    x = b.conv(b.pool(x, size=(1, 2)), 24, size=(1, 3), dilation=(1, 2), activation="RELU")
+    return b.build(b.softmax(b.dense(b.mean(x), 6)))
+
+
+@kind
+def autoencoder():
+    b = Builder(6)
+    x = b.input((1, 200))
+    for units in (96, 16, 96):
+        x = b.dense(x, units, "RELU")
+    return b.build(b.dense(x, 200))
+
+
+@kind
+def unrolled_gru():
+    return unrolled_model(steps=12, units=16, seed=7, same_scales=True)
+
+
+@kind
+def lstm():
+    b = RandomBuilder(8, extreme=0, size=16, channels=32)
+    return b.build(STEPS["lstm"](b, b.input((1, 16, 4, 6))))
 
 
 @pytest.mark.parametrize("core", [CORTEX_M4, CORTEX_M7], ids=str)

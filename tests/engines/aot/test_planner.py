@@ -98,11 +98,13 @@ def chain(length, height=32, row=256):
 def test_every_plan_of_a_branching_graph_is_safe_and_fits_its_limit(first):
     for seed in range(first, first + 50):
         planner = Planner(problem := random_problem(seed))
-        limit = random.Random(seed).randint(planner.smallest.arena, planner.default.arena)
-        fitted = planner.fitting(limit)
+        limit = random.Random(seed).randint(
+            *sorted((planner.smallest.arena, planner.cheapest().arena))
+        )
+        fitted = planner.cheapest(limit)
         assert fitted.arena <= limit
-        assert fitted.cycles <= planner.smallest.cycles or fitted is planner.default
-        for plan in (planner.default, planner.smallest, fitted):
+        assert fitted.cycles <= planner.smallest.cycles * 1.001
+        for plan in (planner.cheapest(), planner.smallest, fitted):
             check(problem, plan)
 
 
@@ -111,7 +113,7 @@ def test_a_smaller_plan_is_found_where_the_least_estimate_packs_badly(seed):
     search = Search(problem := random_problem(seed))
     partitions = (search.cheapest(limit) for limit in search.limits)
     least = min(allocate(problem, each).arena for each in partitions if each)
-    assert Planner(problem).fitting(least).arena == least
+    assert Planner(problem).cheapest(least).arena == least
 
 
 def test_streaming_holds_a_few_rows_of_each_layer():
@@ -130,16 +132,17 @@ def test_kept_inputs_are_not_written_over():
     assert Planner(net.problem(keep_inputs=True)).smallest.arena == 2 * 64 * 100
 
 
-def test_the_default_gives_up_little_time_and_the_smallest_gives_up_more():
+def test_a_plan_that_may_cost_a_little_more_is_smaller_and_the_smallest_costs_most():
     planner = Planner(replace(problem := chain(6, row=64), refill=400))
     fastest = sum(min(option.cycles for option in task.options) for task in problem.tasks)
-    assert planner.default.cycles <= 1.03 * fastest + 1 < planner.smallest.cycles
-    assert planner.smallest.arena < planner.default.arena
+    near = planner.smallest_costing(1.03 * fastest)
+    assert near.cycles <= 1.03 * fastest + 1 < planner.smallest.cycles
+    assert planner.smallest.arena < near.arena <= planner.cheapest().arena
 
 
 def test_a_limit_that_nothing_meets_gets_the_smallest_plan():
     planner = Planner(chain(3))
-    assert planner.fitting(1) is planner.smallest
+    assert planner.cheapest(1) is planner.smallest
 
 
 def test_planning_work_grows_in_step_with_the_graph(monkeypatch):
@@ -153,7 +156,7 @@ def test_planning_work_grows_in_step_with_the_graph(monkeypatch):
 
     def work(length):
         additions.clear()
-        assert Planner(chain(length)).default
+        assert Planner(chain(length)).cheapest()
         return len(additions)
 
     assert work(400) < 13 * work(40)
@@ -165,24 +168,24 @@ def with_options(*options):
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_of_two_plans_that_are_as_fast_the_default_has_less_flash(order):
+def test_of_two_plans_that_are_as_fast_the_one_chosen_has_less_flash(order):
     options = (TaskOption(1, 1000, flash=900), TaskOption(1, 1000, flash=300))[::order]
-    assert Planner(with_options(*options)).default.flash == 300
+    assert Planner(with_options(*options)).cheapest().flash == 300
 
 
 def test_a_small_slow_option_is_taken_once_flash_has_a_price():
     problem = with_options(TaskOption(1, 1000, flash=900), TaskOption(1, 4000, flash=300))
     assert Planner(problem).smallest.cycles == 1000
-    assert Planner(problem, flash_price=4).default.flash == 900
-    assert Planner(problem, flash_price=6).default.flash == 300
+    assert Planner(problem, flash_price=4).cheapest().flash == 900
+    assert Planner(problem, flash_price=6).cheapest().flash == 300
 
 
 def test_a_limit_gives_the_same_plan_whichever_limits_were_tried_before():
     for seed in range(20):
         used = Planner(problem := random_problem(seed))
-        limits = range(used.smallest.arena, used.default.arena, used.default.arena // 8 + 1)
+        limits = range(used.smallest.arena, used.cheapest().arena, used.cheapest().arena // 8 + 1)
         for limit in reversed(limits):
-            assert vars(used.fitting(limit)) == vars(Planner(problem).fitting(limit))
+            assert vars(used.cheapest(limit)) == vars(Planner(problem).cheapest(limit))
 
 
 def test_the_checker_catches_a_read_of_a_part_that_is_not_yet_written():
@@ -194,7 +197,7 @@ def test_the_checker_catches_a_read_of_a_part_that_is_not_yet_written():
         )
         return Problem((8, 8), tasks, frozenset({0}), frozenset({1}))
 
-    plan = Planner(sound := problem(range(4))).default
+    plan = Planner(sound := problem(range(4))).cheapest()
     check(sound, plan)
     with pytest.raises(UnsafePlanError):
         check(problem(range(2, 6)), plan)

@@ -1,27 +1,35 @@
 """The compiler's driver. Every pass from a graph to C is called here, in the order that it runs."""
 
+import math
 from dataclasses import replace
-from typing import Literal
+from functools import partial
 
 from tinykiln.cpus import Cpu
 from tinykiln.engines.aot.backends import Backend, backend_for
+from tinykiln.engines.aot.goals import Chooser, PlanChoice
 from tinykiln.engines.aot.joins import join_in_place
 from tinykiln.engines.aot.lowering import kernels_of, net_of
 from tinykiln.engines.aot.order import order_kernels
-from tinykiln.engines.aot.plan import Plan, Planner, check
-from tinykiln.engines.aot.problem import Lowered, problem_of
+from tinykiln.engines.aot.plan import Plan, check
+from tinykiln.engines.aot.problem import Lowered
 from tinykiln.engines.aot.render import Scheduled, render_library
 from tinykiln.engines.aot.schedule import calls_of, roll_loops
 from tinykiln.engines.aot.symbols import Symbols
 from tinykiln.engines.library import Library
 from tinykiln.engines.names import check_name
+from tinykiln.engines.tflm import usual_arena_bytes
+from tinykiln.errors import InputError
 from tinykiln.model.graph import Graph
 from tinykiln.model.layers import borrow, passes, prune
-
-Goal = Literal["speed", "ram"]
+from tinykiln.optimization import Goal
 
 #: The bytes in a line of a Cortex-M7's data cache.
 _CACHE_LINE = 32
+#: The default plan tries to keep its arena and stack to this share of TFLite Micro's RAM, which is
+#: its arena and at least so many bytes of variables and stack.
+_SHARE_OF_TFLM = 0.4
+_TFLM_OTHER_RAM = 1700
+_USUAL_STACK = 250
 
 
 def lower(graph: Graph, backend: Backend) -> Lowered:
@@ -47,6 +55,15 @@ def lower(graph: Graph, backend: Backend) -> Lowered:
     return Lowered(net, kernels)
 
 
+def _usual_arena(graph: Graph) -> float:
+    """What the default plan tries to stay within: its share of the RAM that TFLite Micro takes."""
+    try:
+        theirs = usual_arena_bytes(graph) + _TFLM_OTHER_RAM
+    except InputError:
+        return math.inf
+    return _SHARE_OF_TFLM * theirs - _USUAL_STACK
+
+
 class Compiler:
     """Lowers a model once, and then makes its library for any goal and limit."""
 
@@ -66,41 +83,55 @@ class Compiler:
         self._lowered = lower(graph, self._backend)
 
         # From here on the planner sees only sizes, row windows and costs.
-        self._problem = problem_of(self._lowered, cpu, keep_input, _CACHE_LINE if dma_inputs else 1)
-        self._planner = Planner(self._problem)
+        input_line = _CACHE_LINE if dma_inputs else 1
+        self._chooser = Chooser(
+            self._lowered, cpu, keep_input, input_line, partial(_usual_arena, graph)
+        )
         self._libraries: dict[Plan, Library] = {}
 
-    def plan(self, optimize: Goal = "speed", max_arena: int | None = None) -> Plan:
+    def plan(
+        self,
+        optimize: Goal = "balanced",
+        max_arena: int | None = None,
+        max_flash: int | None = None,
+    ) -> Plan:
         """Chooses a variant for each kernel, the layers that stream, and every arena offset.
 
-        If no plan fits `max_arena`, this gives the smallest, so that a gate can give figures.
+        `max_flash` bounds the plan's own estimate, which is a library's `planned_flash`. If no plan
+        fits a limit, this gives the smallest, so that a gate can give figures.
         """
-        wanted = self._planner.smallest if optimize == "ram" else self._planner.default
-        if max_arena is None or wanted.arena <= max_arena:
-            return wanted
-        return self._planner.fitting(max_arena)
+        return self._chooser.choose(optimize, max_arena, max_flash).plan
 
-    def library(self, optimize: Goal = "speed", max_arena: int | None = None) -> Library:
+    def library(
+        self,
+        optimize: Goal = "balanced",
+        max_arena: int | None = None,
+        max_flash: int | None = None,
+    ) -> Library:
         """The C files of that plan. Each plan is rendered once, however often it is asked for."""
-        plan = self.plan(optimize, max_arena)
-        if plan not in self._libraries:
-            self._libraries[plan] = self._generate(plan)
-        wanted = self.plan(optimize)
-        slowdown = plan.cycles / wanted.cycles - 1 if plan.cycles > wanted.cycles else 0.0
-        return replace(self._libraries[plan], slowdown=slowdown)
+        choice = self._chooser.choose(optimize, max_arena, max_flash)
+        if choice.plan not in self._libraries:
+            self._libraries[choice.plan] = self._generate(choice)
+        # Speed takes what the limits allow, so only the default plan has a cost of fitting them.
+        wanted = self.plan() if optimize == "balanced" else choice.plan
+        slowdown = max(choice.plan.cycles / wanted.cycles - 1, 0.0)
+        library = self._libraries[choice.plan]
+        return replace(library, slowdown=slowdown, least_planned_flash=self._chooser.least_flash)
 
-    def _generate(self, plan: Plan) -> Library:
+    def _generate(self, choice: PlanChoice) -> Library:
+        lowered, problem, plan, _ = choice
+
         # A replay of the plan proves that it loses no byte.
-        check(self._problem, plan)
+        check(problem, plan)
 
         # The plan becomes calls of the chosen variants, and runs of like calls become loops.
         symbols = Symbols(self._name, self._backend)
-        calls = calls_of(self._lowered, plan, symbols)
+        calls = calls_of(lowered, plan, symbols)
         schedule = roll_loops(calls)
 
         # The templates make the C files.
-        scheduled = Scheduled(self._graph, self._lowered, self._problem, plan, schedule, symbols)
-        return render_library(self._name, self._backend, scheduled, self._planner.smallest.arena)
+        scheduled = Scheduled(self._graph, lowered, problem, plan, schedule, symbols)
+        return render_library(self._name, self._backend, scheduled, self._chooser.smallest.arena)
 
 
 def compile_graph(
@@ -108,7 +139,7 @@ def compile_graph(
     cpu: Cpu,
     *,
     name: str = "model",
-    optimize: Goal = "speed",
+    optimize: Goal = "balanced",
     max_arena: int | None = None,
     keep_input: bool = False,
     dma_inputs: bool = False,

@@ -43,6 +43,8 @@ _Filter = TypeVar("_Filter", bound=Filter)
 #: A Dense layer takes its input by rows if that is this many times as large as its output. Its
 #: int32 sums are then at most half of the input that need not be kept.
 _DENSE_BY_ROWS_RATIO = 8
+#: Estimates of code are not so exact that a variant is worth keeping to save this much.
+_NEGLIGIBLE_FLASH = 96
 #: A second copy of this many weights is smaller than the code that would let layers share them.
 _MOST_REPEATED_WEIGHTS = 300
 
@@ -200,7 +202,8 @@ def _kernel(backend: Backend, layer: Layer, shares_weights: bool) -> Kernel:
             height, reads = routine.height, routine.reads
             variants = backend.routine(routine)
     kept = _unbeaten(variants)
-    return Kernel(layer.name, summary, inputs, reads, layer.output, height, kept, sums)
+    weights_id = hash(layer.weights.tobytes()) if isinstance(layer, Filter) else None
+    return Kernel(layer.name, summary, inputs, reads, layer.output, height, kept, sums, weights_id)
 
 
 def _takes_rows_as_they_come(layer: Conv) -> bool:
@@ -223,10 +226,15 @@ def _closed_up(layer: _Filter) -> _Filter:
 
 
 def _unbeaten(variants: Iterable[KernelVariant]) -> tuple[KernelVariant, ...]:
-    """Drops each variant that another of its band equals or beats in time, scratch and flash."""
-    kept: list[KernelVariant] = []
+    """Drops each variant that a quicker one of the same band matches in RAM and in flash."""
+    kept: dict[int, list[KernelVariant]] = defaultdict(list)
     for variant in sorted(variants, key=lambda each: (each.cycles, each.scratch, each.band)):
-        rivals = [each for each in kept if each.band == variant.band]
-        if not any(r.scratch <= variant.scratch and r.flash <= variant.flash for r in rivals):
-            kept.append(variant)
-    return tuple(kept)
+        is_beaten = any(
+            rival.scratch <= variant.scratch
+            and rival.resident <= variant.resident
+            and rival.flash <= variant.flash + _NEGLIGIBLE_FLASH
+            for rival in kept[variant.band]
+        )
+        if not is_beaten:
+            kept[variant.band].append(variant)
+    return tuple(variant for group in kept.values() for variant in group)

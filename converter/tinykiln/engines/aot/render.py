@@ -16,7 +16,7 @@ from tinykiln.engines.aot.schedule.constants import ConstantPool
 from tinykiln.engines.aot.schedule.source import Source, source_of
 from tinykiln.engines.aot.symbols import Symbols
 from tinykiln.engines.explanation import arena_map
-from tinykiln.engines.library import Library, Step, StepGroup, StepVariant
+from tinykiln.engines.library import ArenaBlock, Library, Step, StepGroup, StepVariant
 from tinykiln.engines.names import edges_by_kind
 from tinykiln.engines.preprocess import preprocess_header
 from tinykiln.model.graph import Graph
@@ -44,19 +44,35 @@ class _InitialState(NamedTuple):
     initial: int | str
 
 
+class _ResidentCopy(NamedTuple):
+    """Weights that `init` copies to the arena, from so many elements into a constant."""
+
+    span: range
+    constant: str
+    start: int
+
+
 def render_library(name: str, backend: Backend, model: Scheduled, least_arena: int) -> Library:
     graph, lowered, problem, plan, schedule, symbols = model
     constants = ConstantPool(schedule, symbols)
     source = source_of(schedule, constants, symbols)
     calls = list(each_call(schedule))
     steps = tuple(_steps(model, constants))
-    blocks = tuple(arena_blocks(problem, plan))
+    residents = _resident_copies(calls, constants)
+    blocks = (
+        *arena_blocks(problem, plan),
+        *(
+            ArenaBlock("weights", step, copy.span, range(len(steps)))
+            for copy, step in residents.items()
+        ),
+    )
+    arena_bytes = max([plan.arena, *(copy.span.stop for copy in residents)])
     stack_bytes = _stack_bytes(backend, calls, source)
     alignment = max(problem.input_line, Library.arena_alignment)
 
     values = {
         "name": name,
-        "arena_bytes": plan.arena,
+        "arena_bytes": arena_bytes,
         "arena_alignment": alignment,
         "arena_map": arena_map(blocks, steps),
         "stack_bytes": stack_bytes,
@@ -66,6 +82,7 @@ def render_library(name: str, backend: Backend, model: Scheduled, least_arena: i
         "input_offsets": [plan.offsets[lowered.buffer_of(each)] for each in lowered.net.inputs],
         "output_offsets": [plan.offsets[lowered.buffer_of(each)] for each in lowered.net.outputs],
         "states": list(_initial_states(model)),
+        "residents": list(residents),
         "source": source,
         "largest_count": max(call.largest_count for call in calls),
         "offset_type": offset_type(plan),
@@ -82,15 +99,27 @@ def render_library(name: str, backend: Backend, model: Scheduled, least_arena: i
         name=name,
         graph=graph,
         files=files,
-        arena_bytes=plan.arena,
+        arena_bytes=arena_bytes,
         arena_alignment=alignment,
         least_arena_bytes=least_arena,
         stack_bytes=stack_bytes,
-        cycles=plan.cycles,
+        cycles=plan.cycles + round(backend.cpu.prices.arena_cycles(arena_bytes)),
+        planned_flash=plan.flash,
         steps=steps,
         groups=tuple(_groups(schedule)),
         blocks=blocks,
     )
+
+
+def _resident_copies(calls: Sequence[Call], constants: ConstantPool) -> dict[_ResidentCopy, int]:
+    """Each copy, with the first step that reads it."""
+    copies: dict[_ResidentCopy, int] = {}
+    for call in calls:
+        for name, array in call.resident_arrays.items():
+            span = range(call.offsets[name], call.offsets[name] + array.values.nbytes)
+            place = constants.place(call, name)
+            copies.setdefault(_ResidentCopy(span, place.constant.name, place.start), call.step)
+    return copies
 
 
 def _initial_states(model: Scheduled) -> Iterator[_InitialState]:

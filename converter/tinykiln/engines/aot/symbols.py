@@ -24,6 +24,7 @@ class Definition(NamedTuple):
     """A kernel's C function."""
 
     name: str
+    template: str
     parameters: tuple[Parameter, ...]
     body: str
     #: The most stack slots that its parameters and its body take.
@@ -67,7 +68,9 @@ class Symbols:
             name = f"{code.template}_{len(self.definitions)}"
             # A parameter has a slot in the caller's frame, and another in the kernel's.
             slots = 2 * len(parameters) + code.stack_slots
-            self.definitions[body, parameters] = Definition(name, parameters, body, slots, [])
+            self.definitions[body, parameters] = Definition(
+                name, code.template, parameters, body, slots, []
+            )
         definition = self.definitions[body, parameters]
         definition.users.append(kernel)
         if isinstance(code, AssemblyCode):

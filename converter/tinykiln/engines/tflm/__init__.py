@@ -1,5 +1,5 @@
 """The TFLite Micro engine: a model's file as a C array, behind the compiled engine's API."""
 
-from tinykiln.engines.tflm.library import TflmLibrary, compile_tflm
+from tinykiln.engines.tflm.library import TflmLibrary, compile_tflm, usual_arena_bytes
 
-__all__ = ["TflmLibrary", "compile_tflm"]
+__all__ = ["TflmLibrary", "compile_tflm", "usual_arena_bytes"]

@@ -89,6 +89,11 @@ def _products(node: Node) -> int:
     return positions * sum(tensor.size for tensor in weights)
 
 
+def usual_arena_bytes(graph: Graph) -> int:
+    """The arena that TFLite Micro needs on a 32-bit chip. Raises `InputError` if it cannot run."""
+    return plan_arena(program_of(graph), _USUAL_BUILDS).size
+
+
 def compile_tflm(
     graph: Graph,
     core: Cpu,

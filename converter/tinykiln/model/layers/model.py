@@ -97,6 +97,8 @@ class Code:
     takes: tuple[str, ...] = ("count",)
     #: The arrays among `args` that only assembly reads, which may be too large for a C pointer.
     far_args: tuple[str, ...] = ()
+    #: The arrays among `args` that `init` copies to the arena, where the function then reads them.
+    resident_args: tuple[str, ...] = ()
     #: For arrays among `args` whose order is not plain: what they hold, in words.
     layouts: Mapping[str, str] = field(default_factory=dict)
 

@@ -54,6 +54,8 @@ class KernelVariant:
     scratch: int
     #: The bytes of its constants, and an estimate of those of its code.
     flash: int
+    #: The bytes of its weights that `init` copies to RAM for good, so that it reads no flash.
+    resident: int = 0
     #: Called only for the variant that is chosen, since packing weights takes time.
     code: Callable[[], Code]
     #: What it does within its calls, if its cycles were estimated from that.
@@ -75,6 +77,8 @@ class Kernel:
     #: A kernel that reduces its input's rows to one result keeps running sums between its calls.
     #: This is their size in bytes, and 0 for any other kernel.
     sums: int = 0
+    #: Kernels that have the same weights have the same number here, and others have None.
+    weights_id: int | None = None
 
 
 class PointerRun(NamedTuple):
@@ -124,8 +128,9 @@ def c_cycles(cpu: Cpu, m4_cycles: float) -> int:
 
 
 def call_cycles(cpu: Cpu, height: int, band: int, reads: Iterable[Rows]) -> int:
-    """What all the calls of a layer take, without the work that they do."""
-    return round(work_cycles(cpu, calls_work(height, band, reads)))
+    """What all the calls of a layer take, on both sides, without the work that they do."""
+    frames = c_cycles(cpu, _FRAME_CYCLES * divide_up(height, band))
+    return frames + round(work_cycles(cpu, calls_work(height, band, reads)))
 
 
 def calls_work(height: int, band: int, reads: Iterable[Rows]) -> Work:
@@ -155,7 +160,6 @@ def timed_variants(
     """A variant for each band. `cycles` is the layer's work on this CPU, or gives it by band."""
     for band in bands(height, reads):
         work = cycles(band) if callable(cycles) else cycles
-        work += c_cycles(cpu, _FRAME_CYCLES * divide_up(height, band))
         yield KernelVariant(
             method=method,
             band=band,
@@ -218,5 +222,6 @@ def repriced(
         band = variant.band
         inside = work(band) if callable(work) else work
         inside += Work({"kernel: call": divide_up(height, band), "kernel: row": height})
-        cycles = round(work_cycles(cpu, inside))
-        yield replace(variant, cycles=cycles + call_cycles(cpu, height, band, reads), work=inside)
+        outside = calls_work(height, band, reads)
+        cycles = work_cycles(cpu, inside) + work_cycles(cpu, outside)
+        yield replace(variant, cycles=round(cycles), work=inside)

@@ -7,12 +7,13 @@ from tinykiln.engines.aot.plan.allocate import allocate
 from tinykiln.engines.aot.plan.model import Plan, Problem
 from tinykiln.engines.aot.plan.search import Partition, Search
 
-#: How much more than the cheapest plan the default may cost.
-SLACK = 0.03
+#: A saving of less than this share of the cost is lost in the estimates' error.
+_NEGLIGIBLE = 0.0005
 #: Multiples of the least estimate that are also tried, in case that one packs badly.
 _MARGINS = (1.0, 1.02, 1.05, 1.1, 1.2, 1.4)
 #: How often a limit is lowered because the plan that was estimated to fit it did not.
-_RETRIES = 8
+_RETRIES = 12
+_HOPEFUL_MARGIN = 1.1
 
 
 class Planner:
@@ -26,47 +27,50 @@ class Planner:
         self._problem = problem
         self._search = Search(problem, flash_price)
         self._plans: dict[Partition, Plan] = {}
-        #: The plans that were tried on the way to the default and the smallest.
-        self._landmarks: list[Plan] = []
-
-    @cached_property
-    def default(self) -> Plan:
-        """The smallest plan of those that cost at most a few percent more than the cheapest."""
-        return self._smallest_under(self._search.least_cost * (1 + SLACK) + 1)
+        self._estimates: dict[Plan, int] = {}
 
     @cached_property
     def smallest(self) -> Plan:
-        return min(self.default, self._smallest_under(math.inf), key=lambda plan: plan.arena)
+        return self._smallest_under(math.inf)
 
-    def fitting(self, arena: int) -> Plan:
-        """The default if it fits, or else the cheapest plan that does, or else the smallest."""
-        if self.default.arena <= arena:
-            return self.default
-        if self.smallest.arena > arena:
-            return self.smallest
-        # The plans for earlier limits are left out, so that one limit always gives one plan.
-        fits = [plan for plan in self._landmarks if plan.arena <= arena]
-        limit = arena
+    @property
+    def least_cost(self) -> float:
+        """The cost of the cheapest plan when RAM is no object."""
+        return self._search.least_cost
+
+    def cost(self, plan: Plan) -> float:
+        return self._search.cost(plan.cycles, plan.flash)
+
+    def smallest_costing(self, cost: float) -> Plan:
+        """The smallest plan of those that cost no more than this, which some plan must do."""
+        return self._smallest_under(cost + 1)
+
+    def cheapest(self, arena: float = math.inf) -> Plan:
+        """The cheapest plan that fits, or else the smallest."""
+        most = self._search.least_limit(self.least_cost * (1 + _NEGLIGIBLE) + 1)
+        # Placement often packs a plan a little below its estimate, so the search starts above.
+        limit = int(min(arena * _HOPEFUL_MARGIN, most))
         for _ in range(_RETRIES):
             plan = self._cheapest_estimated_within(limit)
             if plan is None:
                 break
             if plan.arena <= arena:
-                fits.append(plan)
-                break
-            excess = plan.arena - arena
-            limit = min(max(plan.usage) - 1, limit - excess // 2)
-        return min(fits, key=self._rank)
+                return plan
+            excess = plan.arena - int(arena)
+            lower = limit - max(excess // 2, 1) if limit <= arena else (limit + int(arena)) // 2
+            limit = min(self._estimates[plan] - 1, lower)
+        return self.smallest
 
     def _rank(self, plan: Plan) -> tuple[float, int]:
-        return self._search.cost(plan.cycles, plan.flash), plan.flash
+        return self.cost(plan), plan.flash
 
     def _cheapest_estimated_within(self, limit: int) -> Plan | None:
         partition = self._search.cheapest(limit)
         if partition is None:
             return None
         if partition not in self._plans:
-            self._plans[partition] = allocate(self._problem, partition)
+            plan = self._plans[partition] = allocate(self._problem, partition)
+            self._estimates[plan] = partition.estimate
         return self._plans[partition]
 
     def _smallest_under(self, cost: float) -> Plan:
@@ -77,5 +81,4 @@ class Planner:
             limit = min([int(least * margin), *(plan.arena - 1 for plan in plans)])
             if limit >= least and (plan := self._cheapest_estimated_within(limit)):
                 plans.append(plan)
-        self._landmarks += plans
         return min(plans, key=lambda plan: (plan.arena, self._rank(plan)))

@@ -7,18 +7,26 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from tinykiln.engines.aot.plan.model import Problem, Task, TaskOption
 from tinykiln.engines.aot.plan.segment import SegmentBuilder
 
 #: Bounding a segment's length keeps the search linear in the number of tasks.
 LONGEST_SEGMENT = 64
 #: No saving of RAM is worth more than this share of a task's cost, plus this of the whole cost.
-_MOST_EXTRA_FOR_TASK = 0.25
+_MOST_EXTRA_FOR_TASK = 0.6
 _MOST_EXTRA_FOR_ALL = 0.01
-#: A streamed segment is tried with each of these shares of its cost given up for smaller bands.
-_TOLERANCES = (0.005, 0.02, 0.06, 0.18)
-#: A cheap task gets the tolerance of one that costs this share of the mean.
-_CHEAP_TASK = 0.25
+#: A streamed segment is tried at several prices of RAM between these. A price is the share of the
+#: whole cost that it is worth to save as many bytes as the model's input and its widest rows hold.
+_LOWEST_RAM_PRICE = 0.01
+_HIGHEST_RAM_PRICE = 3.0
+#: There are this many prices divided by the number of tasks, within bounds, which bounds the time.
+_SEARCH_EFFORT = 240
+_FEWEST_PRICES = 4
+_MOST_PRICES = 30
+#: The sizes of shared scratch that are compared are each this many times the last.
+_SCRATCH_STEP = 1.2
 
 
 class Segment(NamedTuple):
@@ -46,6 +54,8 @@ class Partition:
     in_place: frozenset[int]
     cycles: int
     flash: int
+    #: The least limit that the segments are estimated to fit.
+    estimate: int = field(compare=False)
 
 
 class _Path(NamedTuple):
@@ -107,8 +117,10 @@ class Search:
             return None
         segments = []
         in_place = set()
+        estimate = 0
         while path.last and path.before:
             segments.append(path.last)
+            estimate = max(estimate, path.last.in_place_peak if path.in_place else path.last.peak)
             if path.in_place and path.last.in_place_output is not None:
                 in_place.add(path.last.in_place_output)
             path = path.before
@@ -117,6 +129,7 @@ class Search:
             in_place=frozenset(in_place),
             cycles=sum(segment.cycles for segment in segments),
             flash=sum(segment.flash for segment in segments),
+            estimate=estimate,
         )
 
     def _shortest_path(self, limit: int) -> _Path:
@@ -189,7 +202,9 @@ class Search:
         for index, peak in enumerate(peaks):
             if peak > floor:
                 starts.update(range(max(index - LONGEST_SEGMENT + 1, 0), index + 1))
-        choices = dict.fromkeys(map(self._options_for_streaming, _TOLERANCES))
+        count = min(max(_SEARCH_EFFORT // max(len(peaks), 1), _FEWEST_PRICES), _MOST_PRICES)
+        prices = np.geomspace(_LOWEST_RAM_PRICE, _HIGHEST_RAM_PRICE, count).tolist()
+        choices = dict.fromkeys(map(self._options_for_streaming, prices))
         for options, first in itertools.product(choices, sorted(starts)):
             yield from self._segments_from(first, options, ceiling)
 
@@ -207,27 +222,42 @@ class Search:
             if len(builder.rings) > rings_before:
                 yield self._priced(builder)
 
-    def _options_for_streaming(self, tolerance: float) -> tuple[TaskOption, ...]:
-        """For each task, the option that holds the fewest bytes among the nearly cheapest."""
-        tasks = self._problem.tasks
-        cheap = sum(self._least_costs) / max(len(tasks), 1) * _CHEAP_TASK
+    def _options_for_streaming(self, share: float) -> tuple[TaskOption, ...]:
+        """The option for each task that is cheapest, counting RAM at a price.
 
-        def choose(task: Task, options: Sequence[TaskOption]) -> TaskOption:
+        Each task pays for the rows that its band holds. All the tasks of a segment use the same
+        scratch, so that is paid for once, and any task may then fill it.
+        """
+        tasks = self._problem.tasks
+        row_bytes = [_bytes_for_each_row(self._problem, task) for task in tasks]
+        price = share * sum(self._least_costs) / max(self._resident[0] + 4 * max(row_bytes), 1)
+        # For each task, its options from the cheapest up, each with less scratch than the last.
+        frontiers: list[list[tuple[float, TaskOption]]] = []
+        for task, options, each_row in zip(tasks, self._options, row_bytes, strict=True):
             costs = {
-                option: self._option_cost(option) + self._problem.refill * task.calls(option.band)
+                option: self._option_cost(option)
+                + self._problem.refill * task.calls(option.band)
+                + price * each_row * option.band
                 for option in options
             }
-            least = min(costs.values())
-            most = least + tolerance * max(least, cheap)
-            row_bytes = _bytes_for_each_row(self._problem, task)
+            frontier: list[tuple[float, TaskOption]] = []
+            for option in sorted(options, key=costs.__getitem__):
+                if not frontier or option.scratch < frontier[-1][1].scratch:
+                    frontier.append((costs[option], option))
+            frontiers.append(frontier)
 
-            def rank(option: TaskOption) -> tuple[int, float, int]:
-                held = option.band * row_bytes + option.scratch
-                return held, self._option_cost(option), option.flash
+        def within(scratch: float) -> list[tuple[float, TaskOption]]:
+            """A task that has no option so small takes its smallest."""
+            return [
+                next((pair for pair in frontier if pair[1].scratch <= scratch), frontier[-1])
+                for frontier in frontiers
+            ]
 
-            return min((option for option in options if costs[option] <= most), key=rank)
-
-        return tuple(map(choose, tasks, self._options))
+        sizes = [float(max(frontier[0][1].scratch for frontier in frontiers))]
+        while sizes[-1] > 32:
+            sizes.append(sizes[-1] / _SCRATCH_STEP)
+        best = min(sizes, key=lambda size: sum(cost for cost, _ in within(size)) + price * size)
+        return tuple(option for _, option in within(best))
 
 
 def _resident_bytes(problem: Problem) -> list[int]:

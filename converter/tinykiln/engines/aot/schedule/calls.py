@@ -2,19 +2,21 @@
 
 import numpy as np
 
+from tinykiln.arithmetic import round_up
 from tinykiln.engines.aot.kernels import pointer_count, pointer_runs
 from tinykiln.engines.aot.plan import Plan, Slot
 from tinykiln.engines.aot.problem import Lowered
 from tinykiln.engines.aot.schedule.tree import Call, FlashArray, RowLayout, Stream
 from tinykiln.engines.aot.symbols import Symbols
-from tinykiln.model.graph import Tensor
+from tinykiln.model.graph import Array, Tensor
 
 
 def calls_of(lowered: Lowered, plan: Plan, symbols: Symbols) -> list[Call | Stream]:
     """One node for each segment. The code of each chosen variant is added to `symbols`."""
     nodes: list[Call | Stream] = []
+    residents = _ResidentArrays(plan)
     for segment in plan.segments:
-        calls = tuple(_call(lowered, plan, slot, symbols) for slot in segment)
+        calls = tuple(_call(lowered, plan, slot, symbols, residents) for slot in segment)
         nodes.append(calls[0] if len(calls) == 1 else Stream(calls))
     return nodes
 
@@ -24,7 +26,27 @@ def offset_type(plan: Plan) -> str:
     return "int16" if plan.arena <= np.iinfo(np.int16).max else "int32"
 
 
-def _call(lowered: Lowered, plan: Plan, slot: Slot, symbols: Symbols) -> Call:
+class _ResidentArrays:
+    """Places the arrays that `init` copies to the arena, after all that the plan has there.
+
+    They come last because the start of RAM is the quickest on some chips. Each is placed once.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self._end = round_up(plan.arena, 4)
+        self._offsets: dict[bytes, int] = {}
+
+    def offset_of(self, values: Array) -> int:
+        content = values.tobytes()
+        if content not in self._offsets:
+            self._offsets[content] = self._end
+            self._end += round_up(len(content), 4)
+        return self._offsets[content]
+
+
+def _call(
+    lowered: Lowered, plan: Plan, slot: Slot, symbols: Symbols, residents: _ResidentArrays
+) -> Call:
     net = lowered.net
     kernel = lowered.kernels[slot.task]
     variant = lowered.variant_of(slot)
@@ -62,6 +84,8 @@ def _call(lowered: Lowered, plan: Plan, slot: Slot, symbols: Symbols) -> Call:
             args[name] = value
         else:
             args[name] = FlashArray(value, name in code.far_args, code.layouts.get(name, ""))
+            if name in code.resident_args:
+                offsets[name] = residents.offset_of(value)
     return Call(
         step=slot.task,
         kernel=kernel,

@@ -83,7 +83,8 @@ def _shape(node: Call | Stream) -> Hashable:
         return tuple((_shape(call), call.start, call.period) for call in node.calls)
     kernel = node.kernel
     layouts = tuple(node.layouts.items())
-    return kernel.summary, kernel.height, kernel.sums, node.variant.band, node.output_bytes, layouts
+    places = (node.output_bytes, layouts, tuple(node.offsets))
+    return kernel.summary, kernel.height, kernel.sums, node.variant.band, places
 
 
 def _repeats(shapes: Ints) -> Iterator[_Repeat]:

@@ -240,6 +240,8 @@ class _LoopWriter:
             for name in (parameter.name for parameter in definition.parameters):
                 if name in given:
                     arguments.append(given[name])
+                elif name in first.resident_arrays:
+                    arguments.append(f"(const void *)({self._start(calls, name)})")
                 elif name in first.offsets:
                     arguments.append(self._address(calls, name))
                 else:

@@ -79,6 +79,11 @@ class Call:
         return arrays
 
     @property
+    def resident_arrays(self) -> dict[str, FlashArray]:
+        """Those that it reads from a copy in the arena, at the offsets of the same names."""
+        return {name: array for name, array in self.arrays.items() if name in self.offsets}
+
+    @property
     def largest_count(self) -> int:
         """The most that an `int` reaches in counting its ticks and rows."""
         counts = [self.last_tick + 1, self.bands * self.variant.band]

@@ -3,11 +3,16 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from tinykiln.engines.aot.backends.armv7em import chains, conv, depthwise, pooling
+from tinykiln.engines.aot.backends.armv7em import chains, conv, depthwise, pooling, winograd
 from tinykiln.engines.aot.backends.portable import Backend, Elementwise, PoolTuning
 from tinykiln.engines.aot.kernels import AssemblyFunction, KernelVariant
+from tinykiln.engines.aot.kernels.prices import Price
 from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.model.layers import Conv, Depthwise, Lookup, Pool, Reduce, Rows
+
+#: The portable filters are priced by their instructions. Here each of those takes this many cycles,
+#: since every weight is a load from flash. They are offered because they need little code or RAM.
+_PORTABLE_FILTER_PACE = Price(m4=1.7, m7=1.1)
 
 
 class Armv7emBackend(Backend):
@@ -27,14 +32,19 @@ class Armv7emBackend(Backend):
     def conv(
         self, layer: Conv, traversal: Traversal, shares_weights: bool
     ) -> Iterable[KernelVariant]:
-        return conv.variants(self.cpu, layer, traversal, shares_weights)
+        yield from conv.variants(self.cpu, layer, traversal, shares_weights)
+        if not shares_weights:
+            yield from winograd.variants(self.cpu, layer, traversal)
+        if traversal.kind != "along":
+            yield from self._at_our_pace(super().conv(layer, traversal, shares_weights))
 
     def dense_by_rows(self, layer: Conv, traversal: Traversal) -> Iterable[KernelVariant]:
-        return conv.dense_by_rows(self.cpu, layer, traversal)
+        yield from conv.dense_by_rows(self.cpu, layer, traversal)
+        yield from self._at_our_pace(super().dense_by_rows(layer, traversal))
 
     def depthwise(self, layer: Depthwise, traversal: Traversal) -> Iterable[KernelVariant]:
-        tuned = list(depthwise.variants(self.cpu, layer, traversal))
-        return tuned or super().depthwise(layer, traversal)
+        yield from depthwise.variants(self.cpu, layer, traversal)
+        yield from self._at_our_pace(super().depthwise(layer, traversal))
 
     def pool(self, layer: Pool, reads: tuple[Rows, ...]) -> Iterable[KernelVariant]:
         return pooling.pool(self.cpu, layer, reads, super().pool(layer, reads))
@@ -50,6 +60,10 @@ class Armv7emBackend(Backend):
 
     def assembly_file(self, functions: Collection[AssemblyFunction]) -> str | None:
         return "_arm.S" if functions else None
+
+    def _at_our_pace(self, portable: Iterable[KernelVariant]) -> Iterable[KernelVariant]:
+        pace = _PORTABLE_FILTER_PACE.on(self.cpu)
+        return (replace(variant, cycles=round(variant.cycles * pace)) for variant in portable)
 
 
 BACKEND = Armv7emBackend

@@ -1,228 +1,211 @@
-"""Convolution and Dense: C widens a few pixels' inputs into columns, and a tile multiplies them."""
+"""The variants of convolution and Dense: C widens inputs into columns, and tiles multiply them."""
 
-import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
 from tinykiln.cpus import Cpu
-from tinykiln.engines.aot.backends.armv7em import conv_tile
-from tinykiln.engines.aot.backends.armv7em.conv_tile import Tile
-from tinykiln.engines.aot.backends.armv7em.gather import Gather, gathers, stretches
-from tinykiln.engines.aot.backends.armv7em.schedule import OutOfRegistersError
-from tinykiln.engines.aot.kernels import AssemblyCode, KernelVariant, bands, c_cycles, call_cycles
-from tinykiln.engines.aot.kernels.epilogue import Epilogue
-from tinykiln.engines.aot.kernels.requantize import (
-    RequantizeForm,
-    Requantizer,
-    cheapest_requantizer,
+from tinykiln.engines.aot.backends.armv7em.assembler import OutOfRegistersError
+from tinykiln.engines.aot.backends.armv7em.assembler.instructions import MOST_OFFSET
+from tinykiln.engines.aot.backends.armv7em.conv_method import (
+    GENERAL_EPILOGUE,
+    ConvLayer,
+    ConvMethod,
+    WeightPlace,
 )
+from tinykiln.engines.aot.backends.armv7em.im2col import Chunking, Im2col, im2col_choices
+from tinykiln.engines.aot.backends.armv7em.loop_nest import UNROLLED_BYTES, OverChannels
+from tinykiln.engines.aot.backends.armv7em.tile import Tile, describe_weights, pack, packing_for
+from tinykiln.engines.aot.backends.portable.filters import dense_rows_params
+from tinykiln.engines.aot.kernels import AssemblyCode, KernelVariant, bands, call_cycles
+from tinykiln.engines.aot.kernels.epilogue import Epilogue
+from tinykiln.engines.aot.kernels.geometry import WindowGeometry
+from tinykiln.engines.aot.kernels.requantize import cheapest_requantizer
 from tinykiln.engines.aot.kernels.traversal import Traversal
-from tinykiln.model.graph import Array
 from tinykiln.model.layers import Axis, Code, Conv
 
-#: Pixels by channels. More than eight sums leave too few registers for the operands.
-_SHAPES = ((2, 4), (3, 2), (1, 6), (1, 8))
-_NARROW_SHAPES = ((4, 1), (1, 1))
-#: The reach of a store's offset.
-_REACH = 4096
-_GENERAL_FINISH_CYCLES = 28
-
-
-@dataclass(frozen=True)
-class _Method:
-    """One way to run a layer. Without a requantizer, C requantizes the tiles' int32 sums."""
-
-    layer: Conv
-    traversal: Traversal
-    gather: Gather
-    tile: Tile
-    requantizer: Requantizer | None
-
-    @property
-    def epilogue(self) -> Epilogue:
-        return Epilogue.shared(self.layer)
-
-    @property
-    def form(self) -> RequantizeForm | None:
-        return self.requantizer.form if self.requantizer else None
-
-    @property
-    def reach(self) -> int:
-        """The bytes from the start of a tile's first column to the end of its last."""
-        return max(self.tile.columns) * self.layer.source.channels + self.gather.run
-
-    @property
-    def scratch(self) -> dict[str, int]:
-        """Where each part of the scratch block starts, and where the block ends.
-
-        A run that is partly padding is put together in "edges" before it is widened.
-        """
-        layer, gather, tile = self.layer, self.gather, self.tile
-        columns = 0 if tile.direct else 4 * gather.steps * len(tile.columns)
-        sums = 0 if self.requantizer else 4 * tile.pixels * layer.target.channels
-        if self.traversal.kind == "along":
-            edges = self.reach * layer.padded
-        else:
-            overhangs = layer.x.overhangs(layer.source.width, layer.target.width)
-            edges = (
-                len(tile.columns) * gather.run * (overhangs and gather.run > layer.source.channels)
-            )
-        return {"sums": columns, "edges": columns + sums, "end": columns + sums + edges}
-
-    def price(self, pixels: int) -> int:
-        tile, outputs = replace(self.tile, pixels=pixels), self.layer.target.channels
-        in_c = 10 + (0 if tile.direct else self.gather.cycles(len(tile.columns)))
-        in_c += 0 if self.requantizer else _GENERAL_FINISH_CYCLES * pixels * outputs
-        in_assembly = conv_tile.cycles(tile, self.form, self.gather.steps, outputs)
-        return c_cycles(tile.cpu, in_c) + in_assembly
-
-    def code(self, band: int) -> Code:
-        layer, traversal, gather, requantizer = (
-            self.layer,
-            self.traversal,
-            self.gather,
-            self.requantizer,
-        )
-        tiles = [replace(self.tile, pixels=n) for n in traversal.tile_sizes(self.tile.pixels, band)]
-        functions = tuple(
-            conv_tile.function(tile, self.form, gather.steps, layer.target.channels)
-            for tile in tiles
-        )
-        bias, across = (
-            layer.folded_bias - (requantizer.centre if requantizer else 0),
-            traversal.kind == "across",
-        )
-        padding = max(self.reach, gather.run * len(self.tile.columns)) if across else gather.run
-        args: dict[str, int | Array] = {
-            "weights": conv_tile.pack(
-                self.tile, gather.arrange(layer.weights, traversal), bias, requantizer
-            ),
-        }
-        if layer.padded and traversal.kind != "along":
-            args["padding"] = np.full(padding, layer.zero_point, np.int8)
-        params: dict[str, Any] = {
-            "layer": layer,
-            "epilogue": self.epilogue,
-            "traversal": traversal,
-            "gather": gather,
-            "finishes": requantizer is not None,
-            "functions": tuple(zip(tiles, functions, strict=True)),
-            "stretches": tuple(stretches(layer, gather, self.tile)) if across else (),
-            "scratch_at": self.scratch,
-        }
-        args |= {} if requantizer else self.epilogue.args
-        takes = ["count"]
-        if traversal.kind == "along":
-            takes.append("row")
-        if self.scratch["end"]:
-            takes.append("scratch")
-        slots = 64 * max(len(params["stretches"]), len(tiles))
-        return AssemblyCode(
-            "conv_dsp", params, args, functions=functions, takes=tuple(takes), stack_slots=slots
-        )
-
-
-def _methods(
-    cpu: Cpu, layer: Conv, traversal: Traversal, requantizer: Requantizer | None
-) -> Iterator[_Method]:
-    preloaded, outputs = (
-        requantizer.centre if requantizer else layer.folded_bias,
-        layer.target.channels,
-    )
-    low, high = (end - preloaded for end in layer.sum_range())
-    mixed, most = (
-        conv_tile.can_mix(layer.weights, low, high),
-        traversal.line_pixels(traversal.height),
-    )
-    shapes = dict.fromkeys(
-        (min(p, most), c) for p, c in (_SHAPES if outputs > 1 else _NARROW_SHAPES)
-    )
-    for gather, (pixels, channels) in itertools.product(gathers(layer, traversal), shapes):
-        if ((pixels - 1) * outputs + channels) * (1 if requantizer else 4) < _REACH:
-            tile = Tile(cpu, pixels, channels, gather.taps, mixed)
-            yield _Method(layer, traversal, gather, tile, requantizer)
-            if pixels == 1 and traversal.kind == "flat" and gather.run % 4 == 0:
-                yield _Method(layer, traversal, gather, replace(tile, direct=True), requantizer)
+#: Pixels by channels. More than eight accumulators leave too few registers for the operands.
+_SHAPES = ((2, 4), (3, 2), (4, 2))
+_ONE_PIXEL_SHAPES = ((1, 6), (1, 8))
+_ONE_CHANNEL_SHAPES = ((4, 1),)
+#: The sizes of chunk that are offered, in pixels. Larger ones read the weights less often, and take
+#: more scratch. Only where each tile has its columns to itself does the largest cost nothing.
+_CHUNKS = (6, 8, 12, 16, 24, 48)
+_FLAT_CHUNK = 128
+#: The unrolling of the variants that are offered for their small code.
+_COMPACT_BYTES = 500
 
 
 def variants(
     cpu: Cpu, layer: Conv, traversal: Traversal, shares_weights: bool
 ) -> Iterator[KernelVariant]:
     """Layers that share weights keep their scales apart from them, so that one copy serves all."""
-    requantizer = (
-        None if shares_weights else cheapest_requantizer(layer.rescale, *layer.sum_range())
+    low, high = layer.sum_range()
+    requantizer = None if shares_weights else cheapest_requantizer(layer.rescale, low, high)
+    conv = ConvLayer(layer, WindowGeometry.of(layer), cpu.prices, requantizer, shares_weights)
+    # Accumulators start with the bias only if the tile requantizes them.
+    left_out = requantizer.centre if requantizer else layer.folded_bias
+    packing = packing_for(layer.weights, low - left_out, high - left_out)
+    heights = list(bands(traversal.height, traversal.reads))
+    for best in _best_methods(cpu, conv, traversal, packing, heights):
+        target = best.chunking.rows * best.chunking.pixels
+        for band in heights:
+            chunking = Chunking.near(target, best.shape.pixels, traversal, band)
+            # A smaller band cuts the chunk short, and a smaller chunk has been offered for that.
+            is_cut_short = 2 * chunking.rows * chunking.pixels <= target
+            if is_cut_short or chunking.pixels < best.shape.pixels:
+                continue
+            method = best if chunking == best.chunking else replace(best, chunking=chunking)
+            if _is_possible(method):
+                yield _variant(method)
+
+
+def _variant(method: ConvMethod) -> KernelVariant:
+    traversal, band = method.chunking.traversal, method.chunking.band
+    calls = call_cycles(method.shape.cpu, traversal.height, band, traversal.reads)
+    return KernelVariant(
+        method=method.description,
+        band=band,
+        cycles=round(method.cycles) + calls,
+        scratch=4 * method.scratch["end"],
+        flash=method.flash,
+        resident=method.main.weight_bytes if method.place == "resident" else 0,
+        code=method.code,
     )
-    for method in _methods(cpu, layer, traversal, requantizer):
-        try:
-            prices = {pixels: method.price(pixels) for pixels in range(method.tile.pixels, 0, -1)}
-        except OutOfRegistersError:
-            continue
-        for band in bands(traversal.height, traversal.reads):
-            tiling = traversal.tiling(method.tile.pixels, band)
-            cycles = sum(prices[pixels] * count for pixels, count in tiling.items())
-            cycles += call_cycles(cpu, traversal.height, band, traversal.reads)
-            yield KernelVariant(
-                method=f"SMLAD tile of {method.tile.pixels}x{method.tile.channels}",
-                band=band,
-                cycles=cycles,
-                scratch=method.scratch["end"],
-                flash=layer.weights.size + 12 * layer.target.channels + 1000 * len(tiling),
-                code=partial(method.code, band),
-            )
+
+
+def _best_methods(
+    cpu: Cpu,
+    conv: ConvLayer,
+    traversal: Traversal,
+    packing: Literal["mixed", "bytes"],
+    heights: list[int],
+) -> Iterator[ConvMethod]:
+    """For each kind of im2col, size of chunk and place for the weights, the quickest tile."""
+    places: list[WeightPlace] = ["flash"]
+    if conv.prices.flash_read or conv.prices.flash_miss:
+        places += ["staged", "resident"]
+    shapes = _SHAPES if conv.outputs > 1 else _ONE_CHANNEL_SHAPES
+    single_shapes = _ONE_PIXEL_SHAPES if conv.outputs > 1 else ((1, 1),)
+    most = traversal.line_pixels(heights[-1])
+    chunk_sizes = {min(size, traversal.width * heights[-1]) for size in _CHUNKS}
+    if traversal.kind == "flat":
+        chunk_sizes.add(min(_FLAT_CHUNK, most))
+
+    def quickest(
+        im2col: Im2col, tiles: list[Tile], chunk: int | None, place: WeightPlace
+    ) -> Iterator[ConvMethod]:
+        methods = []
+        for tile in tiles:
+            target = chunk or tile.pixels
+            band = next((each for each in heights if each * traversal.width >= target), heights[-1])
+            chunking = Chunking.near(target, tile.pixels, traversal, band)
+            method = ConvMethod(conv, im2col, chunking, tile, place, UNROLLED_BYTES)
+            if _is_possible(method):
+                methods.append(method)
+        if methods:
+            yield min(methods, key=lambda method: method.cycles)
+
+    for im2col in im2col_choices(conv.layer, traversal):
+        sizes = dict.fromkeys((min(pixels, most), channels) for pixels, channels in shapes)
+        wide = [Tile(cpu, *size, packing, im2col.taps, pitch=1) for size in sizes]
+        narrow = [Tile(cpu, *size, packing, im2col.taps, pitch=1) for size in single_shapes]
+        families = [narrow, wide] if most > 1 else [narrow]
+        if traversal.kind == "flat" and im2col.run_rest == 0:
+            families.append([replace(tile, pitch=0) for tile in narrow])
+        for place in places:
+            for tiles in families if place != "staged" else ():
+                for method in quickest(im2col, tiles, None, place):
+                    yield method
+                    if place == "flash":
+                        yield replace(method, room=_COMPACT_BYTES)
+            for chunk in sorted(chunk_sizes) if conv.form and traversal.pixels > 1 else ():
+                yield from quickest(im2col, wide, chunk, place)
+
+
+def _is_possible(method: ConvMethod) -> bool:
+    """Whether its offsets are in reach, and its tiles have registers enough."""
+    tile, conv = method.shape, method.conv
+    if method.is_single_tile and method.place == "staged":
+        return False
+    if not method.is_single_tile and (conv.form is None or tile.direct):
+        return False
+    last_output = (tile.pixels - 1) * conv.outputs + tile.channels
+    last_column = tile.column(tile.pixels - 1, tile.taps.size - 1)
+    if max(last_output * (1 if conv.form else 4), 4 * last_column + 128) > MOST_OFFSET:
+        return False
+    try:
+        return method.cycles > 0
+    except OutOfRegistersError:
+        return False
 
 
 def dense_by_rows(cpu: Cpu, layer: Conv, traversal: Traversal) -> Iterator[KernelVariant]:
+    """Every call takes the same number of rows, so each band is one that divides the height."""
     height = traversal.height
-    even = {next(n for n in range(b, height + 1) if height % n == 0) for b in bands(height, ())}
-    for band in sorted(even):
-        yield from row_variants(cpu, layer, traversal, band)
+    divisors = [size for size in range(1, height + 1) if height % size == 0]
+    even_bands = {min(size for size in divisors if size >= band) for band in bands(height, ())}
+    low, high = layer.sum_range()
+    packing = packing_for(layer.weights, low - layer.folded_bias, high - layer.folded_bias)
+    for band in sorted(even_bands):
+        im2col = Im2col(Axis(), Axis(), layer.weights[0, 0].size * band)
+        tile = Tile(cpu, 1, 6, packing, pitch=1 if im2col.run_rest else 0)
+        nest = OverChannels(tile, im2col.steps, layer.target.channels, None, UNROLLED_BYTES)
+        yield from _rows_variants(layer, traversal, band, im2col, nest)
 
 
-def row_variants(cpu: Cpu, layer: Conv, traversal: Traversal, band: int) -> Iterator[KernelVariant]:
-    """A Dense layer that takes `band` rows of its input on each call."""
-    outputs, calls = layer.target.channels, traversal.height // band
-    low, high = (end - layer.folded_bias for end in layer.sum_range())
-    gather = Gather(Axis(), Axis(), layer.weights[0].size // calls)
-    mixed = conv_tile.can_mix(layer.weights, low, high)
-    tile = Tile(cpu, 1, 6, Axis(), mixed, direct=gather.run % 4 == 0)
+def _rows_variants(
+    layer: Conv,
+    traversal: Traversal,
+    band: int,
+    im2col: Im2col,
+    nest: OverChannels,
+) -> Iterator[KernelVariant]:
+    tile = nest.tile
+    calls = traversal.height // band
+    weight_bytes = calls * nest.weight_bytes
 
-    def code() -> Code:
-        function = conv_tile.function(tile, None, gather.steps, outputs)
+    def code(resident: bool) -> Code:
+        function = nest.function()
         parts = np.split(layer.weights, calls, axis=1)
-        words = [
-            conv_tile.pack(tile, gather.arrange(p, traversal), layer.bias, None) for p in parts
-        ]
-        params = {
-            "layer": layer,
-            "epilogue": Epilogue.general(layer),
-            "gather": gather,
-            "tile": tile,
-            "function": function,
-            "band": band,
-            "words": len(words[0]),
-        }
-        args = {"weights": np.concatenate(words)} | Epilogue.general(layer).args
+        words = [pack(tile, im2col.arrange(part, traversal), layer.bias, None) for part in parts]
+        epilogue = Epilogue.general(layer)
+        params = dense_rows_params(layer, epilogue)
+        params |= {"im2col": im2col, "tile": tile, "function": function, "band": band}
+        layout = f"A part for each band of {band} rows. {describe_weights(tile, None)}"
         return AssemblyCode(
-            "dense_rows_dsp",
-            params,
-            args,
+            "dense_bands",
+            params | {"band_words": len(words[0])},
+            {"weights": np.concatenate(words), **epilogue.args},
             functions=(function,),
             takes=("count", "row", "sums") if tile.direct else ("count", "row", "scratch", "sums"),
             stack_slots=40,
+            layouts={"weights": layout},
+            resident_args=("weights",) if resident else (),
         )
 
-    in_c = _GENERAL_FINISH_CYCLES * outputs + (0 if tile.direct else calls * gather.cycles(1))
-    cycles = c_cycles(cpu, in_c) + calls * conv_tile.cycles(tile, None, gather.steps, outputs)
-    cycles += call_cycles(cpu, traversal.height, band, traversal.reads)
-    yield KernelVariant(
-        method="SMLAD tile of 1x6",
+    cycles = GENERAL_EPILOGUE.on(tile.cpu) * nest.outputs
+    cycles += calls * (nest.call_cycles + nest.tile_cycles)
+    if not tile.direct:
+        cycles += calls * im2col.run_cycles(1, im2col.run) * tile.cpu.c_pace
+    cycles += call_cycles(tile.cpu, traversal.height, band, traversal.reads)
+    stalls = tile.cpu.prices.read_cycles(weight_bytes)
+    in_flash = KernelVariant(
+        method=f"SMLAD tile of {tile.pixels}x{tile.channels}",
         band=band,
-        cycles=cycles,
-        scratch=0 if tile.direct else 4 * gather.steps,
-        flash=layer.weights.size + 9 * outputs + 1000,
-        code=code,
+        cycles=round(cycles + stalls),
+        scratch=0 if tile.direct else 4 * im2col.steps,
+        flash=weight_bytes + 9 * nest.outputs + nest.code_bytes + 200,
+        code=lambda: code(resident=False),
     )
+    yield in_flash
+    if stalls:
+        yield replace(
+            in_flash,
+            method=f"{in_flash.method}, weights resident",
+            cycles=round(cycles),
+            resident=weight_bytes,
+            code=lambda: code(resident=True),
+        )

@@ -1,0 +1,122 @@
+"""Says which instructions may come next, and gives values their registers as they are placed.
+
+Kernels describe their work with each load just before its first use. Instructions only ever move
+up from there: as far as their dependencies allow, and while there are registers to spare. Which of
+them does come next is the choice of a CPU's pipeline.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from tinykiln.engines.aot.backends.armv7em.assembler.instructions import Instruction, Spelling
+from tinykiln.engines.aot.backends.armv7em.assembler.operands import Register, RegisterClass
+
+#: An instruction moves up past at most this many others.
+_LOOKAHEAD = 20
+
+
+class OutOfRegistersError(Exception):
+    """Even in the order given, the instructions need more registers than are free."""
+
+
+class _RegisterPool:
+    """The free registers of one class, and the values that will want them."""
+
+    def __init__(
+        self, kind: RegisterClass, free: Sequence[Register], instructions: Sequence[Instruction]
+    ) -> None:
+        self._kind = kind
+        self._free = [register.name for register in free if register.kind is kind]
+        self._size = len(self._free)
+        self._held: set[Register] = set()
+        self._values = {
+            each: [r for r in dict.fromkeys((*each.reads, *each.writes)) if self._wants_one(r)]
+            for each in instructions
+        }
+        #: How many of the instructions that are still to be placed use each value.
+        self._uses = Counter(value for values in self._values.values() for value in values)
+        #: For each of those instructions, how many values would be live just before it.
+        self._live: list[int] = []
+        live: set[Register] = set()
+        uses = self._uses.copy()
+        for instruction in instructions:
+            self._live.append(len(live))
+            for value in self._values[instruction]:
+                uses[value] -= 1
+                if uses[value]:
+                    live.add(value)
+                else:
+                    live.discard(value)
+        if max(self._live, default=0) > self._size:
+            raise OutOfRegistersError
+
+    def _wants_one(self, register: Register) -> bool:
+        return not register.name and register.kind is self._kind
+
+    def _growth(self, instruction: Instruction) -> int:
+        """How many more values would be live after the instruction, if it came next."""
+        growth = 0
+        for value in self._values[instruction]:
+            growth += (value not in self._held) - (self._uses[value] == 1)
+        return growth
+
+    def has_room(self, instruction: Instruction, position: int) -> bool:
+        """Whether there would be registers enough, were it to pass all that come before it."""
+        growth = self._growth(instruction)
+        return growth <= 0 or position == 0 or max(self._live[:position]) + growth <= self._size
+
+    def place(self, instruction: Instruction, position: int, names: dict[Register, str]) -> None:
+        growth = self._growth(instruction)
+        self._live[: position + 1] = [live + growth for live in self._live[:position]]
+        values = self._values[instruction]
+        # A value that is read for the last time gives up its register, which a result may take.
+        for value in values:
+            self._uses[value] -= 1
+            if not self._uses[value] and value in self._held:
+                self._free.append(names[value])
+                self._free.sort(key=self._kind.members.index)
+        for value in values:
+            if value not in self._held:
+                self._held.add(value)
+                names[value] = self._free.pop(0)
+
+
+class Scheduler:
+    def __init__(self, instructions: Sequence[Instruction], free: Sequence[Register]) -> None:
+        #: The instructions that are still to be placed, in the order that they were given.
+        self.waiting = list(instructions)
+        self.placed: list[Spelling] = []
+        self._names: dict[Register, str] = {}
+        kinds = {register.kind for each in instructions for register in each.writes}
+        self._pools = [_RegisterPool(kind, free, instructions) for kind in kinds]
+
+    def independent(self) -> Iterator[tuple[int, Instruction]]:
+        """The waiting instructions that depend on none before them, each with its position."""
+        read: set[Register] = set()
+        written: set[Register] = set()
+        accesses: list[Instruction] = []
+        for position, instruction in enumerate(self.waiting[:_LOOKAHEAD]):
+            if (
+                written.isdisjoint(instruction.reads)
+                and written.isdisjoint(instruction.writes)
+                and read.isdisjoint(instruction.writes)
+                and not any(map(instruction.shares_memory_with, accesses))
+            ):
+                yield position, instruction
+            read.update(instruction.reads)
+            written.update(instruction.writes)
+            if instruction.address:
+                accesses.append(instruction)
+
+    def ready(self) -> Iterator[Instruction]:
+        """The instructions that could come next."""
+        for position, instruction in self.independent():
+            if all(pool.has_room(instruction, position) for pool in self._pools):
+                yield instruction
+
+    def place(self, instruction: Instruction) -> None:
+        position = self.waiting.index(instruction)
+        del self.waiting[position]
+        for pool in self._pools:
+            pool.place(instruction, position, self._names)
+        self.placed.append(instruction.spelling(self._names))
