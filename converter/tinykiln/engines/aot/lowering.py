@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from tinykiln.cpus import with_prices
 from tinykiln.engines.aot.backends import Backend
 from tinykiln.engines.aot.backends.portable import Elementwise
 from tinykiln.engines.aot.kernels import Kernel, KernelVariant
@@ -67,7 +68,29 @@ def net_of(graph: Graph) -> Net:
 def kernels_of(net: Net, backend: Backend) -> tuple[Kernel, ...]:
     """A kernel for each layer, with every variant that could be the best choice."""
     sharers = _weight_sharers(net)
-    return tuple(_kernel(backend, layer, layer in sharers) for layer in net.layers)
+    warm = _with_warm_cache(net, backend)
+    return tuple(_kernel(warm.get(layer, backend), layer, layer in sharers) for layer in net.layers)
+
+
+def _with_warm_cache(net: Net, backend: Backend) -> dict[Layer, Backend]:
+    """If the cache holds all the weights, layers that have the same ones share the first miss."""
+    users = _users_of_weights(net)
+    prices = backend.cpu.prices
+    if sum(map(len, users)) > prices.cache_bytes:
+        return {}
+    backends: dict[Layer, Backend] = {}
+    for layers in users.values():
+        shared = replace(prices, flash_miss=prices.flash_miss / len(layers))
+        backends |= dict.fromkeys(layers, replace(backend, cpu=with_prices(backend.cpu, shared)))
+    return backends
+
+
+def _users_of_weights(net: Net) -> dict[bytes, list[Conv]]:
+    users: dict[bytes, list[Conv]] = defaultdict(list)
+    for layer in net.layers:
+        if isinstance(layer, Conv):
+            users[layer.weights.tobytes()].append(layer)
+    return users
 
 
 def _weight_sharers(net: Net) -> set[Layer]:
@@ -75,12 +98,8 @@ def _weight_sharers(net: Net) -> set[Layer]:
 
     The steps of an unrolled recurrent layer are like that, if each has scales of its own.
     """
-    users: dict[bytes, list[Conv]] = defaultdict(list)
-    for layer in net.layers:
-        if isinstance(layer, Conv):
-            users[layer.weights.tobytes()].append(layer)
     sharers: set[Layer] = set()
-    for weights, layers in users.items():
+    for weights, layers in _users_of_weights(net).items():
         copies = len(set(map(_scaling, layers))) if len(layers) > 1 else 1
         if copies > 2 or (copies == 2 and len(weights) > _MOST_REPEATED_WEIGHTS):
             sharers.update(layers)

@@ -44,7 +44,7 @@ def variants(
     """Layers that share weights keep their scales apart from them, so that one copy serves all."""
     low, high = layer.sum_range()
     requantizer = None if shares_weights else cheapest_requantizer(layer.rescale, low, high)
-    conv = ConvLayer(layer, WindowGeometry.of(layer), cpu.prices, requantizer, shares_weights)
+    conv = ConvLayer(layer, WindowGeometry.of(layer), cpu.prices, requantizer)
     # Accumulators start with the bias only if the tile requantizes them.
     left_out = requantizer.centre if requantizer else layer.folded_bias
     packing = packing_for(layer.weights, low - left_out, high - left_out)

@@ -31,8 +31,6 @@ _CHUNK_CYCLES = 14
 _LINE_CYCLES = 14
 _EDGE_CYCLES = 50
 _EDGE_BYTE_CYCLES = 0.9
-#: How often weights that several layers share have left the cache since the last of them ran.
-_SHARED_MISS_SHARE = 0.4
 #: Rows up to this long are copied without a call.
 _SHORT_ROW_BYTES = 32
 #: About what the C takes in flash, and what each word that it widens without a loop adds.
@@ -53,8 +51,6 @@ class ConvLayer:
     prices: MemoryPrices
     #: Without a requantizer, tiles give int32 sums, and C requantizes them.
     requantizer: Requantizer | None
-    #: Whether other layers have the same weights.
-    shares_weights: bool
 
     @property
     def form(self) -> RequantizeForm | None:
@@ -145,8 +141,7 @@ class ConvMethod:
         calls = divide_up(self.chunking.traversal.height, self.chunking.band)
         if self.place != "resident" and weight_bytes <= prices.cache_bytes:
             # The weights stay in the cache from one chunk to the next.
-            fetches = calls * (_SHARED_MISS_SHARE if self.conv.shares_weights else 1)
-            total += fetches * prices.miss_cycles(weight_bytes)
+            total += calls * prices.miss_cycles(weight_bytes)
         code_bytes = self.main.code_bytes + self._c_bytes
         if code_bytes > prices.code_cache_bytes:
             total += shapes.total() * prices.fetch_cycles(code_bytes)
