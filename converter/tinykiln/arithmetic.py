@@ -10,6 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 Ints = NDArray[np.int64]
 Int8Array = NDArray[np.int8]
 
+#: ADD and SUB shift their inputs left by this many bits, so that rescaling them loses little.
+ADD_LEFT_SHIFT = 20
+
 
 def divide_up(total: int, size: int) -> int:
     """How many parts of this size it takes to cover the total."""
@@ -17,11 +20,12 @@ def divide_up(total: int, size: int) -> int:
 
 
 def round_up(value: int, multiple: int) -> int:
+    """The least multiple of `multiple` that is not below the value."""
     return divide_up(value, multiple) * multiple
 
 
 def wrap(x: ArrayLike) -> Ints:
-    """What is left of `x` in an int32."""
+    """Keeps the low 32 bits of `x` as a signed number, as an int32 that overflows does."""
     return np.asarray(x, np.int64).astype(np.int32).astype(np.int64)
 
 
@@ -33,12 +37,19 @@ def doubling_high_multiply(a: ArrayLike, b: ArrayLike) -> Ints:
 
 def rounding_shift(x: ArrayLike, bits: ArrayLike) -> Ints:
     """`x / 2**bits`, rounded half away from zero."""
-    x, bits = np.asarray(x, np.int64), np.asarray(bits, np.int64)
-    return np.asarray((x + ((1 << bits) >> 1) - ((x < 0) & (bits > 0))) >> bits)
+    x = np.asarray(x, np.int64)
+    bits = np.asarray(bits, np.int64)
+    half = (1 << bits) >> 1
+    # Adding a half rounds ties up. A negative tie must go down, so it gets one less.
+    ties_go_down = (x < 0) & (bits > 0)
+    return np.asarray((x + np.where(ties_go_down, half - 1, half)) >> bits)
 
 
 def multiply(x: ArrayLike, multiplier: ArrayLike, shift: ArrayLike) -> Ints:
-    """`x * multiplier * 2**(shift - 31)`, rounded twice."""
+    """Computes `x * multiplier * 2**(shift - 31)` as TFLite's MultiplyByQuantizedMultiplier does.
+
+    It rounds twice: once in the product, and once in the right shift.
+    """
     shift = np.asarray(shift, np.int64)
     shifted = wrap(np.asarray(x, np.int64) << np.maximum(shift, 0))
     return rounding_shift(doubling_high_multiply(shifted, multiplier), np.maximum(-shift, 0))
@@ -49,13 +60,20 @@ def quantize_multiplier(real: float) -> tuple[int, int]:
     fraction, shift = math.frexp(real)
     multiplier = math.floor(fraction * 2**31 + 0.5)
     if multiplier == 2**31:
-        multiplier, shift = 2**30, shift + 1
-    return (multiplier, shift) if shift >= -31 else (0, 0)
+        multiplier = 2**30
+        shift += 1
+    if shift < -31:
+        # TFLite treats a factor this small as zero.
+        return 0, 0
+    return multiplier, shift
 
 
 @dataclass(frozen=True, eq=False)
 class Rescale:
-    """Takes int32 sums to a tensor's scale. Its arrays hold one value, or one per channel."""
+    """Requantizes int32 sums: multiplies them, adds a zero point, and clamps to `low` and `high`.
+
+    `multiplier` and `shift` hold either one value, or one for each channel.
+    """
 
     multiplier: Ints
     shift: Ints
@@ -67,18 +85,22 @@ class Rescale:
     def by(
         cls, factors: ArrayLike, zero_point: int = 0, low: int = -(2**31), high: int = 2**31 - 1
     ) -> Self:
+        """Makes a rescale that multiplies by real factors: one, or one for each channel."""
         pairs = [quantize_multiplier(float(factor)) for factor in np.ravel(factors)]
         multiplier, shift = np.array(pairs, np.int64).T
         return cls(multiplier, shift, zero_point, low, high)
 
     def select(self, channels: Ints) -> Self:
+        """The rescale of only these channels."""
         if self.multiplier.size == 1:
             return self
         return replace(self, multiplier=self.multiplier[channels], shift=self.shift[channels])
 
     def is_monotonic(self, low: Ints, high: Ints) -> NDArray[np.bool_]:
         """For each channel, whether no sum from `low` to `high` overflows on the way."""
-        return np.asarray(np.maximum(-low, high) < (2**31 - 2**16) >> np.maximum(self.shift, 0))
+        # The margin leaves room to add any zero point of 16 bits.
+        limit = (2**31 - 2**16) >> np.maximum(self.shift, 0)
+        return np.asarray(np.maximum(-low, high) < limit)
 
     def __call__(self, sums: ArrayLike) -> Ints:
         scaled = multiply(wrap(sums), self.multiplier, self.shift)

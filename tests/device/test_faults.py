@@ -11,7 +11,7 @@ from tests.support.lockstep import FaultyLine
 from tinykiln import device
 from tinykiln.device import failures
 from tinykiln.device.chunks import ChunkSize
-from tinykiln.device.protocol import Opcode, Request
+from tinykiln.device.protocol import Request, RequestKind
 
 RUNS = 40 * len(FAULTS)
 
@@ -104,7 +104,7 @@ def test_chunks_grow_back_after_a_disturbance_and_cost_little_where_they_cannot(
 def test_a_reply_to_an_earlier_session_is_not_taken_for_a_greeting(campaign):
     firmware = campaign.subjects[0].firmware
     wire = FaultyLine(firmware)
-    wire.write(Request(Opcode.HELLO).encode(0) + Request(Opcode.INIT).encode(1))
+    wire.write(Request(RequestKind.HELLO).encode(0) + Request(RequestKind.INIT).encode(1))
     assert campaign.subjects[0].validate(wire).passed
 
 

@@ -6,7 +6,7 @@ import struct
 import subprocess
 from pathlib import Path
 
-from tinykiln.device.protocol import Opcode, Reply, ReplyStatus, Request, stuff, unstuff
+from tinykiln.device.protocol import Reply, ReplyStatus, Request, RequestKind, stuff, unstuff
 from tinykiln.linking.recipe import Recipe, firmware_source
 from tinykiln.tools import catalog
 
@@ -35,10 +35,12 @@ def fuzzed(rng):
         for edge, top in zip(rng.choices(EDGES, k=3), (2**32 - 1, 65_535, 65_535), strict=True)
     )
     index = rng.choice([0, 1, index])
-    command = rng.choice([*Opcode, *[Opcode.WRITE] * 4, Opcode.READ, rng.randrange(256)])
+    command = rng.choice(
+        [*RequestKind, *[RequestKind.WRITE] * 4, RequestKind.READ, rng.randrange(256)]
+    )
     header = struct.pack("<IHHBB", offset, index, count, rng.randrange(256), command)
     body = header + crc(header)
-    if command == Opcode.WRITE:
+    if command == RequestKind.WRITE:
         size = max(count % 700 + rng.choice([0, 0, 0, -1, 1]), 0)
         payload = rng.choice([bytes(size), b"\xff" * size, rng.randbytes(size)])
         body += payload + crc(header + payload)
@@ -61,7 +63,7 @@ def answerable(frame):
     if len(body) < 14 or body[10:14] != crc(header):
         return None
     count, number, command = struct.unpack("<6xHBB", header)
-    if command == Opcode.WRITE:
+    if command == RequestKind.WRITE:
         intact = len(body) == 18 + count and body[-4:] == crc(header + payload)
     else:
         intact = len(body) == 14
@@ -70,7 +72,7 @@ def answerable(frame):
 
 def test_every_intact_frame_is_answered_and_no_other_and_none_strays_from_its_memory():
     rng = random.Random(0)
-    frames = [*(fuzzed(rng) for _ in range(FRAMES)), Request(Opcode.HELLO).encode(7)]
+    frames = [*(fuzzed(rng) for _ in range(FRAMES)), Request(RequestKind.HELLO).encode(7)]
     stream = b"".join(frames)
     output = subprocess.run([sanitized_runner()], input=stream, capture_output=True, timeout=120)
     assert (output.returncode, output.stderr) == (0, b"")

@@ -5,7 +5,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.firmware import firmware_of, small_cnn
-from tinykiln.device.protocol import Opcode, Reply, ReplyStatus, Request, checksum, stuff, unstuff
+from tinykiln.device.protocol import (
+    Reply,
+    ReplyStatus,
+    Request,
+    RequestKind,
+    checksum,
+    stuff,
+    unstuff,
+)
 from tinykiln.linking.firmware import firmware_sources
 from tinykiln.tools import catalog
 from tinykiln.tools.tool import run
@@ -38,18 +46,18 @@ def test_no_request_makes_the_runner_stray_outside_its_memory(tmp_path):
 
     rng = np.random.default_rng(0)
     edges = [0, 0, 0, 1, 4, 5, 6, 143, 144, 145, 248, 249, 300]
-    stream = Request(Opcode.HELLO).encode(0)
+    stream = Request(RequestKind.HELLO).encode(0)
     for number in range(3000):
         index, offset, count = (int(value) for value in rng.choice(edges, 3))
         offset = 0xFFFF_FFFF - offset if rng.random() < 0.1 else offset
-        request = Request(Opcode(rng.integers(8)), index, offset, count, rng.bytes(count))
+        request = Request(RequestKind(rng.integers(8)), index, offset, count, rng.bytes(count))
         frame = bytearray(request.encode(number % 256))
         if rng.random() < 0.3:
             frame[rng.integers(len(frame))] = rng.integers(256)
         stream += frame
-    stream += Request(Opcode.HELLO).encode(7)
+    stream += Request(RequestKind.HELLO).encode(7)
 
     output = subprocess.run([tmp_path / "a.out"], input=stream, capture_output=True, check=True)
     replies = [Reply.decode(frame) for frame in output.stdout.split(b"\0") if frame]
     assert {ReplyStatus.DONE, ReplyStatus.REFUSED} <= {reply.status for reply in replies}
-    assert replies[-1] == Reply(7, Opcode.HELLO, ReplyStatus.DONE, firmware.identity.encode())
+    assert replies[-1] == Reply(7, RequestKind.HELLO, ReplyStatus.DONE, firmware.identity.encode())

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tinykiln.device.failures import HangError, NoisyLineError, UnpluggedError
-from tinykiln.device.protocol import Opcode, Reply, ReplyStatus, Request
+from tinykiln.device.protocol import Reply, ReplyStatus, Request, RequestKind
 from tinykiln.errors import ToolError
 
 #: The seconds before a request is repeated. The wait doubles from the first up to the longest.
@@ -93,11 +93,11 @@ class Link:
                     repeat_at = now() + wait
                     deadline = now() + patience
             # A device that is starting may listen at any moment; any other is slower than thought.
-            if request.command is not Opcode.HELLO:
+            if request.command is not RequestKind.HELLO:
                 wait = max(wait, min(2 * wait, _LONGEST_WAIT))
         raise self._unanswered(request.command, patience)
 
-    def _unanswered(self, command: Opcode, seconds: float) -> ToolError:
+    def _unanswered(self, command: RequestKind, seconds: float) -> ToolError:
         message = f"{self.line.name} did not answer {command.name} in {seconds:.0f} s"
         # A frame that only stops short is not noise: firmware hung while it was sending that.
         if self._noise > len(self._partial_frame):
@@ -111,7 +111,7 @@ class Link:
             hint="The firmware may have hung or overwritten its own memory, or a cable be loose.",
         )
 
-    def _replies(self, command: Opcode) -> Iterator[Reply]:
+    def _replies(self, command: RequestKind) -> Iterator[Reply]:
         """Reads what has come, and yields the intact replies to the current request."""
         self.line.check()
         with self._transfer():

@@ -17,7 +17,7 @@ _TRAILER = struct.Struct("<BBB4s")
 _CRC_BYTES = 4
 
 
-class Opcode(IntEnum):
+class RequestKind(IntEnum):
     HELLO = 0
     INIT = 1
     WRITE = 2
@@ -48,7 +48,7 @@ class ClockFault(IntEnum):
 
 @dataclass(frozen=True)
 class Request:
-    command: Opcode
+    command: RequestKind
     index: int = 0
     offset: int = 0
     count: int = 0
@@ -58,7 +58,7 @@ class Request:
     def encode(self, number: int) -> bytes:
         header = struct.pack("<IHHBB", self.offset, self.index, self.count, number, self.command)
         body = header + _crc(header)
-        if self.command is Opcode.WRITE:
+        if self.command is RequestKind.WRITE:
             body += self.payload + _crc(header + self.payload)
         # The first zero ends whatever noise came before.
         return b"\0" + stuff(body) + b"\0"

@@ -18,7 +18,14 @@ from tinykiln.device.failures import (
     WrongFirmwareError,
 )
 from tinykiln.device.link import Line, Link
-from tinykiln.device.protocol import MAX_REPLY, NO_STEP, ClockFault, Opcode, ReplyStatus, Request
+from tinykiln.device.protocol import (
+    MAX_REPLY,
+    NO_STEP,
+    ClockFault,
+    ReplyStatus,
+    Request,
+    RequestKind,
+)
 from tinykiln.errors import ToolError
 from tinykiln.linking import Firmware, Identity
 from tinykiln.linking.elf import symbols
@@ -85,7 +92,7 @@ class Session:
 
     def reset(self) -> None:
         """Calls the model's `init`, which also clears its state."""
-        self._ask(Request(Opcode.INIT))
+        self._ask(Request(RequestKind.INIT))
 
     @cached_property
     def checksum_capacity(self) -> int:
@@ -114,16 +121,16 @@ class Session:
         count = self.checksum_capacity if trace else 0
         traced = range(first_step, min(first_step + count, len(library.steps)))
         if traced:
-            request = Request(Opcode.INVOKE_TRACED, index=watch, offset=first_step)
+            request = Request(RequestKind.INVOKE_TRACED, index=watch, offset=first_step)
         else:
-            request = Request(Opcode.INVOKE)
+            request = Request(RequestKind.INVOKE)
         *watched, cycles = self._invoke(inputs, request)
 
         outputs = tuple(
-            self._read(Opcode.READ, index, tensor.nbytes)
+            self._read(RequestKind.READ, index, tensor.nbytes)
             for index, tensor in enumerate(library.graph.outputs.values())
         )
-        table = self._read(Opcode.READ_STEPS, 0, _CHECKSUM_BYTES * len(traced))
+        table = self._read(RequestKind.READ_STEPS, 0, _CHECKSUM_BYTES * len(traced))
         checksums = dict(zip(traced, struct.unpack(f"<{len(traced)}H", table), strict=True))
         return Invocation(outputs, checksums, b"".join(watched), int.from_bytes(cycles, "little"))
 
@@ -137,19 +144,21 @@ class Session:
         cycles: list[int] = []
         for first in range(0, count, at_once):
             self.reset()
-            self._invoke(inputs, Request(Opcode.INVOKE_TIMED, first))
-            cycles += struct.unpack(f"<{at_once}I", self._read(Opcode.READ_STEPS, 0, 4 * at_once))
+            self._invoke(inputs, Request(RequestKind.INVOKE_TIMED, first))
+            cycles += struct.unpack(
+                f"<{at_once}I", self._read(RequestKind.READ_STEPS, 0, 4 * at_once)
+            )
         return tuple(cycles[:count])
 
     def stack_peak(self) -> int | None:
         """The painted high-water mark since reset, if the port keeps one."""
-        peak = int.from_bytes(self._ask(Request(Opcode.READ_STACK))[-1], "little")
+        peak = int.from_bytes(self._ask(Request(RequestKind.READ_STACK))[-1], "little")
         return peak if peak > 0 else None
 
     def hello(self) -> Identity:
         line = self._link.line
         try:
-            hello = self._ask(Request(Opcode.HELLO), allow=line.pace.seconds_to_start)
+            hello = self._ask(Request(RequestKind.HELLO), allow=line.pace.seconds_to_start)
         except (HangError, NoisyLineError) as silence:
             raise NoFirmwareError(
                 f"no tinykiln firmware answers on {line.name}",
@@ -161,7 +170,7 @@ class Session:
     def _lacks_room_for(self, checksums: int) -> bool:
         """The runner refuses a read that starts past the end of its table."""
         try:
-            self._ask(Request(Opcode.READ_STEPS, offset=_CHECKSUM_BYTES * checksums))
+            self._ask(Request(RequestKind.READ_STEPS, offset=_CHECKSUM_BYTES * checksums))
         except RefusedError:
             return True
         return False
@@ -173,11 +182,11 @@ class Session:
 
     def _write(self, index: int, data: bytes) -> None:
         def request(offset: int, count: int) -> Request:
-            return Request(Opcode.WRITE, index, offset, count, data[offset : offset + count])
+            return Request(RequestKind.WRITE, index, offset, count, data[offset : offset + count])
 
         self._in_chunks(request, len(data), chunks.SIZES[0])
 
-    def _read(self, command: Opcode, index: int, size: int) -> bytes:
+    def _read(self, command: RequestKind, index: int, size: int) -> bytes:
         data = self._in_chunks(partial(Request, command, index), size, MAX_REPLY)
         if len(data) != size:
             raise ToolError(f"{self._link.line.name} sent {len(data)} bytes, not {size}")

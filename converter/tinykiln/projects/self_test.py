@@ -49,7 +49,7 @@ class _Noise(NamedTuple):
         return (whole * self.step).astype(self.tensor.dtype).reshape(self.tensor.shape)
 
 
-class _Trial(NamedTuple):
+class _TestVector(NamedTuple):
     """One vector, and what the reference makes of it."""
 
     inputs: list[_Noise]
@@ -74,11 +74,11 @@ def _noise(tensor: Tensor, typical: Array, seed: int, narrowing: int) -> _Noise:
     return _Noise(tensor, seed, math.ceil(middle - span / 2), span, step)
 
 
-def _try(reference: Reference, graph: Graph, inputs: list[_Noise]) -> _Trial:
+def _try(reference: Reference, graph: Graph, inputs: list[_Noise]) -> _TestVector:
     reference.reset()
     values = reference.run([noise.values() for noise in inputs])
     outputs = [values[tensor] for tensor in graph.outputs.values()]
-    return _Trial(
+    return _TestVector(
         inputs,
         checksum=zlib.crc32(b"".join(output.tobytes() for output in outputs)),
         variety=sum(len(np.setdiff1d(output, (-128, 127))) for output in outputs),
@@ -93,7 +93,7 @@ def self_test(library: Library) -> str:
     typical = next(random_samples(graph, 1, seed=0)).inputs
     output_values = sum(math.prod(tensor.shape) for tensor in graph.outputs.values())
     enough = min(output_values, _ENOUGH_VALUES)
-    trials: list[_Trial] = []
+    trials: list[_TestVector] = []
     for number, narrowing in enumerate(_NARROWINGS):
         inputs = []
         for index, tensor in enumerate(graph.inputs.values()):

@@ -36,7 +36,7 @@ def unpack(data: bytes, tally: limits.Tally) -> StoredModel:
             hint="Give a .tflite file, or make one from a Keras model with `tinykiln convert`.",
         )
     try:
-        return _Reader(data, tally).model()
+        return _GraphReader(data, tally).model()
     except (struct.error, TypeError, ValueError) as error:
         # These are how the flatbuffers package reports an offset that leaves the file.
         raise corrupt(f"it points outside its {len(data):,} bytes") from error
@@ -62,7 +62,7 @@ def _within(index: int, count: int, what: str) -> int:
     return index
 
 
-class _Reader:
+class _GraphReader:
     def __init__(self, data: bytes, tally: limits.Tally) -> None:
         self._data = data
         self._model = tflite.Model.GetRootAs(data)

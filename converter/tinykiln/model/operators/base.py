@@ -20,7 +20,11 @@ ANY_TYPE = ("int8", "uint8", "int16", "int32", "int64", "float32")
 
 @dataclass(frozen=True)
 class Operand:
+    """Describes one input or output of an operator, and which tensors it accepts."""
+
+    #: What messages and the manual call it.
     role: str
+    #: The types that it may have. With none, the operand must be absent.
     types: tuple[str, ...] = ("int8",)
     #: A constant is part of the operator. Any other operand is one of its `sources`.
     constant: bool = False
@@ -31,12 +35,15 @@ class Operand:
 
     @property
     def statement(self) -> str:
+        """What it accepts, in words such as "constant int32 bias"."""
         if not self.types:
             return f"no {self.role}"
         kind = "" if self.types == ANY_TYPE else " or ".join(self.types) + " "
-        return f"{'constant ' * self.constant}{kind}{self.role}"
+        prefix = "constant " if self.constant else ""
+        return f"{prefix}{kind}{self.role}"
 
     def fault(self, tensor: Tensor | None) -> str | None:
+        """Says why the tensor cannot be this operand, or returns None if it can."""
         if tensor is None:
             return None if self.optional else f"has no {self.role}"
         if not self.types:
@@ -51,8 +58,11 @@ class Operand:
             return f"has {tensor.size:,} values for its {self.role}"
         if self.constant:
             return f"needs {self.statement}, not computed" if tensor.data is None else None
-        if self.state != (tensor.initial is not None):
-            return f"needs {self.role} that is {'' if self.state else 'not '}a variable tensor"
+        is_variable = tensor.initial is not None
+        if self.state and not is_variable:
+            return f"needs {self.role} that is a variable tensor"
+        if is_variable and not self.state:
+            return f"needs {self.role} that is not a variable tensor"
         if not tensor.size:
             return f"has an empty {self.role}"
         if tensor.dtype.itemsize <= 2 and not is_quantized(tensor):
@@ -61,6 +71,7 @@ class Operand:
 
 
 def is_quantized(tensor: Tensor) -> bool:
+    """Whether the tensor has one positive, finite scale, and a zero point that its type holds."""
     bounds = np.iinfo(tensor.dtype)
     return (
         len(tensor.scales) == 1
@@ -70,7 +81,7 @@ def is_quantized(tensor: Tensor) -> bool:
 
 
 def setting(role: str) -> Operand:
-    """Constant integers, such as axes, that say what the operator is to do."""
+    """Describes an input of constant integers, such as axes, that configures the operator."""
     return Operand(role, ("int32", "int64"), constant=True, most_values=1024)
 
 
@@ -81,19 +92,27 @@ ANY_OUTPUT = Operand("output", ANY_TYPE)
 
 
 @dataclass(frozen=True)
-class Rule:
-    """A condition, worded to follow "needs". Refusals and the manual both quote it."""
+class OperatorRule:
+    """A condition that a node must meet, such as "4-D weights".
+
+    The statement is worded to follow "needs". Error messages and the manual both quote it.
+    """
 
     statement: str
     holds: Callable[[Any], object]
 
 
-def rule(statement: str) -> Callable[[Callable[[Any], object]], Rule]:
-    return lambda holds: Rule(statement, holds)
+def rule(statement: str) -> Callable[[Callable[[Any], object]], OperatorRule]:
+    """A decorator that turns a test of an operator into a `OperatorRule` with this statement."""
+    return lambda holds: OperatorRule(statement, holds)
 
 
 class Operator(ABC):
-    """A node, understood. Only `fault` may be called until it has returned None."""
+    """Wraps one node of the graph, to check it, to compute it in NumPy and to lower it to layers.
+
+    Each TFLite operator has a subclass. Call `fault` first: the other methods assume that the node
+    meets the rules, and may fail in any way if it does not.
+    """
 
     takes: ClassVar[tuple[Operand, ...]] = (INPUT,)
     gives: ClassVar[Operand] = OUTPUT
@@ -101,16 +120,19 @@ class Operator(ABC):
     many_inputs: ClassVar[bool] = False
     many_outputs: ClassVar[bool] = False
     #: Checked in order, so each may rely on those before it.
-    rules: ClassVar[tuple[Rule, ...]] = ()
+    rules: ClassVar[tuple[OperatorRule, ...]] = ()
     #: What the quantizer must know of it.
     traits: ClassVar[Traits] = Traits()
 
     def __init__(self, node: Node) -> None:
         self.node = node
         self.name = node.name
-        extra = len(node.inputs) - len(self.takes)
-        self._operands = self.takes + self.takes[-1:] * (extra if self.many_inputs else 0)
-        self.inputs = node.inputs + (None,) * -extra
+        self._operands = list(self.takes)
+        while self.many_inputs and len(self._operands) < len(node.inputs):
+            self._operands.append(self.takes[-1])
+        left_out = max(len(self.takes) - len(node.inputs), 0)
+        #: The node's inputs, with None for each that the file leaves out.
+        self.inputs = node.inputs + (None,) * left_out
         #: The tensors whose values `reference` is given.
         self.sources = tuple(
             tensor
@@ -120,6 +142,7 @@ class Operator(ABC):
 
     @property
     def input(self) -> Tensor:
+        """The first input that is not a constant operand."""
         return self.sources[0]
 
     @property
@@ -127,31 +150,34 @@ class Operator(ABC):
         return self.node.outputs[0]
 
     def tensor(self, position: int) -> Tensor:
+        """The input at this position, which must be present."""
         tensor = self.inputs[position]
         assert tensor is not None
         return tensor
 
     def constant(self, position: int) -> Array:
+        """The values of the constant input at this position."""
         data = self.tensor(position).data
         assert data is not None
         return data
 
     def integers(self, position: int) -> list[int]:
+        """The values of the constant input at this position, as a flat list."""
         values: list[int] = self.constant(position).ravel().tolist()
         return values
 
     def option(self, name: str, absent: Any = 0) -> Any:
-        """TFLite Micro takes the options of an operator that has none to be zero."""
+        """The value of one of the node's options. TFLite Micro takes a missing one to be zero."""
         return self.node.options.get(name, absent)
 
     def fault(self) -> str | None:
-        """Why this node cannot run, or None."""
+        """Says why this node cannot run, or returns None if it can."""
         outputs = self.node.outputs
         if len(self.inputs) > len(self._operands):
             return f"has {len(self.inputs)} inputs, not {len(self._operands)}"
         if not outputs or (len(outputs) > 1 and not self.many_outputs):
             return f"has {len(outputs)} outputs"
-        operands = (*self._operands, *[self.gives] * len(outputs))
+        operands = self._operands + [self.gives] * len(outputs)
         for operand, tensor in zip(operands, (*self.inputs, *outputs), strict=True):
             if fault := operand.fault(tensor):
                 return fault
@@ -162,8 +188,7 @@ class Operator(ABC):
         if len(shapes) != len(outputs):
             return f"makes {len(shapes)} outputs, and the file says {len(outputs)}"
         for shape, tensor in zip(shapes, outputs, strict=True):
-            same_rank = len(shape) == len(tensor.shape)
-            if shape != tensor.shape and (same_rank or squeezed(shape) != squeezed(tensor.shape)):
+            if not _shapes_agree(shape, tensor.shape):
                 return f"makes an output of {shape}, and the file says {tensor.shape}"
         return None
 
@@ -172,32 +197,49 @@ class Operator(ABC):
         return [self.input.shape]
 
     def products(self) -> int:
-        """Roughly how much work it is."""
+        """Estimates the multiplications in `reference`, so that a huge model can be refused."""
         return sum(tensor.size for tensor in (*self.inputs, *self.node.outputs) if tensor)
 
     def run(self, values: Sequence[Array]) -> Sequence[Array]:
-        """Its outputs, given its sources. It updates any state among them in place."""
+        """Computes its outputs from the values of its sources, and updates any state in place."""
         results = self.reference(*values)
-        return [
-            np.asarray(result).astype(tensor.dtype, order="C").reshape(tensor.shape)
-            for result, tensor in zip(
-                results if self.many_outputs else [results], self.node.outputs, strict=True
-            )
-        ]
+        if not self.many_outputs:
+            results = [results]
+        outputs = []
+        for result, tensor in zip(results, self.node.outputs, strict=True):
+            outputs.append(np.asarray(result).astype(tensor.dtype, order="C").reshape(tensor.shape))
+        return outputs
 
     @abstractmethod
     def reference(self, *values: Any, **_: Any) -> Any:
-        """What TFLite Micro computes from the sources, in any type and shape that hold it."""
+        """Computes what TFLite Micro does. `run` gives the result its proper type and shape."""
 
     @abstractmethod
     def lower(self) -> Iterable[Layer]:
-        """Layers that compute the same."""
+        """Gives layers that compute the same bytes as `reference`."""
 
 
 def squeezed(shape: Iterable[int]) -> Dimensions:
+    """The shape without its dimensions of size 1."""
     return tuple(size for size in shape if size != 1)
 
 
+def _shapes_agree(a: Dimensions, b: Dimensions) -> bool:
+    """Shapes of one rank must be equal. Others may differ in their dimensions of size 1."""
+    if len(a) == len(b):
+        return a == b
+    return squeezed(a) == squeezed(b)
+
+
+def can_broadcast(a: Dimensions, b: Dimensions) -> bool:
+    """Whether NumPy's rules of broadcasting accept the two shapes."""
+    for a_size, b_size in zip(reversed(a), reversed(b), strict=False):
+        if a_size != b_size and a_size != 1 and b_size != 1:
+            return False
+    return True
+
+
+#: The class of each operator, by its name in TFLite.
 OPERATORS: dict[str, type[Operator]] = {}
 _Class = TypeVar("_Class", bound=type[Operator])
 

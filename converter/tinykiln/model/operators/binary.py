@@ -6,10 +6,19 @@ from typing import ClassVar
 
 import numpy as np
 
-from tinykiln.arithmetic import Ints, Rescale
-from tinykiln.model import layers
+from tinykiln.arithmetic import ADD_LEFT_SHIFT, Ints, Rescale
 from tinykiln.model.graph import Array
-from tinykiln.model.operators.base import INPUT, Dimensions, Operand, Operator, Rule, operator, rule
+from tinykiln.model.layers import Add, Layer, Mul
+from tinykiln.model.operators.base import (
+    INPUT,
+    Dimensions,
+    Operand,
+    Operator,
+    OperatorRule,
+    can_broadcast,
+    operator,
+    rule,
+)
 from tinykiln.model.operators.quantization import (
     activation,
     centred,
@@ -22,16 +31,19 @@ from tinykiln.model.operators.traits import Traits
 
 @rule("shapes that broadcast")
 def broadcasts(op: Operator) -> bool:
-    a, b = (reversed(tensor.shape) for tensor in op.sources)
-    return all(m == n or 1 in (m, n) for m, n in zip(a, b, strict=False))
+    a, b = op.sources
+    return can_broadcast(a.shape, b.shape)
 
 
 class Binary(Operator):
+    """An elementwise operator on two tensors, whose shapes broadcast as in NumPy."""
+
     takes: ClassVar[tuple[Operand, ...]] = (INPUT, INPUT)
-    rules: ClassVar[tuple[Rule, ...]] = (broadcasts,)
+    rules: ClassVar[tuple[OperatorRule, ...]] = (broadcasts,)
 
     @property
     def common_scale(self) -> float:
+        """The scale that TFLite brings both inputs to before it adds or subtracts them."""
         return 2 * max(tensor.scale for tensor in self.sources)
 
     def shapes(self) -> Sequence[Dimensions]:
@@ -39,33 +51,38 @@ class Binary(Operator):
 
 
 @rule("an output scale above 2^-19 of the larger input scale")
-def _shrinks(op: "Add") -> bool:
+def _shrinks(op: "Addition") -> bool:
     return bool(op.rescale.shift[0] <= 0)
 
 
 @operator("ADD")
-class Add(Binary):
+class Addition(Binary):
+    """Adds two tensors, after bringing them to a common scale."""
+
     traits = Traits(additive=True)
     rules = (broadcasts, known_activation, _shrinks)
     signs: ClassVar[tuple[int, int]] = (1, 1)
 
     @cached_property
     def scalings(self) -> tuple[Rescale, Rescale]:
-        a, b = (Rescale.by(each.scale / self.common_scale) for each in self.sources)
-        return a, b
+        """The rescales that take each input to the common scale."""
+        a, b = self.sources
+        return Rescale.by(a.scale / self.common_scale), Rescale.by(b.scale / self.common_scale)
 
     @cached_property
     def rescale(self) -> Rescale:
-        factor = self.common_scale / (2**20 * self.output.scale)
+        factor = self.common_scale / (2**ADD_LEFT_SHIFT * self.output.scale)
         return rescale_to(self.output, factor, activation(self))
 
-    def reference(self, *values: Array) -> Ints:
-        terms = zip(self.signs, self.scalings, values, self.sources, strict=True)
-        a, b = (sign * scaling(centred(x, tensor) << 20) for sign, scaling, x, tensor in terms)
-        return self.rescale(a + b)
+    def _term(self, index: int, values: Array) -> Ints:
+        widened = centred(values, self.sources[index]) << ADD_LEFT_SHIFT
+        return self.signs[index] * self.scalings[index](widened)
 
-    def lower(self) -> Iterator[layers.Layer]:
-        yield layers.Add(
+    def reference(self, a: Array, b: Array) -> Ints:
+        return self.rescale(self._term(0, a) + self._term(1, b))
+
+    def lower(self) -> Iterator[Layer]:
+        yield Add(
             name=self.name,
             inputs=self.sources,
             output=self.output,
@@ -76,12 +93,16 @@ class Add(Binary):
 
 
 @operator("SUB")
-class Subtract(Add):
+class Subtraction(Addition):
+    """Subtracts the second tensor from the first."""
+
     signs = (1, -1)
 
 
 @operator("MUL")
-class Multiply(Binary):
+class Multiplication(Binary):
+    """Multiplies two tensors, element by element."""
+
     rules = (broadcasts, known_activation, sane_scales)
 
     @cached_property
@@ -93,7 +114,5 @@ class Multiply(Binary):
         a, b = map(centred, values, self.sources)
         return self.rescale(a * b)
 
-    def lower(self) -> Iterator[layers.Layer]:
-        yield layers.Mul(
-            name=self.name, inputs=self.sources, output=self.output, rescale=self.rescale
-        )
+    def lower(self) -> Iterator[Layer]:
+        yield Mul(name=self.name, inputs=self.sources, output=self.output, rescale=self.rescale)

@@ -24,10 +24,13 @@ def _whole_channels(op: "DepthToSpace") -> bool:
 
 @rule("an image made of whole blocks")
 def _whole_pixels(op: "SpaceToDepth") -> bool:
-    return op.block > 0 and not any(size % op.block for size in op.input.shape[1:3])
+    _, height, width, _ = op.input.shape
+    return op.block > 0 and height % op.block == 0 and width % op.block == 0
 
 
 class Shuffle(Viewing):
+    """Moves values between the channels of one pixel and a square block of pixels."""
+
     @property
     def block(self) -> int:
         return int(self.option("block_size"))
@@ -35,6 +38,8 @@ class Shuffle(Viewing):
 
 @operator("DEPTH_TO_SPACE")
 class DepthToSpace(Shuffle):
+    """Spreads the channels of each pixel over a block of pixels, which makes the image larger."""
+
     rules = (same_type, images, _whole_channels)
 
     def shapes(self) -> Sequence[Dimensions]:
@@ -47,6 +52,8 @@ class DepthToSpace(Shuffle):
 
 @operator("SPACE_TO_DEPTH")
 class SpaceToDepth(Shuffle):
+    """Packs each block of pixels into the channels of one, which makes the image smaller."""
+
     rules = (same_type, images, _whole_pixels)
 
     def shapes(self) -> Sequence[Dimensions]:
@@ -59,32 +66,45 @@ class SpaceToDepth(Shuffle):
 
 
 class Rebatch(Operator):
-    """A sequence is treated as an image of one column."""
+    """Moves pixels between the blocks of one image and the images of a batch.
+
+    Converters put a pair of these around an ordinary convolution to make a dilated one. A sequence
+    is treated as an image of one column.
+    """
 
     traits = SELECTING
     takes = (INPUT, setting("block shape"), setting("margins"))
 
     @property
     def block(self) -> tuple[int, int]:
-        height, width, *_ = *self.integers(1), 1
-        return height, width
+        """The height and width of a block."""
+        sizes = self.integers(1)
+        if len(sizes) == 1:
+            return sizes[0], 1
+        return sizes[0], sizes[1]
 
     @property
     def margins(self) -> Margins:
-        top, bottom, left, right, *_ = *self.integers(2), 0, 0
+        """What is padded or cropped before and after each of the image's four dimensions."""
+        margins = self.integers(2)
+        top, bottom = margins[:2]
+        left, right = margins[2:] if len(margins) == 4 else (0, 0)
         return [(0, 0), (top, bottom), (left, right), (0, 0)]
 
     @property
     def image(self) -> Dimensions:
+        """The input's shape as batch, height, width and channels."""
         *outer, channels = self.input.shape
         return (*outer, channels) if len(outer) == 3 else (*outer, 1, channels)
 
 
 @rule("3-D or 4-D tensors, with a block size and two margins for each spatial dimension")
 def _blocks(op: Rebatch) -> bool:
-    sizes, margins = op.integers(1), op.integers(2)
+    sizes = op.integers(1)
+    margins = op.integers(2)
     return (
-        len(op.input.shape) - 2 == len(sizes) in (1, 2)
+        len(op.input.shape) in (3, 4)
+        and len(sizes) == len(op.input.shape) - 2
         and len(margins) == 2 * len(sizes)
         and min(sizes) > 0
         and min(margins) >= 0
@@ -93,7 +113,9 @@ def _blocks(op: Rebatch) -> bool:
 
 @rule("a padded image made of whole blocks")
 def _whole_padded(op: "SpaceToBatch") -> bool:
-    return op.padded[1] % op.block[0] == op.padded[2] % op.block[1] == 0
+    _, height, width, _ = op.padded
+    down, across = op.block
+    return height % down == 0 and width % across == 0
 
 
 @rule(
@@ -101,11 +123,13 @@ def _whole_padded(op: "SpaceToBatch") -> bool:
     "(a dilated convolution converted with a batch of 1 does not use this operator)"
 )
 def _defined_padding(op: "SpaceToBatch") -> bool:
-    return not (op.output.zero_point and any(op.integers(2)))
+    return op.output.zero_point == 0 or not any(op.integers(2))
 
 
 @operator("SPACE_TO_BATCH_ND")
 class SpaceToBatch(Rebatch):
+    """Pads the image, and makes a smaller image from each position within a block."""
+
     rules = (_blocks, _whole_padded, _defined_padding)
 
     @property
@@ -113,11 +137,13 @@ class SpaceToBatch(Rebatch):
         return tuple(size + sum(pair) for size, pair in zip(self.image, self.margins, strict=True))
 
     def shapes(self) -> Sequence[Dimensions]:
-        (batch, height, width, channels), (down, across) = self.padded, self.block
+        batch, height, width, channels = self.padded
+        down, across = self.block
         return [(batch * down * across, height // down, width // across, channels)]
 
     def _scatter(self, padded: Array) -> Array:
-        (batch, height, width, _), (down, across) = self.padded, self.block
+        batch, height, width, _ = self.padded
+        down, across = self.block
         blocks = padded.reshape(batch, height // down, down, width // across, across, -1)
         return blocks.transpose(2, 4, 0, 1, 3, 5)
 
@@ -139,11 +165,14 @@ def _whole_batch(op: "BatchToSpace") -> bool:
 
 @operator("BATCH_TO_SPACE_ND")
 class BatchToSpace(Rebatch):
+    """Interleaves the images of a batch into a larger one, and crops it."""
+
     rules = (_blocks, _whole_batch)
 
     @property
     def uncropped(self) -> Dimensions:
-        (batch, height, width, channels), (down, across) = self.image, self.block
+        batch, height, width, channels = self.image
+        down, across = self.block
         return batch // (down * across), height * down, width * across, channels
 
     def shapes(self) -> Sequence[Dimensions]:
@@ -154,7 +183,9 @@ class BatchToSpace(Rebatch):
         return x.reshape(*self.block, -1, *self.image[1:]).transpose(2, 3, 0, 4, 1, 5)
 
     def _crop(self, x: Array) -> Array:
-        box = (slice(before, -after or None) for before, after in self.margins)
+        box = []
+        for size, (before, after) in zip(self.uncropped, self.margins, strict=True):
+            box.append(slice(before, size - after))
         return x.reshape(self.uncropped)[*box]
 
     def reference(self, x: Array) -> Array:

@@ -14,7 +14,7 @@ from tinykiln.model.operators.base import (
     Dimensions,
     Operand,
     Operator,
-    Rule,
+    OperatorRule,
     operator,
     rule,
 )
@@ -26,20 +26,28 @@ from tinykiln.model.operators.traits import SELECTING
 @rule("inputs that differ only along the axis")
 def _aligned(op: "Concatenation") -> bool:
     rank = len(op.output.shape)
-    return (
-        -rank <= op.option("axis") < rank
-        and all(len(part.shape) == rank for part in op.sources)
-        and len({part.shape[: op.axis] + part.shape[op.axis + 1 :] for part in op.sources}) == 1
-    )
+    if not -rank <= op.option("axis") < rank:
+        return False
+    if any(len(part.shape) != rank for part in op.sources):
+        return False
+    other_dimensions = {part.shape[: op.axis] + part.shape[op.axis + 1 :] for part in op.sources}
+    return len(other_dimensions) == 1
 
 
 @operator("CONCATENATION")
 class Concatenation(Operator):
+    """Joins tensors along an axis that they already have."""
+
     traits = replace(SELECTING, most_inputs=10)
     takes = (Operand("inputs", ANY_TYPE),)
     gives = ANY_OUTPUT
     many_inputs = True
-    rules: ClassVar[tuple[Rule, ...]] = (same_type, same_quantization, no_activation, _aligned)
+    rules: ClassVar[tuple[OperatorRule, ...]] = (
+        same_type,
+        same_quantization,
+        no_activation,
+        _aligned,
+    )
 
     @property
     def axis(self) -> int:
@@ -70,6 +78,8 @@ def _alike(op: Operator) -> bool:
 
 @operator("PACK")
 class Pack(Concatenation):
+    """Stacks tensors of one shape along a new axis."""
+
     traits = SELECTING
     rules = (same_type, _alike)
 

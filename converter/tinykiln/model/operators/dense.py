@@ -41,17 +41,19 @@ def dense(
 
 @rule("an unshuffled matrix of weights that fits the input and the output")
 def _matrix(op: "Dense") -> bool:
-    shape = op.filter.shape
-    return (
-        op.option("weights_format", "DEFAULT") == "DEFAULT"
-        and len(shape) == 2
-        and op.output.shape[-1:] == shape[:1]
-        and op.output.size // shape[0] * shape[1] == op.input.size
-    )
+    if op.option("weights_format", "DEFAULT") != "DEFAULT" or len(op.filter.shape) != 2:
+        return False
+    units, depth = op.filter.shape
+    if op.output.shape[-1:] != (units,):
+        return False
+    vectors = op.output.size // units
+    return vectors * depth == op.input.size
 
 
 @operator("FULLY_CONNECTED")
 class Dense(Weighted):
+    """Multiplies each input vector by a matrix of weights, and adds a bias."""
+
     traits = Traits(
         weighted=(WeightedOperands(weights=1, source=0, bias=2, channel_axis=0),), version=5
     )
@@ -65,11 +67,12 @@ class Dense(Weighted):
 
     @cached_property
     def _matrix(self) -> Array:
+        """The weights as floats, with a column for each unit."""
         return exact_float(self.constant(1), self.filter.shape[1]).T
 
     def reference(self, x: Array) -> Ints:
         vectors = x.reshape(-1, len(self._matrix)).astype(self._matrix.dtype)
-        return self.finish((vectors - self.input.zero_point) @ self._matrix)
+        return self.requantize((vectors - self.input.zero_point) @ self._matrix)
 
     def lower(self) -> Iterator[Layer]:
         yield dense(self.name, self.input, self.output, self.constant(1), self.bias, self.rescale)

@@ -4,11 +4,11 @@ Shapes are fixed here, so it is done once, ahead. Slicing and packing fold as an
 whose inputs are all constant; these are the steps that have no int8 operator to do that.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from tinykiln.model.graph import Array, Node
+from tinykiln.model.graph import Array, Node, Tensor
 from tinykiln.model.operators.base import squeezed
 
 _ELEMENTWISE: Mapping[str, np.ufunc] = {
@@ -25,51 +25,67 @@ _MOST_VALUES = 16
 
 
 def _elementwise(node: Node, a: Array, b: Array) -> Array | None:
-    plain = node.options.get("fused_activation_function", "NONE") == "NONE"
-    if not plain or not (a.shape == b.shape or 1 in (a.size, b.size)):
+    if node.options.get("fused_activation_function", "NONE") != "NONE":
+        return None
+    if a.shape != b.shape and a.size != 1 and b.size != 1:
         return None
     with np.errstate(all="ignore"):
         return np.asarray(_ELEMENTWISE[node.kind](a, b))
+
+
+def _product(node: Node, x: Array, axes: Array) -> Array | None:
+    if x.ndim != 1 or axes.size != 1:
+        return None
+    return np.asarray(x.prod())
 
 
 #: For each kind, how many integer constants it takes, and what it makes of them.
 _ON_INTEGERS: Mapping[str, tuple[int, Callable[..., Array | None]]] = {
     **dict.fromkeys(_ELEMENTWISE, (2, _elementwise)),
     "CAST": (1, lambda _, x: x),
-    "REDUCE_PROD": (2, lambda _, x, axes: x.prod() if x.ndim == axes.size == 1 else None),
+    "REDUCE_PROD": (2, _product),
 }
 KINDS = ("SHAPE", "FILL", "ZEROS_LIKE", *_ON_INTEGERS)
 
 
+def _is_integer(tensor: Tensor) -> bool:
+    return tensor.dtype.name in ("int32", "int64")
+
+
+def _on_integers(node: Node, inputs: Sequence[Tensor]) -> Array | None:
+    """Computes one of `_ON_INTEGERS`, if all its inputs are short constants of integers."""
+    count, compute = _ON_INTEGERS[node.kind]
+    if len(inputs) != count:
+        return None
+    values = []
+    for tensor in inputs:
+        if tensor.data is None or not _is_integer(tensor) or tensor.size > _MOST_VALUES:
+            return None
+        values.append(tensor.data)
+    return compute(node, *values)
+
+
 def fold(node: Node) -> Array | None:
-    """The value of the node's one output, if it is such a step."""
+    """Computes the node's one output, or returns None if it is not a node that folds here."""
     inputs = [tensor for tensor in node.inputs if tensor]
     if node.kind not in KINDS or len(node.outputs) != 1 or not inputs:
         return None
-    (output,), fill = node.outputs, inputs[-1]
-    if node.kind == "ZEROS_LIKE" and not output.zero_points.any():
+    output = node.outputs[0]
+
+    if node.kind == "ZEROS_LIKE":
+        if output.zero_points.any():
+            return None
         return np.zeros(output.shape, output.dtype)
-    if (
-        node.kind == "FILL"
-        and fill.data is not None
-        and (fill.size, fill.dtype) == (1, output.dtype)
-    ):
+
+    if node.kind == "FILL":
+        fill = inputs[-1]
+        if fill.data is None or fill.size != 1 or fill.dtype != output.dtype:
+            return None
         return np.full(output.shape, fill.data.reshape(()))
-    if output.dtype.name not in ("int32", "int64"):
+
+    if not _is_integer(output):
         return None
-    value: Array | None = None
-    if node.kind == "SHAPE":
-        value = np.array(inputs[0].shape)
-    elif node.kind in _ON_INTEGERS:
-        count, compute = _ON_INTEGERS[node.kind]
-        values = [
-            tensor.data
-            for tensor in inputs
-            if tensor.data is not None
-            and tensor.dtype.name in ("int32", "int64")
-            and tensor.size <= _MOST_VALUES
-        ]
-        value = compute(node, *values) if len(values) == len(inputs) == count else None
+    value = np.array(inputs[0].shape) if node.kind == "SHAPE" else _on_integers(node, inputs)
     if value is None or squeezed(value.shape) != squeezed(output.shape):
         return None
     return np.asarray(value).astype(output.dtype).reshape(output.shape)

@@ -8,30 +8,41 @@ from tinykiln.model.operators.base import OPERATORS, Operator
 
 
 def _operands(cls: type[Operator]) -> str:
-    statements = (
-        each.statement + " (optional)" * bool(each.optional and each.types) for each in cls.takes
-    )
-    return ", ".join(dict.fromkeys(statements))
+    """Lists an operator's inputs in words, giving those that read alike only once."""
+    statements = []
+    for operand in cls.takes:
+        statement = operand.statement
+        if operand.optional and operand.types:
+            statement += " (optional)"
+        if statement not in statements:
+            statements.append(statement)
+    return ", ".join(statements)
+
+
+def _operator_table() -> str:
+    """Operators that take, give and need the same things share a row."""
+    kinds_by_row = defaultdict(list)
+    for kind, cls in sorted(OPERATORS.items()):
+        needs = "; ".join(rule.statement for rule in cls.rules)
+        kinds_by_row[_operands(cls), cls.gives.statement, needs].append(kind)
+    lines = ["| Operator | Takes | Gives | Needs |", "|---|---|---|---|"]
+    for (takes, gives, needs), kinds in kinds_by_row.items():
+        lines.append(f"| {', '.join(kinds)} | {takes} | {gives} | {needs} |")
+    return "\n".join(lines)
+
+
+def _limit_table() -> str:
+    lines = ["| At most | Of |", "|---:|---|"]
+    for value in vars(limits).values():
+        if isinstance(value, limits.Limit):
+            lines.append(f"| {value.most:,} | {value.what} |")
+    return "\n".join(lines)
 
 
 def tables() -> dict[str, str]:
-    """Markdown, by the name of the comment that marks its place."""
-    kinds = defaultdict(list)
-    for kind, cls in sorted(OPERATORS.items()):
-        needs = "; ".join(each.statement for each in cls.rules)
-        kinds[_operands(cls), cls.gives.statement, needs].append(kind)
-    operators = [f"| {', '.join(names)} | {' | '.join(row)} |" for row, names in kinds.items()]
-    bounds = [each for each in vars(limits).values() if isinstance(each, limits.Limit)]
+    """The Markdown of each table, by the name of the comment that marks its place on the page."""
     return {
-        "operators": "\n".join(
-            ["| Operator | Takes | Gives | Needs |", "|---" * 4 + "|", *operators]
-        ),
+        "operators": _operator_table(),
         "folded": ", ".join(sorted(folding.KINDS)) + ".",
-        "limits": "\n".join(
-            [
-                "| At most | Of |",
-                "|---:|---|",
-                *(f"| {each.most:,} | {each.what} |" for each in bounds),
-            ]
-        ),
+        "limits": _limit_table(),
     }

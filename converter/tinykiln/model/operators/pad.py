@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from tinykiln.model import layers
 from tinykiln.model.graph import Array, Tensor
-from tinykiln.model.layers import Shape
+from tinykiln.model.layers import Layer, Pad, Shape
 from tinykiln.model.operators.base import (
     INPUT,
     Dimensions,
@@ -22,45 +22,53 @@ from tinykiln.model.operators.moves import take
 from tinykiln.model.operators.routine import like
 from tinykiln.model.operators.traits import SELECTING
 
+#: For each dimension, how many values are added before it and after it.
 Margins = Sequence[tuple[int, int]]
+
+
+class _Extent(NamedTuple):
+    """One dimension: its size, the padding ahead of it, and its size with all its padding."""
+
+    size: int
+    before: int
+    padded: int
 
 
 def surround(
     name: str, source: Tensor, shape: Dimensions, margins: Margins, fill: int, output: Tensor
-) -> Iterator[layers.Layer]:
+) -> Iterator[Layer]:
     """Pads `source`, seen as `shape`. One layer pads three dimensions, so more take several."""
-    dimensions = [
-        (size, before, before + size + after)
-        for size, (before, after) in zip(shape, margins, strict=True)
-        if before + size + after > 1
-    ]
-    while len(dimensions) > 3:
-        *outer, middle, (size, before, padded) = dimensions
-        if size != padded:
-            rows = math.prod(each[0] for each in dimensions[1:-1])
-            target = Shape(dimensions[0][0], rows, padded)
-            wider = like(source, target)
-            narrow = target._replace(channels=size)
-            yield from surround(
-                name,
-                source,
-                narrow,
-                [(0, 0), (0, 0), (before, padded - size - before)],
-                fill,
-                wider,
-            )
+    extents = []
+    for size, (before, after) in zip(shape, margins, strict=True):
+        padded = before + size + after
+        if padded > 1:
+            extents.append(_Extent(size, before, padded))
+
+    # Once the last dimension has been padded, it can be merged into the one before it.
+    while len(extents) > 3:
+        *outer, middle, last = extents
+        if last.size != last.padded:
+            height = extents[0].size
+            width = math.prod(extent.size for extent in extents[1:-1])
+            wider = like(source, (height, width, last.padded))
+            last_margins = [(0, 0), (0, 0), (last.before, last.padded - last.size - last.before)]
+            yield from surround(name, source, (height, width, last.size), last_margins, fill, wider)
             source = wider
-        dimensions = [*outer, (middle[0] * padded, middle[1] * padded, middle[2] * padded)]
-    while len(dimensions) < 3:
-        dimensions.insert(max(len(dimensions) - 1, 0), (1, 0, 1))
-    sizes, befores, targets = (Shape(*column) for column in zip(*dimensions, strict=True))
-    yield layers.Pad(
+        run = last.padded
+        extents = [*outer, _Extent(middle.size * run, middle.before * run, middle.padded * run)]
+
+    # Missing dimensions go ahead of the last, which so remains the channels.
+    while len(extents) < 3:
+        extents.insert(max(len(extents) - 1, 0), _Extent(size=1, before=0, padded=1))
+
+    rows, columns, channels = extents
+    yield Pad(
         name=name,
         inputs=(source,),
         output=output,
-        source=sizes,
-        target=targets,
-        before=befores,
+        source=Shape(rows.size, columns.size, channels.size),
+        target=Shape(rows.padded, columns.padded, channels.padded),
+        before=Shape(rows.before, columns.before, channels.before),
         fill=fill,
     )
 
@@ -68,7 +76,8 @@ def surround(
 @rule("two paddings for each dimension, none negative")
 def two_margins_each(op: Operator) -> bool:
     paddings = op.integers(1)
-    return len(paddings) == 2 * len(op.input.shape) > 0 and min(paddings) >= 0
+    rank = len(op.input.shape)
+    return rank > 0 and len(paddings) == 2 * rank and min(paddings) >= 0
 
 
 @rule("one fill value, if any")
@@ -77,6 +86,8 @@ def _one_value(op: Operator) -> bool:
 
 
 class Padding(Operator):
+    """An operator that adds margins to its input. Its second input gives their sizes."""
+
     @property
     def margins(self) -> Margins:
         paddings = self.integers(1)
@@ -88,7 +99,9 @@ class Padding(Operator):
 
 
 @operator("PAD", "PADV2")
-class Pad(Padding):
+class ConstantPad(Padding):
+    """Fills the margins with one value, which is the zero point unless a third input gives it."""
+
     traits = replace(SELECTING, most_dimensions=5)
     takes = (INPUT, setting("paddings"), Operand("fill value", constant=True, optional=True))
     rules = (two_margins_each, _one_value)
@@ -100,13 +113,14 @@ class Pad(Padding):
     def reference(self, x: Array) -> Array:
         return np.pad(x, self.margins, constant_values=self.fill)
 
-    def lower(self) -> Iterator[layers.Layer]:
+    def lower(self) -> Iterator[Layer]:
         shape = self.input.shape
         return surround(self.name, self.input, shape, self.margins, self.fill, self.output)
 
 
 @rule("REFLECT or SYMMETRIC mode, and paddings that one reflection covers")
 def _one_reflection(op: "MirrorPad") -> bool:
+    # REFLECT does not repeat the value at the edge, so it has one value fewer to mirror.
     edge = {"REFLECT": 1, "SYMMETRIC": 0}.get(op.option("mode"))
     pairs = zip(op.input.shape, op.margins, strict=True)
     return edge is not None and all(max(margin) <= size - edge for size, margin in pairs)
@@ -114,6 +128,8 @@ def _one_reflection(op: "MirrorPad") -> bool:
 
 @operator("MIRROR_PAD")
 class MirrorPad(Padding):
+    """Fills the margins with a mirror image of the values next to them."""
+
     traits = SELECTING
     takes = (INPUT, setting("paddings"))
     rules = (two_margins_each, _one_reflection)
@@ -124,7 +140,7 @@ class MirrorPad(Padding):
     def reference(self, x: Array) -> Array:
         return self._mirror(x, self.margins)
 
-    def lower(self) -> Iterator[layers.Layer]:
+    def lower(self) -> Iterator[Layer]:
         pairs = zip(self.input.shape, self.margins, strict=True)
         picks = [self._mirror(np.arange(size), [margin]) for size, margin in pairs]
         return take(self.name, self.input, self.output, picks)

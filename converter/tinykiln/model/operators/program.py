@@ -9,6 +9,9 @@ from tinykiln.model.operators.base import OPERATORS, Operator
 from tinykiln.model.operators.folding import fold
 from tinykiln.model.operators.refusals import Problem, check_edges, refusal, unknown
 
+#: A scale takes far longer to prepare than a value, so it counts as this many against the limit.
+_VALUES_PER_SCALE = 64
+
 
 @dataclass(frozen=True)
 class Program:
@@ -19,29 +22,36 @@ class Program:
 
 
 class _Reading:
-    """Goes through the nodes in order, and computes at once those that need no input."""
+    """Checks the nodes in order, and computes at once those whose inputs are all constant."""
 
     def __init__(self, graph: Graph) -> None:
         self.operators: list[Operator] = []
         self.faults: list[Problem] = []
         self.folded: dict[Tensor, Array] = {}
         self._constants: dict[Tensor | None, Tensor] = {}
-        self._products = self._used = 0
+        self._products = 0
+        self._used_values = 0
         for node in graph.nodes:
             if fault := self._add(node):
                 self.faults.append((node, fault))
 
     def _add(self, node: Node) -> str | None:
+        """Folds the node or adds its operator. If it cannot run, this returns the reason."""
         inputs = tuple(self._constants.get(tensor, tensor) for tensor in node.inputs)
         outputs = node.outputs
-        self._used += sum(tensor.size + 64 * len(tensor.scales) for tensor in inputs if tensor)
-        limits.USED_VALUES.enforce(self._used)
-        constant = node.kind != "ASSIGN_VARIABLE" and all(t.data is not None for t in inputs if t)
+        present = [tensor for tensor in inputs if tensor is not None]
+        for tensor in present:
+            self._used_values += tensor.size + _VALUES_PER_SCALE * len(tensor.scales)
+        limits.USED_VALUES.enforce(self._used_values)
+
+        # An assignment must run on every invoke, even if what it assigns is constant.
+        inputs_are_constant = all(tensor.data is not None for tensor in present)
+        constant = inputs_are_constant and node.kind != "ASSIGN_VARIABLE"
         if constant:
             outputs = tuple(replace(tensor, initial=None) for tensor in outputs)
         known = replace(node, inputs=inputs, outputs=outputs)
         if (value := fold(known)) is not None:
-            return self._settle(node, [value])
+            return self._record_constants(node, [value])
         if node.kind not in OPERATORS:
             return unknown(node)
         op = OPERATORS[node.kind](known)
@@ -50,15 +60,18 @@ class _Reading:
         self._products += op.products()
         limits.PRODUCTS.enforce(self._products)
         if constant:
-            return self._settle(node, op.run([t.data for t in op.sources if t.data is not None]))
+            values = [tensor.data for tensor in op.sources if tensor.data is not None]
+            return self._record_constants(node, op.run(values))
         self.operators.append(op)
         return None
 
-    def _settle(self, node: Node, values: Sequence[Array]) -> str | None:
+    def _record_constants(self, node: Node, values: Sequence[Array]) -> str | None:
+        """Notes the values of a folded node's outputs, so that later nodes see constants."""
         for tensor, value in zip(node.outputs, values, strict=True):
             constant = replace(tensor, data=value, initial=None)
             if tensor.initial is None:
-                self.folded[tensor], self._constants[tensor] = value, constant
+                self.folded[tensor] = value
+                self._constants[tensor] = constant
             # Writing a constant to a variable tensor is how a model resets it on every invoke.
             elif fault := self._add(Node("ASSIGN_VARIABLE", node.name, (constant,), (tensor,), {})):
                 return fault
@@ -71,7 +84,7 @@ def problems(graph: Graph) -> list[tuple[Node, str]]:
 
 
 def check(graph: Graph) -> Program:
-    """Raises one `InputError` that lists every layer that cannot run."""
+    """Gives the graph's operators, or raises one `InputError` that lists all that cannot run."""
     reading = _Reading(graph)
     if reading.faults:
         raise refusal(graph, reading.faults)

@@ -24,6 +24,7 @@ _REMEDIES = {
 
 
 def unknown(node: Node) -> str:
+    """Says that a node's kind is not supported, and what to use in its place if that is known."""
     remedy = _REMEDIES.get(node.kind)
     floats = any(tensor.dtype.kind == "f" for tensor in node.outputs)
     cause = "is not supported, and stayed float" if floats else "is not supported"
@@ -32,13 +33,13 @@ def unknown(node: Node) -> str:
 
 def _foreign_scheme(graph: Graph) -> tuple[str, Node] | None:
     """How the whole model was quantized, if not to int8, and the first layer that shows it."""
-    inner = [
-        (node, tensor.dtype.name)
-        for node in graph.nodes
-        if node.kind not in ("QUANTIZE", "DEQUANTIZE", "CAST")
-        for tensor in node.outputs[:1]
-        if tensor.dtype.name in ("int8", "uint8", "int16", "float16", "float32", "float64")
-    ]
+    inner: list[tuple[Node, str]] = []
+    for node in graph.nodes:
+        if node.kind in ("QUANTIZE", "DEQUANTIZE", "CAST") or not node.outputs:
+            continue
+        dtype = node.outputs[0].dtype.name
+        if dtype in ("int8", "uint8", "int16", "float16", "float32", "float64"):
+            inner.append((node, dtype))
     if not inner or any(dtype == "int8" for _, dtype in inner):
         return None
     first, dtype = inner[0]
@@ -46,12 +47,14 @@ def _foreign_scheme(graph: Graph) -> tuple[str, Node] | None:
         return "it has TensorFlow 1's uint8 quantization, which TFLite Micro dropped", first
     if dtype == "int16":
         return "its activations are int16", first
-    if any(tensor and tensor.dtype.name == "int8" for node, _ in inner for tensor in node.inputs):
-        return "it is hybrid, with int8 weights but float activations", first
+    for node, _ in inner:
+        if any(tensor.dtype.name == "int8" for tensor in node.inputs if tensor):
+            return "it is hybrid, with int8 weights but float activations", first
     return "it is a float model", first
 
 
 def refusal(graph: Graph, faults: Sequence[Problem]) -> InputError:
+    """Makes the one error that reports all of a model's faults."""
     if scheme := _foreign_scheme(graph):
         cause, first = scheme
         return InputError(
@@ -72,10 +75,12 @@ def refusal(graph: Graph, faults: Sequence[Problem]) -> InputError:
 
 
 def check_edges(graph: Graph, folded: Container[Tensor]) -> None:
-    """Operators vouch for the tensors that they use, but an input or output may be used by none."""
+    """Checks the model's own inputs and outputs, since no operator may have checked them."""
     ports = [(name, ANY_INPUT, tensor) for name, tensor in graph.inputs.items()]
     ports += [(name, ANY_OUTPUT, tensor) for name, tensor in graph.outputs.items()]
     for name, operand, tensor in ports:
-        constant = tensor.data is not None or tensor in folded
-        if fault := operand.fault(tensor) or (constant and f"has a constant {operand.role}"):
+        fault = operand.fault(tensor)
+        if fault is None and (tensor.data is not None or tensor in folded):
+            fault = f"has a constant {operand.role}"
+        if fault is not None:
             raise InputError(f"at '{name}', the model {fault}", hint="Remove it from the model.")

@@ -25,7 +25,7 @@ def same_size(op: Operator) -> bool:
 
 @operator("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 class Reshape(Operator):
-    """As in TFLite Micro, the shape is the one that the file gives the output."""
+    """Changes only the shape. As in TFLite Micro, the output's shape in the file decides it."""
 
     traits = SELECTING
     takes = (ANY_INPUT, replace(setting("shape"), optional=True))

@@ -25,13 +25,18 @@ from tinykiln.model.operators.traits import SELECTING
 
 
 class Viewing(Operator):
-    """Its reference gives NumPy views of the input, and the lowering follows their strides."""
+    """An operator that NumPy can do without copying, by giving a view of the input.
+
+    A subclass writes only `reference`. The view's strides say which bytes go where, so the output's
+    shape and the copy that the device makes are both derived from it.
+    """
 
     traits = SELECTING
     takes: ClassVar[tuple[Operand, ...]] = (ANY_INPUT,)
     gives = ANY_OUTPUT
 
     def views(self, x: Array) -> Sequence[Array]:
+        """The view of `x` for each output."""
         views: Any = self.reference(x)
         return list(views) if self.many_outputs else [views]
 
@@ -46,27 +51,39 @@ class Viewing(Operator):
 
 @rule("a begin and a size for each dimension, within the input")
 def _box(op: "Slice") -> bool:
-    begins, sizes, shape = op.integers(1), op.integers(2), op.input.shape
-    return len(begins) == len(sizes) == len(shape) and all(
-        begin >= 0 and -1 <= size <= length - begin
-        for begin, size, length in zip(begins, sizes, shape, strict=True)
-    )
+    begins = op.integers(1)
+    sizes = op.integers(2)
+    shape = op.input.shape
+    if len(begins) != len(shape) or len(sizes) != len(shape):
+        return False
+    for begin, size, length in zip(begins, sizes, shape, strict=True):
+        if begin < 0 or size < -1 or begin + size > length:
+            return False
+    return True
 
 
 @operator("SLICE")
 class Slice(Viewing):
+    """Cuts out a box, given its corner and its size. A size of -1 reaches to the end."""
+
     traits = replace(SELECTING, most_dimensions=5)
     takes = (ANY_INPUT, setting("begin"), setting("size"))
     rules = (same_type, _box)
 
     def reference(self, x: Array) -> Array:
-        box = zip(self.integers(1), self.integers(2), strict=True)
-        return x[*(slice(begin, None if size < 0 else begin + size) for begin, size in box), ...]
+        box = []
+        for begin, size in zip(self.integers(1), self.integers(2), strict=True):
+            end = None if size == -1 else begin + size
+            box.append(slice(begin, end))
+        # The ellipsis makes NumPy give a view even of a scalar.
+        return x[*box, ...]
 
 
 @rule("a begin, an end and a stride other than 0 for each dimension")
 def _ranges(op: "StridedSlice") -> bool:
-    return {op.tensor(i).size for i in (1, 2, 3)} == {len(op.input.shape)} and all(op.integers(3))
+    rank = len(op.input.shape)
+    one_for_each = all(op.tensor(position).size == rank for position in (1, 2, 3))
+    return one_for_each and 0 not in op.integers(3)
 
 
 @rule("no ellipsis, new axis or offset")
@@ -76,27 +93,33 @@ def _plain_masks(op: "StridedSlice") -> bool:
 
 @operator("STRIDED_SLICE")
 class StridedSlice(Viewing):
+    """Slices each dimension as Python's `x[begin:end:stride]` does."""
+
     traits = replace(SELECTING, most_dimensions=4)
     takes = (ANY_INPUT, setting("begin"), setting("end"), setting("strides"))
     rules = (same_type, _plain_masks, _ranges)
 
+    def _is_masked(self, mask: str, axis: int) -> bool:
+        """Whether the option of this name has its bit set for the axis."""
+        return bool(self.option(mask) & (1 << axis))
+
     def _range(self, axis: int) -> slice:
-        begin, end, stride = (self.integers(i)[axis] for i in (1, 2, 3))
-        whole = slice(
-            None if self.option("begin_mask") >> axis & 1 else begin,
-            None if self.option("end_mask") >> axis & 1 else end,
-            stride,
-        )
-        if self.option("shrink_axis_mask") >> axis & 1:
-            first = whole.indices(self.input.shape[axis])[0]
+        begin = None if self._is_masked("begin_mask", axis) else self.integers(1)[axis]
+        end = None if self._is_masked("end_mask", axis) else self.integers(2)[axis]
+        whole = slice(begin, end, self.integers(3)[axis])
+        if self._is_masked("shrink_axis_mask", axis):
+            first, _, _ = whole.indices(self.input.shape[axis])
             return slice(first, first + 1)
         return whole
 
     def reference(self, x: Array) -> Array:
-        return x[tuple(map(self._range, range(x.ndim))) or ...]
+        index: tuple[Any, ...] = tuple(self._range(axis) for axis in range(x.ndim))
+        return x[*index, ...]
 
 
 class Splitting(Viewing):
+    """Cuts the input along one axis, into one part for each output."""
+
     many_outputs = True
 
     @property
@@ -128,11 +151,15 @@ def _whole(op: Splitting) -> bool:
 
 @operator("UNPACK")
 class Unpack(Splitting):
+    """Makes an output of each position along an axis."""
+
     rules = (same_type, _one_axis, _whole)
 
 
 @operator("SPLIT")
 class Split(Unpack):
+    """Cuts the input into equal parts."""
+
     takes = (setting("axis"), ANY_INPUT)
 
     @property
@@ -142,6 +169,8 @@ class Split(Unpack):
 
 @operator("SPLIT_V")
 class SplitUnevenly(Unpack):
+    """Cuts the input into parts of given sizes."""
+
     takes = (ANY_INPUT, setting("sizes"), setting("axis"))
 
     @property
@@ -151,7 +180,8 @@ class SplitUnevenly(Unpack):
     @property
     def sizes(self) -> list[int]:
         sizes = self.integers(1)
-        rest = self.length - sum(sizes) - 1
+        # A size of -1 stands for all that the others leave. The sum includes that -1.
+        rest = self.length - (sum(sizes) + 1)
         return [rest if size == -1 else size for size in sizes]
 
 
@@ -162,6 +192,8 @@ def _permutation(op: Operator) -> bool:
 
 @operator("TRANSPOSE")
 class Transpose(Viewing):
+    """Reorders the input's dimensions."""
+
     traits = replace(SELECTING, most_dimensions=5)
     takes = (ANY_INPUT, setting("permutation"))
     rules = (same_type, _permutation)
@@ -177,12 +209,14 @@ def axes_in_range(op: Operator) -> bool:
 
 
 def axes_of(op: Operator) -> tuple[int, ...]:
-    """Those of its second input: in order, not negative, and once each."""
+    """The axes that the operator's second input names: sorted, not negative, and once each."""
     return tuple(sorted({axis % len(op.input.shape) for axis in op.integers(1)}))
 
 
 @operator("REVERSE_V2")
 class Reverse(Viewing):
+    """Reverses the order of the values along some axes."""
+
     takes = (ANY_INPUT, setting("axes"))
     rules = (same_type, axes_in_range)
 
@@ -192,13 +226,16 @@ class Reverse(Viewing):
 
 @rule("an input that broadcasts to the output")
 def _spreads(op: Operator) -> bool:
-    source, target = op.input.shape, op.output.shape
+    source = op.input.shape
+    target = op.output.shape
     pairs = zip(reversed(source), reversed(target), strict=False)
-    return len(source) <= len(target) and all(m in (1, n) for m, n in pairs)
+    return len(source) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
 
 
 @operator("BROADCAST_TO")
 class Broadcast(Viewing):
+    """Repeats the input along its dimensions of size 1, to fill the output's shape."""
+
     traits = replace(SELECTING, most_dimensions=5, version=3)
     takes = (ANY_INPUT, setting("shape"))
     rules = (same_type, _spreads)

@@ -12,7 +12,7 @@ from itertools import groupby, product
 
 import numpy as np
 
-from tinykiln.arithmetic import Ints
+from tinykiln.arithmetic import Ints, divide_up
 from tinykiln.model.graph import Array, Tensor
 from tinykiln.model.layers import Axis, Conv, Layer, Shape
 from tinykiln.model.operators.base import INPUT, Dimensions, operator, rule, setting
@@ -29,7 +29,15 @@ from tinykiln.model.operators.weighted import (
     matching_bias,
     symmetric_weights,
 )
-from tinykiln.model.operators.window import each_image, images, slide, small_batch, taps
+from tinykiln.model.operators.window import (
+    LEAST_PRODUCTS_PER_TAP,
+    Slide,
+    each_image,
+    images,
+    slide,
+    small_batch,
+    taps,
+)
 
 
 @dataclass(frozen=True)
@@ -42,17 +50,24 @@ class _Phases:
 
 
 def _phases(axis: Axis) -> list[_Phases]:
+    """Groups the phases along one axis by the inputs that they read.
+
+    Output `i * stride + phase` reads inputs near input `i`. Which ones, and with which weights,
+    depends only on the phase.
+    """
+
     def inputs(phase: int) -> tuple[int, int]:
-        """The first and last input, from the current one. The window always holds that one."""
-        first = -((axis.size - 1 - phase - axis.pad) // axis.stride)
-        return min(first, 0), (phase + axis.pad) // axis.stride
+        """The first and the last input that a phase reads, counted from input `i`."""
+        first = divide_up(phase + axis.pad - (axis.size - 1), axis.stride)
+        last = (phase + axis.pad) // axis.stride
+        # The window always includes input `i`, so that its padding is never negative.
+        return min(first, 0), last
 
     groups = []
     for (first, last), phases in groupby(range(axis.stride), inputs):
-        places = (
-            np.subtract.outer(list(phases), np.arange(first, last + 1) * axis.stride) + axis.pad
-        )
-        window = Axis(last - first + 1, pad=-first)
+        input_positions = np.arange(first, last + 1) * axis.stride
+        places = np.subtract.outer(list(phases), input_positions) + axis.pad
+        window = Axis(size=last - first + 1, pad=-first)
         groups.append(_Phases(window, np.where(places < axis.size, places, -1)))
     return groups
 
@@ -64,17 +79,21 @@ def _plain_window(op: "TransposedConv") -> bool:
 
 @rule("an output shape from which a convolution would give the input's")
 def _inverse(op: "TransposedConv") -> bool:
-    batch, *size, channels = op.input.shape
+    batch, height, width, channels = op.input.shape
     return (
         tuple(op.integers(0)) == op.output.shape
-        and (batch, channels, op.channels)
-        == (op.output.shape[0], op.filter.shape[3], op.output.shape[3])
-        and size == [count for _, count in op.slides]
+        and op.output.shape[0] == batch
+        and op.output.shape[3] == op.channels
+        and op.filter.shape[3] == channels
+        and op.vertical.positions == height
+        and op.horizontal.positions == width
     )
 
 
 @operator("TRANSPOSE_CONV")
 class TransposedConv(Weighted):
+    """Enlarges an image: each input pixel adds its products to a window of the output."""
+
     traits = Traits(weighted=(WeightedOperands(weights=1, source=2, bias=3, channel_axis=0),))
     takes = (setting("output shape"), WEIGHTS, INPUT, BIAS)
     rules = (
@@ -94,16 +113,23 @@ class TransposedConv(Weighted):
         return self.option("stride_h"), self.option("stride_w")
 
     @cached_property
-    def slides(self) -> list[tuple[Axis, int]]:
-        """Those of the convolution that this is the transpose of."""
-        settings = zip(self.output.shape[1:3], self.filter.shape[1:3], self.strides, strict=True)
-        return [slide(*each, 1, self.option("padding")) for each in settings]
+    def vertical(self) -> Slide:
+        """How the convolution that this is the transpose of slides down this one's output."""
+        height = self.output.shape[1]
+        return slide(height, self.filter.shape[1], self.strides[0], 1, self.option("padding"))
+
+    @cached_property
+    def horizontal(self) -> Slide:
+        """How that convolution slides across it."""
+        width = self.output.shape[2]
+        return slide(width, self.filter.shape[2], self.strides[1], 1, self.option("padding"))
 
     def shapes(self) -> Sequence[Dimensions]:
         return [self.output.shape]
 
     def products(self) -> int:
-        return max(self.input.size * self.channels, 2**14) * math.prod(self.filter.shape[1:3])
+        each_tap = max(self.input.size * self.channels, LEAST_PRODUCTS_PER_TAP)
+        return each_tap * math.prod(self.filter.shape[1:3])
 
     @cached_property
     def _matrices(self) -> Array:
@@ -112,28 +138,33 @@ class TransposedConv(Weighted):
     def reference(self, image: Array) -> Ints:
         image = image.astype(self._matrices.dtype) - self.input.zero_point
         sums = np.zeros(self.output.shape, image.dtype)
-        rows, columns = (
-            taps(axis, length, count)
-            for (axis, count), length in zip(self.slides, sums.shape[1:3], strict=True)
-        )
+        rows = taps(self.vertical.axis, sums.shape[1], self.vertical.positions)
+        columns = taps(self.horizontal.axis, sums.shape[2], self.horizontal.positions)
         for (y, from_y, to_y), (x, from_x, to_x) in product(rows, columns):
             sums[:, to_y, to_x] += image[:, from_y, from_x] @ self._matrices[y, x]
-        return self.finish(sums)
+        return self.requantize(sums)
 
     def lower(self) -> Iterator[Layer]:
         return each_image(self, self._lower_image)
 
     def _lower_image(self, source: Tensor, output: Tensor) -> Iterator[Layer]:
-        (down, across), (_, height, width, _) = self.strides, output.shape
-        grid = (1, -(-height // down), -(-width // across))
+        down, across = self.strides
+        _, height, width, _ = output.shape
+        # The output is a grid of blocks, each of `down` by `across` pixels.
+        grid = (1, divide_up(height, down), divide_up(width, across))
+
+        # A stripe holds some whole rows of every block, and each convolution some of its columns.
         stripes = []
-        for rows in _phases(self.slides[0][0]):
-            convs = [self._conv(source, grid, rows, each) for each in _phases(self.slides[1][0])]
-            stripes.append(like(output, (*grid, len(rows.weights), across * self.channels)))
+        for rows in _phases(self.vertical.axis):
+            convs = []
+            for columns in _phases(self.horizontal.axis):
+                convs.append(self._conv(source, grid, rows, columns))
+            stripe = like(output, (*grid, len(rows.weights), across * self.channels))
             yield from convs
-            yield from join(
-                self.name, [conv.output for conv in convs], stripes[-1], stripes[-1].shape[:4]
-            )
+            yield from join(self.name, [conv.output for conv in convs], stripe, stripe.shape[:4])
+            stripes.append(stripe)
+
+        # The stripes are joined into blocks, which are laid out as an image and cropped.
         blocks = like(output, (*grid, down, across * self.channels))
         yield from join(self.name, stripes, blocks, grid)
         uncropped = like(output, (1, grid[1] * down, grid[2] * across, self.channels))
@@ -141,9 +172,13 @@ class TransposedConv(Weighted):
         yield select(self.name, uncropped, output, lambda x: x[:, :height, :width])
 
     def _conv(self, source: Tensor, grid: Dimensions, rows: _Phases, columns: _Phases) -> Conv:
+        """Makes the convolution that has a set of output channels for each of these phases."""
         # Index -1 finds the zeros that this adds.
         weights = np.pad(self.constant(1), [(0, 0), (0, 1), (0, 1), (0, 0)])
-        weights = weights[:, rows.weights][:, :, :, columns.weights].transpose(1, 3, 0, 2, 4, 5)
+        weights = weights[:, rows.weights]
+        weights = weights[:, :, :, columns.weights]
+        # This orders them by row phase, column phase, output channel, y, x and input channel.
+        weights = weights.transpose(1, 3, 0, 2, 4, 5)
         channels = np.tile(np.arange(self.channels), len(rows.weights) * len(columns.weights))
         return Conv(
             name=self.name,

@@ -11,6 +11,8 @@ from tinykiln.model.operators.traits import Traits
 
 
 class Copy(Viewing):
+    """Copies a whole tensor to or from a variable, which keeps its value between invokes."""
+
     traits = Traits(keeps_scale=True)
     rules = (same_type, same_size)
 
@@ -20,9 +22,13 @@ class Copy(Viewing):
 
 @operator("READ_VARIABLE")
 class Read(Copy):
+    """Copies a variable's present value to the output."""
+
     takes = (replace(ANY_INPUT, role="variable", state=True),)
 
 
 @operator("ASSIGN_VARIABLE")
 class Assign(Copy):
+    """Stores the input in a variable."""
+
     gives = replace(ANY_OUTPUT, role="variable", state=True)

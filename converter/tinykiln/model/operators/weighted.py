@@ -20,15 +20,20 @@ def exact_float(weights: Array, depth: int) -> Array:
     BLAS multiplies floats many times faster than NumPy does integers, and it makes no rounding
     error while every partial sum is an integer that the type holds.
     """
-    return weights.astype(np.float32 if depth * 255 * 128 < 2**24 else np.float64, order="C")
+    # An input is at most 255 from its zero point, and a float32 holds every integer up to 2**24.
+    largest_sum = depth * 255 * 128
+    return weights.astype(np.float32 if largest_sum < 2**24 else np.float64, order="C")
 
 
 def is_symmetric(weights: Tensor) -> bool:
+    """Whether every zero point is 0, and every scale is finite and not negative."""
     usable = np.isfinite(weights.scales) & (weights.scales >= 0)
     return bool(usable.all() and not weights.zero_points.any())
 
 
 class Weighted(Operator):
+    """An operator that sums products of its input and constant weights, and adds a bias."""
+
     takes: ClassVar[tuple[Operand, ...]] = (INPUT, WEIGHTS, BIAS)
 
     @property
@@ -56,7 +61,8 @@ class Weighted(Operator):
         factors = self.input.scale * self.filter.scales.astype(np.float64) / self.output.scale
         return rescale_to(self.output, factors, activation(self))
 
-    def finish(self, sums: Array) -> Ints:
+    def requantize(self, sums: Array) -> Ints:
+        """Adds the bias to sums of products, and takes them to the output's scale."""
         return self.rescale(sums.astype(np.int64) + self.bias)
 
 
@@ -67,9 +73,9 @@ def image_weights(op: Weighted) -> bool:
 
 @rule("symmetric weights, with one scale or one for each output channel")
 def symmetric_weights(op: Weighted) -> bool:
-    scales, axis = op.filter.scales, op.filter.quantized_axis
-    counted = len(scales) == 1 or (len(scales), axis) == (op.channels, op.channel_axis)
-    return counted and is_symmetric(op.filter)
+    scales = len(op.filter.scales)
+    per_channel = scales == op.channels and op.filter.quantized_axis == op.channel_axis
+    return (scales == 1 or per_channel) and is_symmetric(op.filter)
 
 
 @rule("a bias, if any, for each output channel")

@@ -4,38 +4,57 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
+from tinykiln.arithmetic import divide_up
 from tinykiln.model.graph import Tensor
 from tinykiln.model.layers import Axis, Layer, Shape
 from tinykiln.model.operators.base import Dimensions, Operator, rule
 from tinykiln.model.operators.moves import cut, join
 from tinykiln.model.operators.routine import like
 
+#: An index into a batch of images, by image, row and column.
 Region = tuple[slice, slice, slice]
 
+#: NumPy takes as long to start on one tap of a window as to do about this many products.
+LEAST_PRODUCTS_PER_TAP = 2**14
 
-def slide(length: int, size: int, stride: int, dilation: int, padding: str) -> tuple[Axis, int]:
-    """The window along a dimension of `length`, and how many positions it takes."""
+
+class Slide(NamedTuple):
+    """A window along one dimension, and how many positions it takes there."""
+
+    axis: Axis
+    positions: int
+
+
+def slide(length: int, size: int, stride: int, dilation: int, padding: str) -> Slide:
+    """Works out TFLite's SAME or VALID padding along a dimension of `length`."""
     span = (size - 1) * dilation + 1
-    count = -(-(length if padding == "SAME" else length - span + 1) // stride)
-    pad = max((count - 1) * stride + span - length, 0) // 2
-    return Axis(size, stride, dilation, pad), count
+    starts = length if padding == "SAME" else length - span + 1
+    positions = divide_up(starts, stride)
+    overhang = max((positions - 1) * stride + span - length, 0)
+    # Where the overhang is odd, the extra padding goes at the end.
+    return Slide(Axis(size, stride, dilation, pad=overhang // 2), positions)
 
 
 def taps(axis: Axis, length: int, count: int) -> Iterator[tuple[int, slice, slice]]:
-    """Each place in the window, the outputs for which it is in the input, and what it sees."""
+    """Yields each tap of the window, with a slice of the outputs and one of the inputs.
+
+    A tap is one position in the window. The outputs are those, of `count`, for which the tap falls
+    inside the input and not on padding. The inputs are those that it then reads.
+    """
     for tap in range(axis.size):
         offset = tap * axis.dilation - axis.pad
-        first = max(-(offset // axis.stride), 0)
+        first = max(divide_up(-offset, axis.stride), 0)
         last = min((length - 1 - offset) // axis.stride, count - 1)
         if first <= last:
-            start, stop = first * axis.stride + offset, last * axis.stride + offset + 1
+            start = first * axis.stride + offset
+            stop = last * axis.stride + offset + 1
             yield tap, slice(first, last + 1), slice(start, stop, axis.stride)
 
 
 class Sliding(Operator):
-    """An operator on a batch of NHWC images."""
+    """An operator that slides a window over each of a batch of NHWC images."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -58,28 +77,32 @@ class Sliding(Operator):
         return Shape(*self.input.shape[1:])
 
     @cached_property
-    def _slides(self) -> list[tuple[Axis, int]]:
-        settings = zip(self.source, self.size, self.strides, self.dilations, strict=False)
-        return [slide(*setting, self.option("padding")) for setting in settings]
+    def _vertical(self) -> Slide:
+        padding = self.option("padding")
+        return slide(self.source.height, self.size[0], self.strides[0], self.dilations[0], padding)
+
+    @cached_property
+    def _horizontal(self) -> Slide:
+        padding = self.option("padding")
+        return slide(self.source.width, self.size[1], self.strides[1], self.dilations[1], padding)
 
     @property
     def y(self) -> Axis:
-        return self._slides[0][0]
+        return self._vertical.axis
 
     @property
     def x(self) -> Axis:
-        return self._slides[1][0]
+        return self._horizontal.axis
 
     @property
     def target(self) -> Shape:
-        return Shape(self._slides[0][1], self._slides[1][1], self.channels)
+        return Shape(self._vertical.positions, self._horizontal.positions, self.channels)
 
     def shapes(self) -> Sequence[Dimensions]:
         return [(self.input.shape[0], *self.target)]
 
     def products(self) -> int:
-        # NumPy spends as long on starting each tap as on some thousands of values.
-        return max(self.output.size, 2**14) * self.y.size * self.x.size
+        return max(self.output.size, LEAST_PRODUCTS_PER_TAP) * self.y.size * self.x.size
 
     def taps(self) -> Iterator[tuple[int, int, Region, Region]]:
         """Each position in the window, with the outputs that it adds to and the inputs it reads."""
@@ -95,7 +118,8 @@ class Sliding(Operator):
         return each_image(self, self.lower_image)
 
     @abstractmethod
-    def lower_image(self, source: Tensor, output: Tensor) -> Iterable[Layer]: ...
+    def lower_image(self, source: Tensor, output: Tensor) -> Iterable[Layer]:
+        """Gives the layers that make one image of the output from one of the input."""
 
     def window(self, source: Tensor, output: Tensor) -> dict[str, Any]:
         """The fields of a `Windowed` layer, which may see only some channels or images."""
@@ -139,6 +163,7 @@ def each_image(op: Operator, lower: Callable[[Tensor, Tensor], Iterable[Layer]])
         return
     results = [like(op.output, (1, *target)) for _ in range(batch)]
     for index, result in enumerate(results):
-        yield (image := cut(op.name, op.input, (slice(index, index + 1),)))
+        image = cut(op.name, op.input, (slice(index, index + 1),))
+        yield image
         yield from lower(image.output, result)
     yield from join(op.name, results, op.output, ())
