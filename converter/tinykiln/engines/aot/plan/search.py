@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -76,6 +77,19 @@ def _cheaper(first: _Path, second: _Path) -> _Path:
     return second if (second.cost, second.flash) < (first.cost, first.flash) else first
 
 
+def _unbeaten(segments: list[Segment]) -> list[Segment]:
+    """Drops each segment that a cheaper one of the same tasks matches in RAM."""
+    kept: dict[int, list[Segment]] = defaultdict(list)
+    for segment in sorted(segments, key=lambda each: (each.cost, each.flash, each.peak)):
+        rivals = kept[segment.first]
+        if not any(
+            rival.peak <= segment.peak and rival.in_place_peak <= segment.in_place_peak
+            for rival in rivals
+        ):
+            rivals.append(segment)
+    return list(itertools.chain.from_iterable(kept.values()))
+
+
 class Search:
     """Prices every segment that could be of use, and then finds paths through them."""
 
@@ -89,6 +103,7 @@ class Search:
         self._ending = [list(self._single_segments(index)) for index in range(len(problem.tasks))]
         for segment in list(self._streamed_segments()):
             self._ending[segment.end - 1].append(segment)
+        self._ending = list(map(_unbeaten, self._ending))
         peaks = {0}
         for segment in itertools.chain.from_iterable(self._ending):
             peaks.update((segment.peak, segment.in_place_peak))

@@ -1,6 +1,6 @@
 """The variants of convolution and Dense: C widens inputs into columns, and tiles multiply them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Literal
 
@@ -36,6 +36,10 @@ _CHUNKS = (6, 8, 12, 16, 24, 48)
 _FLAT_CHUNK = 128
 #: The unrolling of the variants that are offered for their small code.
 _COMPACT_BYTES = 500
+#: A method that saves less than this share of the cycles is not worth more memory.
+_NEGLIGIBLE_SAVING = 0.002
+#: Four channels of 16-bit weights.
+_MOST_TILE_BYTES_FOR_INPUT = 8
 
 
 def variants(
@@ -49,7 +53,8 @@ def variants(
     left_out = requantizer.centre if requantizer else layer.folded_bias
     packing = packing_for(layer.weights, low - left_out, high - left_out)
     heights = list(bands(traversal.height, traversal.reads))
-    for best in _best_methods(cpu, conv, traversal, packing, heights):
+    calls = {band: call_cycles(cpu, traversal.height, band, traversal.reads) for band in heights}
+    for best in _worthwhile(_best_methods(cpu, conv, traversal, packing, heights)):
         target = best.chunking.rows * best.chunking.pixels
         for band in heights:
             chunking = Chunking.near(target, best.shape.pixels, traversal, band)
@@ -59,15 +64,30 @@ def variants(
                 continue
             method = best if chunking == best.chunking else replace(best, chunking=chunking)
             if _is_possible(method):
-                yield _variant(method)
+                yield _variant(method, calls[band])
 
 
-def _variant(method: ConvMethod) -> KernelVariant:
-    traversal, band = method.chunking.traversal, method.chunking.band
-    calls = call_cycles(method.shape.cpu, traversal.height, band, traversal.reads)
+def _worthwhile(methods: Iterable[ConvMethod]) -> list[ConvMethod]:
+    """Drops each method that is hardly quicker than an earlier one which needs no more memory."""
+    kept: list[ConvMethod] = []
+    for method in methods:
+        is_matched = any(
+            rival.cycles <= method.cycles * (1 + _NEGLIGIBLE_SAVING)
+            and rival.chunking.band <= method.chunking.band
+            and rival.scratch["end"] <= method.scratch["end"]
+            and rival.flash <= method.flash
+            and (rival.place == "resident") == (method.place == "resident")
+            for rival in kept
+        )
+        if not is_matched:
+            kept.append(method)
+    return kept
+
+
+def _variant(method: ConvMethod, calls: int) -> KernelVariant:
     return KernelVariant(
         method=method.description,
-        band=band,
+        band=method.chunking.band,
         cycles=round(method.cycles) + calls,
         scratch=4 * method.scratch["end"],
         flash=method.flash,
@@ -84,9 +104,6 @@ def _best_methods(
     heights: list[int],
 ) -> Iterator[ConvMethod]:
     """For each kind of im2col, size of chunk and place for the weights, the quickest tile."""
-    places: list[WeightPlace] = ["flash"]
-    if conv.prices.flash_read or conv.prices.flash_miss:
-        places += ["staged", "resident"]
     shapes = _SHAPES if conv.outputs > 1 else _ONE_CHANNEL_SHAPES
     single_shapes = _ONE_PIXEL_SHAPES if conv.outputs > 1 else ((1, 1),)
     most = traversal.line_pixels(heights[-1])
@@ -115,7 +132,7 @@ def _best_methods(
         families = [narrow, wide] if most > 1 else [narrow]
         if traversal.kind == "flat" and im2col.run_rest == 0:
             families.append([replace(tile, pitch=0) for tile in narrow])
-        for place in places:
+        for place in _places(conv):
             for tiles in families if place != "staged" else ():
                 for method in quickest(im2col, tiles, None, place):
                     yield method
@@ -123,6 +140,17 @@ def _best_methods(
                         yield replace(method, room=_COMPACT_BYTES)
             for chunk in sorted(chunk_sizes) if conv.form and traversal.pixels > 1 else ():
                 yield from quickest(im2col, wide, chunk, place)
+
+
+def _places(conv: ConvLayer) -> list[WeightPlace]:
+    """Staging gains nothing where the cache holds a tile's weights, and reads from it are free."""
+    prices = conv.prices
+    if not (prices.flash_read or prices.flash_miss):
+        return ["flash"]
+    tile_bytes = _MOST_TILE_BYTES_FOR_INPUT * conv.layer.weights[0].size
+    if prices.flash_read or tile_bytes > prices.cache_bytes:
+        return ["flash", "staged", "resident"]
+    return ["flash", "resident"]
 
 
 def _is_possible(method: ConvMethod) -> bool:

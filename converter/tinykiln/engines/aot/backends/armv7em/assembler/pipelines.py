@@ -38,7 +38,7 @@ def _single_issue(scheduler: Scheduler) -> int:
     while scheduler.waiting:
         pipelined = None
         if just_loaded:
-            loads = filter(_is_single_load, scheduler.ready())
+            loads = scheduler.ready(_is_single_load)
             pipelined = next((load for load in loads if just_loaded not in load.reads), None)
         instruction = pipelined or scheduler.waiting[0]
         if instruction.words > 1:
@@ -68,7 +68,7 @@ class _DualIssue:
     def run(self) -> int:
         while self._scheduler.waiting:
             self._cycle += 1
-            if options := self._options():
+            if options := list(self._scheduler.ready(self._has_operands)):
                 first = _preferred(options, self._uses("simd"), _is_quick)
                 self._issue(first)
                 self._issue_second(first)
@@ -76,16 +76,14 @@ class _DualIssue:
 
     def _issue_second(self, first: Instruction) -> None:
         busy = self._units[first] | {"simd"}
-        options = [
-            each
-            for each in self._options()
-            if busy.isdisjoint(self._units[each]) and each.opcode.latency >= first.opcode.latency
-        ]
-        if options:
-            self._issue(_preferred(options, self._uses("mac")))
 
-    def _options(self) -> list[Instruction]:
-        return list(filter(self._has_operands, self._scheduler.ready()))
+        def can_pair(each: Instruction) -> bool:
+            if not busy.isdisjoint(self._units[each]):
+                return False
+            return each.opcode.latency >= first.opcode.latency and self._has_operands(each)
+
+        if options := list(self._scheduler.ready(can_pair)):
+            self._issue(_preferred(options, self._uses("mac")))
 
     def _has_operands(self, instruction: Instruction) -> bool:
         for register, early in instruction.reads.items():

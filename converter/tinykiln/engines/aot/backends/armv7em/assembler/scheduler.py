@@ -5,8 +5,8 @@ up from there: as far as their dependencies allow, and while there are registers
 them does come next is the choice of a CPU's pipeline.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 
 from tinykiln.engines.aot.backends.armv7em.assembler.instructions import Instruction, Spelling
 from tinykiln.engines.aot.backends.armv7em.assembler.operands import Register, RegisterClass
@@ -81,6 +81,31 @@ class _RegisterPool:
                 names[value] = self._free.pop(0)
 
 
+def _dependencies(
+    instructions: Sequence[Instruction],
+) -> Iterator[tuple[Instruction, set[Instruction]]]:
+    """Each instruction, with those that it must follow for their registers, flags or memory."""
+    last_writer: dict[Register, Instruction] = {}
+    readers: dict[Register, list[Instruction]] = defaultdict(list)
+    accesses: list[Instruction] = []
+    stores: list[Instruction] = []
+    for instruction in instructions:
+        used = (*instruction.reads, *instruction.writes)
+        earlier = {last_writer[register] for register in used if register in last_writer}
+        for register in instruction.writes:
+            earlier.update(readers.pop(register, ()))
+            last_writer[register] = instruction
+        for register in instruction.reads:
+            readers[register].append(instruction)
+        if instruction.address:
+            is_store = instruction.opcode.access == "store"
+            earlier.update(filter(instruction.shares_memory_with, accesses if is_store else stores))
+            accesses.append(instruction)
+            if is_store:
+                stores.append(instruction)
+        yield instruction, earlier
+
+
 class Scheduler:
     def __init__(self, instructions: Sequence[Instruction], free: Sequence[Register]) -> None:
         #: The instructions that are still to be placed, in the order that they were given.
@@ -89,34 +114,27 @@ class Scheduler:
         self._names: dict[Register, str] = {}
         kinds = {register.kind for each in instructions for register in each.writes}
         self._pools = [_RegisterPool(kind, free, instructions) for kind in kinds]
+        #: For each instruction, those that must come after it, and how many it still waits for.
+        self._followers: dict[Instruction, list[Instruction]] = defaultdict(list)
+        self._blockers: dict[Instruction, int] = {}
+        for instruction, earlier in _dependencies(instructions):
+            self._blockers[instruction] = len(earlier)
+            for each in earlier:
+                self._followers[each].append(instruction)
 
-    def independent(self) -> Iterator[tuple[int, Instruction]]:
-        """The waiting instructions that depend on none before them, each with its position."""
-        read: set[Register] = set()
-        written: set[Register] = set()
-        accesses: list[Instruction] = []
+    def ready(self, wanted: Callable[[Instruction], bool] = bool) -> Iterator[Instruction]:
+        """The instructions that could come next, of those that are `wanted`."""
         for position, instruction in enumerate(self.waiting[:_LOOKAHEAD]):
-            if (
-                written.isdisjoint(instruction.reads)
-                and written.isdisjoint(instruction.writes)
-                and read.isdisjoint(instruction.writes)
-                and not any(map(instruction.shares_memory_with, accesses))
-            ):
-                yield position, instruction
-            read.update(instruction.reads)
-            written.update(instruction.writes)
-            if instruction.address:
-                accesses.append(instruction)
-
-    def ready(self) -> Iterator[Instruction]:
-        """The instructions that could come next."""
-        for position, instruction in self.independent():
+            if self._blockers[instruction] or not wanted(instruction):
+                continue
             if all(pool.has_room(instruction, position) for pool in self._pools):
                 yield instruction
 
     def place(self, instruction: Instruction) -> None:
         position = self.waiting.index(instruction)
         del self.waiting[position]
+        for follower in self._followers[instruction]:
+            self._blockers[follower] -= 1
         for pool in self._pools:
             pool.place(instruction, position, self._names)
         self.placed.append(instruction.spelling(self._names))
