@@ -81,9 +81,9 @@ def _streamed_reduction(kind: str, channels: int) -> bytes:
 def generated_models() -> Iterator[tuple[bytes, Goal]]:
     """Each model, and the goal to plan it for. The least RAM makes many small calls."""
     for seed, shape in enumerate(_COMMON_SHAPES):
-        yield _common_layers(seed, shape), "speed"
+        yield _common_layers(seed, shape), "balanced"
     for channels in (3, 6, 32):
-        yield _scaled_sequence(channels), "speed"
+        yield _scaled_sequence(channels), "balanced"
     for kind, channels in itertools.product(("sum", "average", "max"), (63, 256)):
         yield _streamed_reduction(kind, channels), "ram"
     for number, name in enumerate(sorted(STEPS.keys() - _FILTER_STEPS)):
@@ -92,7 +92,7 @@ def generated_models() -> Iterator[tuple[bytes, Goal]]:
             model = random_model(
                 seed, length=4, size=size, channels=channels, steps=[name], extreme=0
             )
-            yield model, "speed"
+            yield model, "balanced"
 
 
 def observations(graph: Graph, cpu: Cpu, goal: Goal) -> Iterator[Observation]:
@@ -125,7 +125,7 @@ def fitted(names: Sequence[str], seen: Sequence[Observation]) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, nargs="*", help="real models to fit as well")
-    cases: list[tuple[Graph, Goal]] = [(read(path), "speed") for path in parser.parse_args().models]
+    cases: list[tuple[Graph, Goal]] = [(read(path), "balanced") for path in parser.parse_args().models]
     cases += [(parse(model), goal) for model, goal in generated_models()]
     columns = []
     for cpu in CHIPS:

@@ -120,3 +120,12 @@ def test_the_modelled_chip_stalls_for_weights_in_the_step_that_reads_them(core, 
     assert result.cycles_where(step=0, cause="constants") < 50
     stalls = result.cycles_where(step=1, cause="constants")
     assert stalls == pytest.approx(2048 * 16 * stall, rel=0.03)
+
+
+def test_large_scratch_is_kept_in_the_fast_ram_of_an_m7():
+    b = Builder(9)
+    x = b.conv(b.input((1, 160, 160, 3)), 32, size=7, stride=2, activation="RELU")
+    library = compile_graph(parse(b.build(x)), CORTEX_M7)
+    (scratch,) = [block.span for block in library.blocks if block.kind == "scratch"]
+    assert len(scratch) > CORTEX_M7.prices.cache_bytes / 2
+    assert scratch.stop <= CORTEX_M7.prices.fast_ram_bytes < library.arena_bytes

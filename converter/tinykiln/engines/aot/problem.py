@@ -48,6 +48,7 @@ def problem_of(lowered: Lowered, cpu: Cpu, keep_inputs: bool, input_line: int) -
         keep_inputs=keep_inputs,
         input_line=input_line,
         refill=cpu.refill_cycles,
+        prices=cpu.prices,
     )
 
 

@@ -16,9 +16,14 @@ from tinykiln.engines.aot.plan.segment import Ring, SegmentBuilder
 
 #: Plain rings need no tables, so they are kept unless they would add this share to the arena.
 _RING_ALLOWANCE = 0.02
+#: Scratch that takes more than this share of the data cache drives out the weights, and they it.
+_CROWDING_SHARE = 0.5
+#: How often such a kernel misses in RAM for each cycle of its own, as on the modelled STM32F746.
+_CROWDED_MISSES = 0.065
 
 
-def allocate(problem: Problem, partition: Partition) -> Plan:
+def allocate(problem: Problem, partition: Partition, spare_share: float = 0.0) -> Plan:
+    """The arena may grow by `spare_share`, if that moves scratch into the fast part of RAM."""
     builders = [_timed(problem, segment) for segment in partition.segments]
     usage = [
         segment.in_place_peak if segment.in_place_output in partition.in_place else segment.peak
@@ -35,14 +40,16 @@ def allocate(problem: Problem, partition: Partition) -> Plan:
 
     segments = tuple(builder.timing() for builder in builders)
     placer = _Placer(problem, segments, rings, to_scatter)
-    packing = placer.pack(partition.in_place, goal)
-    scattered = placer.scatter_around(packing.offsets)
-    arena = packing.size
-    for buffer, rows in scattered.items():
-        arena = max(arena, max(rows) + problem.sizes[buffer] // len(rows))
+    placement = placer.place(partition.in_place, goal, scratch_first=False)
+    if placement.stalls:
+        other = placer.place(partition.in_place, goal, scratch_first=True)
+        if other.stalls < placement.stalls and other.arena <= placement.arena * (1 + spare_share):
+            placement = other
+    scattered = placement.scattered
+    arena = placement.arena
 
     def offset(allocation: Allocation) -> int:
-        return packing.offsets.get(allocation, 0)
+        return placement.offsets.get(allocation, 0)
 
     tasks = range(len(problem.tasks))
     return Plan(
@@ -54,7 +61,7 @@ def allocate(problem: Problem, partition: Partition) -> Plan:
         scattered=scattered,
         usage=tuple(min(used, arena) for used in usage),
         arena=arena,
-        cycles=partition.cycles,
+        cycles=partition.cycles + placement.stalls,
         flash=partition.flash,
     )
 
@@ -90,6 +97,15 @@ class _SegmentLiveness(NamedTuple):
     scattered: dict[int, ScatteredBuffer]
 
 
+class _Placement(NamedTuple):
+    offsets: dict[Allocation, int]
+    #: The offset of each row of the buffers that have no one place.
+    scattered: dict[int, tuple[int, ...]]
+    arena: int
+    #: The cycles that kernels lose because their scratch is in slow RAM.
+    stalls: int
+
+
 class _Placer:
     """Finds the offsets of a plan whose timing is settled."""
 
@@ -107,6 +123,12 @@ class _Placer:
         self._sizes: dict[Allocation, int] = {}
         self._lifetimes: dict[Allocation, Lifetime] = {}
         self._add_allocations(segments)
+        #: The scratch that would crowd the cache, and the option that works in it.
+        self._large_scratch = {
+            Allocation("scratch", slot.task): slot.option
+            for slot in itertools.chain.from_iterable(segments)
+            if slot.option.scratch > problem.prices.cache_bytes * _CROWDING_SHARE
+        }
         #: During a segment of one call, all that it touches is live, so those are left out.
         self._liveness = {
             index: self._liveness_of(segment)
@@ -114,7 +136,15 @@ class _Placer:
             if len(segment) > 1 or segment[0].option.band < problem.tasks[segment[0].task].height
         }
 
-    def pack(self, in_place: frozenset[int], goal: int) -> Packing:
+    def place(self, in_place: frozenset[int], goal: int, scratch_first: bool) -> _Placement:
+        packing = self._pack(in_place, goal, scratch_first)
+        scattered = self._scatter_around(packing.offsets)
+        arena = packing.size
+        for buffer, rows in scattered.items():
+            arena = max(arena, max(rows) + self._problem.sizes[buffer] // len(rows))
+        return _Placement(packing.offsets, scattered, arena, self._slow_scratch_cycles(packing))
+
+    def _pack(self, in_place: frozenset[int], goal: int, scratch_first: bool) -> Packing:
         problem = self._problem
         inputs = [Allocation("buffer", buffer) for buffer in problem.inputs]
         outputs = [Allocation("buffer", buffer) for buffer in problem.outputs]
@@ -125,9 +155,20 @@ class _Placer:
         if problem.separate_edges:
             for given, result in itertools.product(inputs, outputs):
                 packer.keep_apart(given, result)
-        return packer.pack({Allocation("buffer", buffer) for buffer in in_place}, goal)
+        made_in_place = {Allocation("buffer", buffer) for buffer in in_place}
+        return packer.pack(made_in_place, goal, self._large_scratch if scratch_first else ())
 
-    def scatter_around(self, offsets: Mapping[Allocation, int]) -> dict[int, tuple[int, ...]]:
+    def _slow_scratch_cycles(self, packing: Packing) -> int:
+        """What it costs that kernels read large scratch over and over from RAM that stalls."""
+        prices = self._problem.prices
+        cycles = 0.0
+        for allocation, option in self._large_scratch.items():
+            slow_bytes = packing.offsets[allocation] + option.scratch - prices.fast_ram_bytes
+            if slow_bytes > prices.cache_bytes * _CROWDING_SHARE:
+                cycles += option.cycles * _CROWDED_MISSES * prices.ram_miss
+        return round(cycles)
+
+    def _scatter_around(self, offsets: Mapping[Allocation, int]) -> dict[int, tuple[int, ...]]:
         """Gives the offset of each row of each scattered buffer."""
         rows: dict[int, tuple[int, ...]] = {}
         for index, liveness in self._liveness.items():

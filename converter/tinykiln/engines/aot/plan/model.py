@@ -4,11 +4,12 @@ A *task* is one layer, and a *buffer* is one tensor, seen as a stack of equal ro
 task makes a *band* of rows. A *segment* is a run of tasks that take turns, timed in *ticks*.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from tinykiln.arithmetic import divide_up
+from tinykiln.cpus import MemoryPrices
 
 #: Everything in the arena starts at a multiple of this many bytes.
 ALIGNMENT = 4
@@ -90,6 +91,8 @@ class Problem:
     input_line: int = 1
     #: The cycles that a call pays to bring its code back into a cache after other kernels.
     refill: int = 0
+    #: The chip's memory, which decides where scratch is best placed.
+    prices: MemoryPrices = field(default_factory=MemoryPrices)
 
     @cached_property
     def kept(self) -> frozenset[int]:

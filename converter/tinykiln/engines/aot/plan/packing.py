@@ -72,15 +72,18 @@ class Packer:
                 else:
                     self._gaps[a][b] = gap
 
-    def pack(self, in_place: Collection[Allocation], goal: int) -> Packing:
+    def pack(
+        self, in_place: Collection[Allocation], goal: int, lowest: Collection[Allocation] = ()
+    ) -> Packing:
         """Places large allocations first, and tries again with the highest one placed sooner.
 
-        Those that are made `in_place` must lie below their inputs, so they go before all others.
+        Those that are made `in_place` must lie below their inputs, so they go before the others.
+        Only those that are to be the `lowest` go before them.
         """
         order = sorted(self._sizes, key=self._sizes.__getitem__, reverse=True)
         packings = []
         for _ in range(_ROUNDS):
-            order.sort(key=lambda allocation: allocation not in in_place)
+            order.sort(key=lambda each: (each not in lowest, each not in in_place))
             offsets = self._first_fit(order)
             size, highest = max((offsets[each] + self._sizes[each], each) for each in order)
             packings.append(Packing(size, offsets))

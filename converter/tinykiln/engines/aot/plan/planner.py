@@ -13,6 +13,8 @@ _NEGLIGIBLE = 0.0005
 _MARGINS = (1.0, 1.02, 1.05, 1.1, 1.2, 1.4)
 #: How often a limit is lowered because the plan that was estimated to fit it did not.
 _RETRIES = 12
+#: What any plan but the smallest may add to its arena, to have its scratch in fast RAM.
+_SPARE_SHARE = 0.1
 _HOPEFUL_MARGIN = 1.1
 
 
@@ -26,12 +28,12 @@ class Planner:
     def __init__(self, problem: Problem, flash_price: float = 0.0) -> None:
         self._problem = problem
         self._search = Search(problem, flash_price)
-        self._plans: dict[Partition, Plan] = {}
+        self._plans: dict[tuple[Partition, float], Plan] = {}
         self._estimates: dict[Plan, int] = {}
 
     @cached_property
     def smallest(self) -> Plan:
-        return self._smallest_under(math.inf)
+        return self._smallest_under(math.inf, spare_share=0)
 
     @property
     def least_cost(self) -> float:
@@ -43,7 +45,7 @@ class Planner:
 
     def smallest_costing(self, cost: float) -> Plan:
         """The smallest plan of those that cost no more than this, which some plan must do."""
-        return self._smallest_under(cost + 1)
+        return self._smallest_under(cost + 1, _SPARE_SHARE)
 
     def cheapest(self, arena: float = math.inf) -> Plan:
         """The cheapest plan that fits, or else the smallest."""
@@ -51,7 +53,7 @@ class Planner:
         # Placement often packs a plan a little below its estimate, so the search starts above.
         limit = int(min(arena * _HOPEFUL_MARGIN, most))
         for _ in range(_RETRIES):
-            plan = self._cheapest_estimated_within(limit)
+            plan = self._cheapest_estimated_within(limit, _SPARE_SHARE)
             if plan is None:
                 break
             if plan.arena <= arena:
@@ -64,21 +66,23 @@ class Planner:
     def _rank(self, plan: Plan) -> tuple[float, int]:
         return self.cost(plan), plan.flash
 
-    def _cheapest_estimated_within(self, limit: int) -> Plan | None:
+    def _cheapest_estimated_within(self, limit: int, spare_share: float) -> Plan | None:
         partition = self._search.cheapest(limit)
         if partition is None:
             return None
-        if partition not in self._plans:
-            plan = self._plans[partition] = allocate(self._problem, partition)
-            self._estimates[plan] = partition.estimate
-        return self._plans[partition]
+        has_slow_ram = self._problem.prices.ram_miss > 0
+        key = (partition, spare_share if has_slow_ram else 0)
+        if key not in self._plans:
+            self._plans[key] = allocate(self._problem, partition, spare_share)
+            self._estimates[self._plans[key]] = partition.estimate
+        return self._plans[key]
 
-    def _smallest_under(self, cost: float) -> Plan:
+    def _smallest_under(self, cost: float, spare_share: float) -> Plan:
         least = self._search.least_limit(cost)
         plans: list[Plan] = []
         for margin in _MARGINS:
             # A plan is worth placing only if its estimate is under every size found so far.
             limit = min([int(least * margin), *(plan.arena - 1 for plan in plans)])
-            if limit >= least and (plan := self._cheapest_estimated_within(limit)):
+            if limit >= least and (plan := self._cheapest_estimated_within(limit, spare_share)):
                 plans.append(plan)
         return min(plans, key=lambda plan: (plan.arena, self._rank(plan)))
