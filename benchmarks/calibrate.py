@@ -125,7 +125,9 @@ def fitted(names: Sequence[str], seen: Sequence[Observation]) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, nargs="*", help="real models to fit as well")
-    cases: list[tuple[Graph, Goal]] = [(read(path), "balanced") for path in parser.parse_args().models]
+    cases: list[tuple[Graph, Goal]] = [
+        (read(path), "balanced") for path in parser.parse_args().models
+    ]
     cases += [(parse(model), goal) for model, goal in generated_models()]
     columns = []
     for cpu in CHIPS:
