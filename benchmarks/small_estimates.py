@@ -13,18 +13,27 @@ import numpy as np
 from benchmarks.small_cores import CORES, counting_machine
 from benchmarks.small_machines import Avr
 from tests.support.builder import random_inputs
-from tests.support.random_graphs import STEPS, RandomBuilder
+from tests.support.random_graphs import STEPS, RandomBuilder, random_model
+from tests.support.unrolled import unrolled_model
 from tinykiln.engines.aot.backends import backend_for
 from tinykiln.engines.aot.backends.avr.prices import PRICES
 from tinykiln.engines.aot.compile import Compiler, lower
 from tinykiln.model.graph import Graph, parse
 
 #: The fit aims this far above the count, because a gate must not pass a model that is too slow.
-_LEAN = 1.03
+_LEAN = 1.02
 #: How strongly the fit holds to the present prices, which settles those that it cannot tell apart.
-_STEADINESS = 0.03
+_STEADINESS = 0.2
 #: The stack that a model must leave room for.
 _STACK_BYTES = 400
+
+#: Whole networks, whose layers stream or roll into loops.
+NETWORKS = {
+    "network": lambda seed: random_model(seed, length=4, size=12, channels=8, extreme=0),
+    "unrolled_gru": lambda seed: unrolled_model(6, 3 + seed % 14, "gru", seed),
+    "unrolled_rnn": lambda seed: unrolled_model(6, 3 + seed % 14, "simple", seed, same_scales=True),
+}
+KINDS = (*sorted(STEPS), *NETWORKS)
 
 
 class Sample(NamedTuple):
@@ -41,7 +50,9 @@ class Sample(NamedTuple):
 
 
 def step_model(step: str, seed: int) -> Graph:
-    """One of the steps of random models, on an input of random size."""
+    """One of the steps of random models on an input of random size, or one of `NETWORKS`."""
+    if step in NETWORKS:
+        return parse(NETWORKS[step](seed))
     b = RandomBuilder([seed, *step.encode()], 0, 9, 12)
     x = b.input((1, b.between(2, 9), b.between(2, 9), b.some_channels()))
     b.earlier.append(x)
@@ -75,7 +86,7 @@ def measure(target: str, graph: Graph, step: str = "", seed: int = 0) -> Sample 
 
 def samples(targets: Sequence[str], seeds: range) -> Iterator[Sample]:
     """The seeds take the targets in turn."""
-    for step in sorted(STEPS):
+    for step in KINDS:
         for seed in seeds:
             target = targets[seed % len(targets)]
             if sample := measure(target, step_model(step, seed), step, seed):
@@ -83,18 +94,21 @@ def samples(targets: Sequence[str], seeds: range) -> Iterator[Sample]:
 
 
 def fit(measured: Sequence[Sample]) -> dict[str, float]:
-    """The prices, none of them negative, that give the least squared relative error."""
+    """The prices, none of them negative, that give the least relative errors."""
     kinds = [kind for kind in PRICES if kind != "cycle"]
     present = np.array([PRICES[kind] for kind in kinds], float)
     shares = np.array([[s.work.get(kind, 0) / s.cycles for kind in kinds] for s in measured])
     errors = _LEAN - np.array([sample.ratio for sample in measured])
     holds = (_STEADINESS / (present + 5)) ** 2
     prices = present.copy()
-    # Each price in turn moves to its best value, given all the others.
-    for _ in range(2000):
-        for index, column in enumerate(shares.T):
-            pull = column @ errors + holds[index] * (present[index] - prices[index])
-            change = max(pull / (column @ column + holds[index]), -prices[index])
+    for _ in range(20):
+        # The worst estimates matter most, so large errors get more weight.
+        weighted = shares.T * (1 + (errors.clip(-0.3, 0.3) / 0.07) ** 2)
+        # Each price in turn moves to its best value, given all the others.
+        for index in list(range(len(kinds))) * 10:
+            column = shares[:, index]
+            pull = weighted[index] @ errors + holds[index] * (present[index] - prices[index])
+            change = max(pull / (weighted[index] @ column + holds[index]), -prices[index])
             prices[index] += change
             errors -= change * column
     return dict(zip(kinds, prices.tolist(), strict=True))

@@ -97,9 +97,10 @@ def loop_nest(times: Sequence[int]) -> Work:
     return counted(outer_pass=sum(math.prod(times[:depth]) for depth in range(1, len(times))))
 
 
-def _append(count: int) -> Work:
+def append(count: int) -> Work:
     """One use of `TK_APPEND`, which has a loop if it copies eight bytes or more."""
-    return counted(cycle=4 * count, append_pass=count // 4 if count >= 8 else 0)
+    passes = count // 4 if count >= 8 else 0
+    return counted(cycle=4 * count + (4 if count >= 1024 else 3) * passes)
 
 
 def _im2col(layer: Filter) -> Work:
@@ -111,7 +112,7 @@ def _im2col(layer: Filter) -> Work:
     rows = height * layer.y.size
     inner_columns = width - edge_columns if window.has_whole_lines else 0
 
-    row_copy = _append(window.line_bytes)
+    row_copy = append(window.line_bytes)
     row_copy += (
         counted(im2col_unrolled_row=1) if window.has_few_whole_rows else counted(im2col_row=1)
     )
@@ -120,7 +121,7 @@ def _im2col(layer: Filter) -> Work:
 
     other_taps = (width - inner_columns) * layer.x.size
     copied = (rows - padded_rows) * (other_taps - padded_columns)
-    work += (_append(window.channels) + counted(im2col_tap=1)) * copied
+    work += (append(window.channels) + counted(im2col_tap=1)) * copied
     work += counted(im2col_fill=1, filled_byte=window.channels) * (rows * other_taps - copied)
     return work + counted(
         im2col_tap_row=rows * (width - inner_columns), im2col_pixel=height * width, row=height
@@ -190,7 +191,7 @@ def tiles(tiling: Tiling, functions: Sequence[_TileFunction]) -> Callable[[int],
         if not tiling.is_sequence:
             return work + counted(row=1, tile_line=tile.lines) * layer.target.height
         lines = tiling.calls(tiling.runs[0], band).total() * tile.lines
-        copy = (_append(tile.channels) + counted(im2col_row=1)) * tiling.line_rows
+        copy = (append(tile.channels) + counted(im2col_row=1)) * tiling.line_rows
         work += counted(sequence_line=1, sequence_row=tiling.line_rows) * lines
         return work + copy * tiling.copied_lines(band)
 
@@ -228,6 +229,8 @@ def pool(layer: Pool, code: Code) -> Work:
         channel += _average(taps, taps <= MOST_RECIPROCAL_COUNT) * looped
         channel += counted(pool_clamp=height * width if code.params["clamps"] else 0)
         work += counted(window_reciprocal=looped if taps <= MOST_RECIPROCAL_COUNT else 0)
+    if layer.y.size > 1:
+        channel += counted(tall_tap=unrolled * taps)
     if channels > 1:
         work += counted(channel_loop=height * width)
     return work + channel * channels
@@ -236,9 +239,10 @@ def pool(layer: Pool, code: Code) -> Work:
 def reduce(layer: Reduce) -> Work:
     height, width, channels = layer.source
     pixels = height * width
+    strided = pixels if channels > 1 else 0
     if layer.kind == "max":
-        return counted(reduced_max=pixels, reduce_max_result=1) * channels
-    channel = counted(reduced_sum=pixels, reduce_result=1)
+        return counted(reduced_max=pixels, reduced_stride=strided, reduce_max_result=1) * channels
+    channel = counted(reduced_sum=pixels, reduced_stride=strided, reduce_result=1)
     if layer.kind == "sum":
         channel += rescale(layer.rescale.shift.tolist())
     else:
@@ -254,12 +258,14 @@ def reduce_call(layer: Reduce) -> Work:
 
 
 def lookup(layer: Lookup) -> Work:
-    return counted(lookup=layer.output.size)
+    return counted(lookup=layer.output.size, lookup_layer=1)
 
 
 def elementwise(chain: Elementwise) -> Work:
-    constants = len(chain.tensors) - len(chain.inputs)
-    value = counted(chain_value=1, chain_input=len(chain.inputs), chain_constant=constants)
+    value = counted(chain_value=1)
+    for operand, stride in zip(chain.operands, chain.loops[-1].strides[:-1], strict=True):
+        if stride:
+            value += counted(chain_constant=1) if operand.in_flash else counted(chain_input=1)
     if len(chain.loops) > 1:
         value += counted(nested_value=1)
     for link, stage in zip(chain.links, chain.numeric_stages, strict=True):

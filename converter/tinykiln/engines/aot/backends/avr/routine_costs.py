@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tinykiln.engines.aot.backends.avr.costs import loop_nest, rescale
+from tinykiln.engines.aot.backends.avr.costs import append, loop_nest, rescale
 from tinykiln.engines.aot.backends.avr.prices import counted
 from tinykiln.model.layers import Routine, Shape, Work
 
@@ -40,33 +40,35 @@ def _rescales(factors: Sequence[tuple[int, int]]) -> Work:
     return rescale([shift for _, shift in factors]) * len(factors)
 
 
-def _nest(layer: Routine, values: _Values) -> Work:
-    times = [layer.height, *(loop.times for loop in values["loops"])]
-    return loop_nest([each for each in times if each > 1])
-
-
 def _pairs(layer: Routine, values: _Values, each: Work) -> Work:
     """The loops of `pairwise.j2` around some work."""
-    each += counted(pair_constant="constant" in values["names"], nested_pair=len(values["loops"]))
-    return each * layer.output.size + _nest(layer, values)
+    each += counted(nested_pair=len(values["loops"]) > 1)
+    each += counted(pair_constant="constant" in values["names"])
+    times = [loop.times for loop in values["loops"]]
+    row = counted(pair_row=1, pair_pass=loop_nest(times).counts["outer_pass"])
+    return each * layer.output.size + row * layer.height
 
 
 @_formula
 def concatenate(layer: Routine, values: _Values) -> Work:
-    piece = sum(map(_copy, values["widths"]), counted(joined_piece=1))
+    widths = values["widths"]
+    parts = counted(joined_piece=1, joined_part=len(widths), spilled_part=max(len(widths) - 8, 0))
+    piece = sum(map(append, widths), parts)
     return piece * int(values["pieces"]) * layer.height
 
 
 @_formula
 def strided_copy(layer: Routine, values: _Values) -> Work:
     run: int = values["run"]
-    piece = _copy(run) + counted(strided_piece=1)
-    return piece * (layer.output.nbytes // run) + _nest(layer, values) + counted(row=layer.height)
+    piece = append(run) + counted(strided_piece=1 if values["loops"] else 0)
+    times = [loop.times for loop in values["loops"]]
+    row = counted(strided_row=1, strided_pass=loop_nest(times).counts["outer_pass"])
+    return piece * (layer.output.nbytes // run) + row * layer.height
 
 
 @_formula
 def take(layer: Routine, values: _Values) -> Work:
-    piece = (_copy(values["run"]) + counted(pick=1)) * int(values["picks"]) + counted(outer_pass=1)
+    piece = (append(values["run"]) + counted(pick=1)) * int(values["picks"]) + counted(pick_loop=1)
     return piece * int(values["pieces"]) * layer.height
 
 
@@ -95,7 +97,8 @@ def pad(layer: Routine, values: _Values) -> Work:
 
 @_formula
 def extreme(layer: Routine, values: _Values) -> Work:
-    return _pairs(layer, values, counted(extreme=1))
+    operands_differ = len(set(layer.inputs)) == len(layer.inputs)
+    return _pairs(layer, values, counted(extreme=1, second_operand=operands_differ))
 
 
 @_formula
@@ -171,9 +174,12 @@ def reduce_axis(layer: Routine, values: _Values) -> Work:
     if values["kind"] == "sum":
         each = counted(axis_sum=length, axis_sum_result=1) + rescale(values["shift"])
     elif values["locates"]:
-        each = counted(axis_place=length - 1, axis_place_result=1)
+        each = counted(axis_place=length, axis_place_result=1)
     else:
-        each = counted(axis_extreme=length - 1, axis_extreme_result=1)
+        each = counted(axis_extreme=length, axis_extreme_result=1)
+    if values["kind"] != "sum":
+        # Of random values, the kth is the best so far one time in k.
+        each += counted(axis_record=math.log(length) + 1)
     if values["inner"] > 1:
         each += counted(axis_stride=length)
     return each * layer.output.size + counted(outer_pass=values["outer"] * layer.height)
