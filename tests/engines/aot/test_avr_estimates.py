@@ -8,7 +8,7 @@ from benchmarks.small_estimates import KINDS, measure, step_model
 from tinykiln.engines.aot.backends.avr.routine_costs import FORMULAS
 
 #: The prices were fitted on other seeds.
-SEED = 100
+SEED = 107
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -229,8 +229,6 @@ def pool(layer: Pool, code: Code) -> Work:
         channel += _average(taps, taps <= MOST_RECIPROCAL_COUNT) * looped
         channel += counted(pool_clamp=height * width if code.params["clamps"] else 0)
         work += counted(window_reciprocal=looped if taps <= MOST_RECIPROCAL_COUNT else 0)
-    if layer.y.size > 1:
-        channel += counted(tall_tap=unrolled * taps)
     if channels > 1:
         work += counted(channel_loop=height * width)
     return work + channel * channels

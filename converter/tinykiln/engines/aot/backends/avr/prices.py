@@ -64,27 +64,25 @@ PRICES: Mapping[str, float] = {
     "sequence_line": 53,
     "sequence_row": 14.6,
     # Pooling: a row of outputs, a window's bounds, its loop over channels, and its reciprocal.
-    "pool_row": 0.2,
-    "clipped_window": 10.1,
-    "channel_loop": 28,
-    "window_reciprocal": 679,
+    "pool_row": 5.5,
+    "clipped_window": 81,
+    "channel_loop": 23,
+    "window_reciprocal": 619,
     # An unrolled window: a pointer to a row, a tap, and a result.
-    "pool_line": 7.3,
-    "max_tap": 5.4,
-    "sum_tap": 9.4,
-    "pool_result": 2.4,
-    # What such a tap adds if the window has several rows, whose pointers vie for registers.
-    "tall_tap": 1.9,
+    "pool_line": 7.1,
+    "max_tap": 7.2,
+    "sum_tap": 11.1,
+    "pool_result": 1.5,
     # The same for a window that is walked by loops.
-    "looped_row": 21,
-    "looped_max_tap": 38,
-    "looped_sum_tap": 33,
-    "looped_result": 114,
+    "looped_row": 27,
+    "looped_max_tap": 20,
+    "looped_sum_tap": 22,
+    "looped_result": 29,
     # The three ways to divide a sum, and a clamp.
-    "reciprocal_average": 125,
-    "shifted_average": 3.6,
+    "reciprocal_average": 122,
+    "shifted_average": 2.6,
     "divided_average": 250,
-    "pool_clamp": 11,
+    "pool_clamp": 16.3,
     # Reducing all pixels: a call, a channel in each call, a value, and a result.
     "reduce_call": 13.9,
     "reduce_channel": 43,
@@ -118,7 +116,7 @@ PRICES: Mapping[str, float] = {
     "chain_lookup": 14.9,
     "chain_product": 136,
     "chain_linear_add": 83,
-    "chain_general_add": 158,
+    "chain_general_add": 400,
     "chain_general_product": 142,
     "numbers_as_arguments": 0.2,
     # An output of a pairwise operator, without any `rescale`, and what a negative PReLU input adds.
@@ -127,8 +125,7 @@ PRICES: Mapping[str, float] = {
     "divide": 651,
     "prelu": 78,
     "prelu_product": 60,
-    # What an output adds in a nest of loops, and a maximum or minimum if its operands differ.
-    "nested_pair": 0,
+    # What a maximum or a minimum adds if its operands are different tensors.
     "second_operand": 7.7,
     # The loops around those: a row, a pass of an outer loop, and what a constant operand adds.
     "pair_row": 14.2,

@@ -42,7 +42,6 @@ def _rescales(factors: Sequence[tuple[int, int]]) -> Work:
 
 def _pairs(layer: Routine, values: _Values, each: Work) -> Work:
     """The loops of `pairwise.j2` around some work."""
-    each += counted(nested_pair=len(values["loops"]) > 1)
     each += counted(pair_constant="constant" in values["names"])
     times = [loop.times for loop in values["loops"]]
     row = counted(pair_row=1, pair_pass=loop_nest(times).counts["outer_pass"])
