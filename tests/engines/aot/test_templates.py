@@ -29,6 +29,5 @@ def test_the_check_finds_joins_and_formats_but_not_remainders():
 
 def test_no_kernel_template_builds_text():
     paths = [*KERNELS.glob("*.j2"), *BACKENDS.rglob("*.j2")]
-    paths = [path for path in paths if "armv7em" not in path.parts]
     assert len(paths) > 50
     assert {path.name: lines for path in paths if (lines := built_text(path.read_text()))} == {}

@@ -221,7 +221,9 @@ def pool(layer: Pool, code: Code) -> Work:
     if code.params["loops_over_window"]:
         work += counted(clipped_window=height * width)
     if layer.kind == "max":
-        channel += counted(max_tap=unrolled * taps, looped_max_tap=looped_taps)
+        # The first tap needs no comparison, unless the results have a lower clamp.
+        compared = taps if layer.low > -128 else taps - 1
+        channel += counted(max_tap=unrolled * compared, looped_max_tap=looped_taps)
         channel += counted(pool_clamp=height * width if layer.high < 127 else 0)
     else:
         channel += counted(sum_tap=unrolled * taps, looped_sum_tap=looped_taps)
