@@ -90,7 +90,7 @@ def test_optimizing_for_ram_never_takes_more_than_the_default(deeper_by, arena):
     }
     result = fit_library(lambda goal, *_: plans[goal], "generic", Limits(None, None), "ram")
     assert result.library.arena_bytes == arena
-    assert result.budget.least_ram == result.budget.ram.used <= 1100
+    assert result.budget.ram.used <= 1100
 
 
 def two_convolutions():
@@ -118,3 +118,16 @@ def test_the_default_takes_smaller_code_to_fit_and_says_what_that_costs():
     tight = fitted(model, "stm32f7", flash=least.flash.used).budget
     assert tight.fits
     assert tight.slowdown > 0
+
+
+def test_the_least_ram_takes_at_most_a_quarter_longer_than_the_default():
+    usual = fitted(two_convolutions(), "nucleo_f446re").budget
+    lean = fitted(two_convolutions(), "nucleo_f446re", "ram").budget
+    assert lean.ram.used < usual.ram.used
+    assert lean.time.cycles <= 1.25 * usual.time.cycles
+
+
+@pytest.mark.parametrize("goal", ["balanced", "speed", "ram"])
+def test_no_goal_is_refused_the_ram_that_another_goals_plan_takes(goal):
+    plainest = fitted(two_convolutions(), "stm32f7", "flash").budget
+    assert fitted(two_convolutions(), "stm32f7", goal, ram=plainest.ram.used).budget.fits

@@ -81,7 +81,9 @@ def _fit(
             return plan(aim, max_arena, max_flash)
 
         if goal == "ram":
-            return _least_ram(plan_for_ram, measure)
+            lean = _lean(plan_for_ram, measure)
+            if not lean.budget.ram.excess:
+                return lean
         return _within_ram(limits.ram, plan_for_ram, measure, goal)
 
     fitted = within(None)
@@ -99,7 +101,7 @@ def _fit(
     return fitted
 
 
-def _least_ram(plan: _PlanForRam, measure: Callable[[Library], Fitted]) -> Fitted:
+def _lean(plan: _PlanForRam, measure: Callable[[Library], Fitted]) -> Fitted:
     """The plan with the smallest arena may lose more on its stack than it saves."""
     smallest = measure(plan("ram", None))
     default = plan("balanced", None)
@@ -107,7 +109,7 @@ def _least_ram(plan: _PlanForRam, measure: Callable[[Library], Fitted]) -> Fitte
     if default.files == smallest.library.files or saved >= smallest.budget.ram.parts["stack"]:
         return smallest
     # If they take the same RAM, the faster one comes first.
-    return _with_least_ram([measure(default), smallest])
+    return min(measure(default), smallest, key=lambda fitted: fitted.budget.ram.used)
 
 
 def _within_ram(
@@ -123,7 +125,7 @@ def _within_ram(
         too_large.append(fitted)
         arena = fitted.library.arena_bytes
         no_plan_was_within = max_arena is not None and arena > max_arena
-        if no_plan_was_within or arena <= fitted.library.least_arena_bytes:
+        if no_plan_was_within or arena == 0:
             return _with_least_ram(too_large)
         # Another plan has a stack of its own, so it too must be measured.
         max_arena = max(arena - excess, 0)

@@ -131,7 +131,8 @@ class Compiler:
 
         # The templates make the C files.
         scheduled = Scheduled(self._graph, lowered, problem, plan, schedule, symbols)
-        return render_library(self._name, self._backend, scheduled, self._chooser.smallest.arena)
+        least_arena = min(self._chooser.smallest.arena, choice.arena)
+        return render_library(self._name, self._backend, scheduled, least_arena)
 
 
 def compile_graph(

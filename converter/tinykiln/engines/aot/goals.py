@@ -23,8 +23,11 @@ _BALANCED_SLACK = 0.01
 #: may take this many times the least arena that such a plan has, since the last bytes cost most.
 _MOST_GIVEN_UP = 0.3
 _LEAN_MARGIN = 1.12
-#: Its kernels take at most this much more flash than the smallest would, which is less than an
-#: interpreter takes.
+#: `--optimize ram` takes at most this share longer than the default: a quarter, less the error of
+#: the estimates. Only a limit gets a slower plan.
+_MOST_SPENT_ON_RAM = 0.22
+#: The default's kernels take at most this much more flash than the smallest would, which is less
+#: than an interpreter takes.
 _MOST_SPARE_FLASH = 32 * 1024
 #: The default plan takes 1% more flash only if that saves this many percent of its cycles.
 _BALANCED_ELASTICITY = 0.25
@@ -108,14 +111,18 @@ class Chooser:
         planning = self._planning(price)
         planner = planning.planner
         limit = math.inf if max_arena is None else max_arena
-        if goal == "ram":
-            is_usual = price == self._balanced_price
-            return self.smallest if is_usual else _choice(planning, planner.smallest)
-        if goal == "balanced" and self._balanced(planner).arena <= limit:
-            return _choice(planning, self._balanced(planner))
+        if goal in ("balanced", "ram"):
+            wanted = self._balanced(planner) if goal == "balanced" else self._lean(planner)
+            if wanted.arena <= limit:
+                return _choice(planning, wanted)
         choice = _choice(planning, planner.cheapest(limit))
         if choice.arena > limit:
-            return self.smallest
+            # The kernels with the least code are slow, but they often need the least scratch too.
+            plainest = self._planning(_HIGHEST_PRICE)
+            last_resort = _choice(plainest, plainest.planner.cheapest(limit))
+            if self.smallest.arena <= max(limit, last_resort.arena):
+                return self.smallest
+            return last_resort
         if goal != "speed":
             return choice
         choices = [choice, *self._with_residents(price, limit, choice)]
@@ -130,6 +137,12 @@ class Chooser:
         within = planner.cheapest(max(self._usual_arena(), lean.arena * _LEAN_MARGIN))
         smaller = planner.smallest_costing(planner.cost(within) * (1 + _BALANCED_SLACK))
         return min(within, smaller, key=lambda each: each.arena)
+
+    def _lean(self, planner: Planner) -> Plan:
+        """The smallest plan that is not much slower than the default."""
+        usual = self._balanced(planner)
+        lean = planner.smallest_costing(planner.cost(usual) + _MOST_SPENT_ON_RAM * usual.cycles)
+        return min(usual, lean, key=lambda each: each.arena)
 
     def _with_residents(
         self, price: float, limit: float, plain: PlanChoice

@@ -129,7 +129,8 @@ def _best_methods(
         sizes = dict.fromkeys((min(pixels, most), channels) for pixels, channels in shapes)
         wide = [Tile(cpu, *size, packing, im2col.taps, pitch=1) for size in sizes]
         narrow = [Tile(cpu, *size, packing, im2col.taps, pitch=1) for size in single_shapes]
-        families = [narrow, wide] if most > 1 else [narrow]
+        # Each wide tile is offered by itself, since one of fewer pixels needs less scratch.
+        families = [narrow, *([tile] for tile in wide)] if most > 1 else [narrow]
         if traversal.kind == "flat" and im2col.run_rest == 0:
             families.append([replace(tile, pitch=0) for tile in narrow])
         for place in _places(conv):
