@@ -6,6 +6,7 @@ import pytest
 
 from tinykiln.conversion.description import describe
 from tinykiln.conversion.job import ModelFile
+from tinykiln.conversion.keras.side_effects import operators_with_side_effects
 from tinykiln.conversion.samples import DataSource, dequantize
 from tinykiln.errors import InputError
 from tinykiln.model.reference import Reference
@@ -68,6 +69,56 @@ def test_a_keras_3_export_converts_and_keeps_the_order_of_its_inputs(keras, quan
     model = quantize(tmp_path / "exported", {"a": SAMPLES, "z": SAMPLES[:, 3:, 3:]})
     assert list(model.graph.inputs) == ["z", "a"]
     assert model.report.outputs[0].max_error < 0.1
+
+
+@pytest.mark.parametrize("operator", ["WriteFile", "PrintV2", "SaveV2", "ReadFile"])
+def test_a_saved_model_that_touches_files_is_not_run_unasked(quantize, tmp_path, operator):
+    tf = import_module("tensorflow")
+    path = str(tmp_path / "touched")
+    touch = {
+        "WriteFile": lambda: tf.io.write_file(path, "text"),
+        "PrintV2": lambda: tf.print("text", output_stream=f"file://{path}"),
+        "SaveV2": lambda: tf.raw_ops.SaveV2(
+            prefix=path, tensor_names=["one"], shape_and_slices=[""], tensors=[1.0]
+        ),
+        "ReadFile": lambda: tf.print(tf.io.read_file(path)),
+    }[operator]
+
+    class Table(tf.saved_model.experimental.TrackableResource):
+        """TensorFlow initializes a resource as it loads the model."""
+
+        def _create_resource(self):
+            return tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[], shared_name="table")
+
+        def _initialize(self):
+            touch()
+            return 0
+
+    source = tf.Module()
+    source.table = Table()
+    source.serve = tf.function(lambda x: 2 * x, input_signature=[tf.TensorSpec((1, 6, 6, 2))])
+    tf.saved_model.save(source, tmp_path / "saved", source.serve)
+    with pytest.raises(InputError, match="can reach files") as refusal:
+        quantize(tmp_path / "saved", SAMPLES)
+    assert operator in refusal.value.evidence[0]
+    assert not list(tmp_path.glob("touched*"))
+    if operator == "WriteFile":
+        quantize(tmp_path / "saved", SAMPLES, trust_code=True)
+        assert (tmp_path / "touched").exists()
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_saved_model_of_tensorflow_1_may_only_read_its_weights(tmp_path, writes):
+    tf = import_module("tensorflow").compat.v1
+    with tf.Graph().as_default(), tf.Session() as session:
+        x = tf.placeholder(tf.float32, (1, 6, 6, 2))
+        gain = tf.Variable(2.0)
+        session.run(gain.initializer)
+        first = [tf.io.write_file(str(tmp_path / "touched"), "text")] if writes else []
+        with tf.control_dependencies(first):
+            y = gain * x
+        tf.saved_model.simple_save(session, str(tmp_path / "saved"), {"x": x}, {"y": y})
+    assert operators_with_side_effects(tmp_path / "saved") == (["WriteFile"] if writes else [])
 
 
 def test_the_recurrent_layers_of_a_keras_3_export_are_unrolled(keras, quantize, tmp_path):

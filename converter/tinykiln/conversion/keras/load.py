@@ -15,7 +15,7 @@ import tensorflow as tf
 from tinykiln.conversion.description import LayerConfig, ModelDescription, describe, title
 from tinykiln.conversion.installation import require
 from tinykiln.conversion.job import ModelFile
-from tinykiln.conversion.keras import user_code, wrappers
+from tinykiln.conversion.keras import side_effects, user_code, wrappers
 from tinykiln.conversion.sources import format_of, is_custom, model_files
 from tinykiln.errors import InputError, TinykilnError
 
@@ -152,6 +152,12 @@ def _refuse_custom_layers(file: ModelFile, keras: Any, layers: Sequence[LayerCon
 
 def _saved_model(file: ModelFile) -> FloatModel:
     """Loads it as Keras layers if it can, since those have names and can be rewritten."""
+    if not file.trusted and (operators := side_effects.operators_with_side_effects(file.path)):
+        raise InputError(
+            f"{file.name} has operators that can reach files or other things outside the model",
+            evidence=[", ".join(operators)],
+            hint="Export it without them or, if you trust it, add --trust-code.",
+        )
     text = b"".join(path.read_bytes() for path in model_files(file.path) if path.suffix == ".pb")
     if b"_tf_keras_" in text and (file.trusted or b'"Lambda"' not in text):
         keras = require("tf_keras")
