@@ -1,5 +1,6 @@
 """How often the outputs that a device sent pick the labelled class."""
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -8,8 +9,10 @@ import numpy as np
 from tinykiln.conversion.accuracy import Truth
 from tinykiln.conversion.accuracy.compare import MOST_CLASSES
 from tinykiln.conversion.accuracy.measured import scored_output
-from tinykiln.conversion.samples import Dataset, Sample
+from tinykiln.conversion.samples import Dataset, Record, Sample
 from tinykiln.model.graph import Graph
+
+_log = logging.getLogger("tinykiln")
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,14 @@ class Scorer:
         )
         scored = scored_output(self._graph, outputs, truth, dataset.name)
         if scored is None or scored.classification is None:
+            return None
+        # The steps of a recording are all alike, so they tell nothing of the other classes.
+        has_state = self._graph.has_state or bool(Record.of(self._graph).states)
+        if has_state and not np.isin(dataset.labels, list(labels.values())).all():
+            _log.warning(
+                "no accuracy is given, since the recordings that were run leave out classes; "
+                f"--samples {len(dataset)} runs all"
+            )
             return None
         scores = scored.classification
         return DeviceAccuracy(scores.classes, scores.int8_confusion, len(dataset))
