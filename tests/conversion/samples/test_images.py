@@ -106,3 +106,11 @@ def test_a_channels_first_model_gets_planes(tmp_path):
     put(tmp_path, "1.png")
     [planes] = DataSource.of(tmp_path).read({"x": (3, 4, 6)})[0]
     np.testing.assert_array_equal(planes, PIXELS.transpose(2, 0, 1))
+
+
+def test_postscript_under_an_images_name_never_reaches_its_decoder(tmp_path):
+    Image.fromarray(PIXELS).save(tmp_path / "drawing.png", format="EPS")
+    dataset = DataSource.of(tmp_path).read({"x": (4, 6, 3)})
+    with pytest.raises(InputError) as refusal:
+        dataset[0]
+    assert "cannot identify image file" in refusal.value.evidence[0]
