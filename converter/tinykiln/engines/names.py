@@ -41,6 +41,8 @@ class Edge(NamedTuple):
     tensor: Tensor
     #: Whether it takes values that only the preprocessing helpers know how to normalize.
     normalized: bool = False
+    #: For an input that takes state, the macro name of the output that it is copied from.
+    state_from: str | None = None
 
     @property
     def scale(self) -> str:
@@ -62,11 +64,16 @@ def edges(tensors: Mapping[str, Tensor]) -> list[Edge]:
 
 def edges_by_kind(graph: Graph) -> dict[str, list[Edge]]:
     record = Record.of(graph)
+    outputs = edges(graph.outputs)
+    output_macros = {edge.name: edge.macro for edge in outputs}
+    sources = {name: output_macros[output] for name, output in record.states.items()}
     inputs = [
-        edge._replace(normalized=_needs_helper(record.step(edge.name)))
+        edge._replace(
+            normalized=_needs_helper(record.step(edge.name)), state_from=sources.get(edge.name)
+        )
         for edge in edges(graph.inputs)
     ]
-    return {"input": inputs, "output": edges(graph.outputs)}
+    return {"input": inputs, "output": outputs}
 
 
 def _needs_helper(step: Preprocessing) -> bool:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tinykiln
 from tests.support.oracle import oracle
 from tests.support.runners import assert_exact_on_host
 from tinykiln.api.convert import ConvertOptions, load_model
@@ -54,6 +55,14 @@ def test_firmware_can_copy_the_bytes_of_a_state_back(keras, quantize, kind):
         np.testing.assert_array_equal(following.inputs[1], run[graph.outputs["p"]])
     last = dequantize(runs[-1][graph.outputs["y"]], graph.outputs["y"])
     np.testing.assert_allclose(last, in_a_loop(source, WINDOWS[0]), atol=0.1)
+
+
+def test_the_header_names_the_output_that_feeds_each_state(keras, quantize, tmp_path):
+    tinykiln.export(quantize(step_model(keras), WINDOWS), tmp_path / "library", cpu="generic")
+    header = (tmp_path / "library" / "model.h").read_text()
+    assert "of MODEL_OUTPUT_P. */\n#define MODEL_INPUT_A 1" in header
+    assert "of MODEL_OUTPUT_Q. */\n#define MODEL_INPUT_B 2" in header
+    assert header.count("It is state.") == 2
 
 
 def test_zeros_for_a_state_are_the_same_as_no_state(keras, quantize, tmp_path):
@@ -118,7 +127,7 @@ def test_every_kind_of_stateful_layer_remembers_in_tflite_micro(either_keras, qu
     assert_exact_on_host(graph, twice)
 
 
-def test_accuracy_is_measured_in_order_with_a_reset_for_each_recording(keras, quantize):
+def remembering(keras):
     """Only the first step of a recording shows its class, which the model then remembers."""
     layer = keras.layers.SimpleRNN(1, stateful=True, use_bias=False)
     head = keras.layers.Dense(2, "softmax", use_bias=False)
@@ -127,8 +136,18 @@ def test_accuracy_is_measured_in_order_with_a_reset_for_each_recording(keras, qu
     labels = np.repeat(np.arange(12) % 2, 20)
     steps = np.random.default_rng(0).normal(0, 0.05, (240, 1))
     steps[::20, 0] = 2 * labels[::20] - 1
+    return source, (steps, labels)
 
-    model = quantize(source, (steps, labels))
+
+def test_part_of_one_recording_is_not_given_as_the_accuracy_on_a_device(keras, quantize, caplog):
+    model = quantize(*remembering(keras))
+    assert tinykiln.validate(model, "host", samples=15).validation.accuracy is None
+    assert "--samples 240 runs all" in caplog.text
+    assert tinykiln.validate(model, "host", samples=40).validation.accuracy.share == 1
+
+
+def test_accuracy_is_measured_in_order_with_a_reset_for_each_recording(keras, quantize):
+    model = quantize(*remembering(keras))
     scores = model.report.classification
     assert (scores.float_accuracy, scores.int8_accuracy, model.accuracy.share) == (1, 1, 1)
     assert [sample.first for sample in model.samples(60)] == ([True] + [False] * 19) * 3
