@@ -95,4 +95,4 @@ def test_the_winner_keeps_its_scaling_and_is_held_to_the_floor(tmp_path):
         choose(np.sort(labels), min_accuracy=100)
     assert not list(tmp_path.iterdir())
     choose(labels, input_range=(-1, 1))
-    assert training_record.recall("m.keras") == Preprocessing.of_range(-1, 1)
+    assert training_record.recall("m.keras").preprocessing == Preprocessing.of_range(-1, 1)

@@ -78,6 +78,25 @@ def test_a_trained_model_keeps_its_scaling_and_takes_no_other():
     assert Record.of(again.model.graph).preprocessing == Record.of(graph).preprocessing
 
 
+def test_a_model_reads_later_tables_by_the_headings_that_it_was_trained_on():
+    values = np.random.default_rng(0).normal(size=(120, 2))
+    table = np.column_stack([values, values[:, 0] > 0])
+    np.savetxt("first.csv", table, delimiter=",", header="volts,amps,label")
+    np.savetxt("later.csv", table[:, ::-1], delimiter=",", header="label,amps,volts")
+    network = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, "softmax")])
+    network.save("plain.keras")
+    lenient = tinykiln.ConvertOptions(accept=("all",))
+    tinykiln.convert("plain.keras", "first.csv", "plain.tflite", lenient)
+    options = replace(OPTIONS, epochs=1)
+    tinykiln.train(network, "first.csv", "out.keras", options=options, conversion=lenient)
+    for model in (
+        tinykiln.load_model("plain.tflite", "later.csv"),
+        tinykiln.load_model("out.tflite", "later.csv"),
+        tinykiln.load_model("out.keras", "later.csv", lenient),
+    ):
+        np.testing.assert_allclose(model.dataset[0][0], values[0], rtol=1e-6)
+
+
 class Gain(keras.layers.Layer):
     factor = 1.0
 

@@ -53,7 +53,7 @@ class Model:
             return None
         shapes = {name: sample_shape(tensor) for name, tensor in self.graph.inputs.items()}
         record = Record.of(self.graph)
-        dataset = playback.read_for(self.data, shapes, self.graph, record.states)
+        dataset = playback.read_for(self.data, shapes, self.graph, record.states, record.headings)
         return dataset.numbered_as(record.classes)
 
     @cached_property

@@ -63,7 +63,7 @@ def train(
     # Training teaches the model whatever scaling it is given, so options may replace the old one.
     steps = InputOptions.of(conversion).preprocessing(shapes) or inputs.preprocessing(shapes)
     outputs = [tuple(each.shape[1:]) for each in network.outputs]
-    training_data = TrainingData.of(source, shapes, outputs, options)
+    training_data = TrainingData.of(source, shapes, outputs, options, inputs.headings)
     return train_and_quantize(network, training_data, steps, options, conversion, path)
 
 
@@ -88,7 +88,8 @@ def train_and_quantize(
         unit_inputs(network, step, data.calibration) as unit_step,
     ):
         epochs = Trainer(network, data, unit_step, options).run()
-    training_record.remember(network, step)
+    headings = data.training.dataset.headings
+    training_record.remember(network, training_record.TrainingRecord(step, headings))
     if path:
         # Ahead of the conversion, which may refuse the model.
         write_float(network, path, trained=True)

@@ -44,16 +44,20 @@ class InputOptions:
     offset: _Numbers
     #: The preprocessing that the model was trained with, if it records that.
     trained_with: Preprocessing | None = None
+    #: The headings of the table that it was trained on, if it records them.
+    headings: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, options: ConvertOptions, model: Any = None) -> Self:
         """`model` is the Keras model that the options are for, as a path or in memory."""
+        trained = training_record.recall(model)
         given = cls(
             _numbers(options.input_shape, "--input-shape"),
             _numbers(options.input_range, "--input-range"),
             _numbers(options.input_scale, "--input-scale"),
             _numbers(options.input_offset, "--input-offset"),
-            training_record.recall(model),
+            trained.preprocessing if trained else None,
+            trained.headings if trained else (),
         )
         if any(size < 1 or size % 1 for shape in given.shape.values() for size in shape):
             raise InputError("--input-shape takes whole numbers above 0, such as 96x96x3")

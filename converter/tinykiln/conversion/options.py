@@ -69,7 +69,7 @@ class ConvertOptions:
     ] = None
     ignore_column: Annotated[
         str | None,
-        Option(Heading.DATA, Text("COLUMN,..."), "The CSV columns to leave out."),
+        Option(Heading.DATA, Text("COLUMN,..."), "The CSV columns to leave out, or none."),
     ] = None
     resize: Resize = False
     #: From Python, it may have any form that `data` takes.

@@ -52,10 +52,11 @@ def _check_samples(job: Job) -> None:
         return
     job.inputs.preprocessing(shapes)
     stateful = any(layer["config"].get("stateful") for layer in description.layers)
-    data = job.data.read(shapes, stateful=stateful)
+    data = job.data.read(shapes, job.inputs.headings, stateful=stateful)
     eval_data = None
     if job.eval_data:
-        eval_data = job.eval_data.read(shapes, data.headings, stateful=stateful)
+        headings = job.inputs.headings or data.headings
+        eval_data = job.eval_data.read(shapes, headings, stateful=stateful)
     if not stateful:
         # How many samples are measured depends on the graph, but those that calibrate do not.
         calibration = feed.split_samples(data, eval_data, feed.MOST_MEASURED).calibration

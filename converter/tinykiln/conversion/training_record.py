@@ -1,12 +1,13 @@
-"""What tinykiln keeps with a Keras model: whether it is trained, and with what preprocessing.
+"""What tinykiln keeps with a Keras model: whether it is trained, and on what kind of input.
 
-The preprocessing is an extra member of a `.keras` archive, and an attribute of a model in memory.
+The record is an extra member of a `.keras` archive, and an attribute of a model in memory.
 Keras ignores both, so the model itself still takes preprocessed values.
 """
 
 import zipfile
 import zlib
 from contextlib import suppress
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
@@ -20,8 +21,15 @@ TRAINED = b"tinykiln: trained"
 UNTRAINED = b"tinykiln: untrained"
 
 _MEMBER = "tinykiln.json"
-_ATTRIBUTE = "_tinykiln_preprocessing"
+_ATTRIBUTE = "_tinykiln_record"
 _MOST_BYTES = 2**26
+
+
+@dataclass(frozen=True)
+class TrainingRecord:
+    preprocessing: Preprocessing
+    #: If it was trained on a table, the headings of a sample's values in order.
+    headings: tuple[str, ...] = ()
 
 
 def mark(path: str | PathLike[str]) -> bytes:
@@ -31,9 +39,9 @@ def mark(path: str | PathLike[str]) -> bytes:
     return b""
 
 
-def remember(model: Any, step: Preprocessing) -> None:
+def remember(model: Any, record: TrainingRecord) -> None:
     # As bytes, since Keras would search a container for weights.
-    setattr(model, _ATTRIBUTE, msgspec.json.encode(step))
+    setattr(model, _ATTRIBUTE, msgspec.json.encode(record))
 
 
 def store(model: Any, archive: zipfile.ZipFile) -> None:
@@ -42,15 +50,15 @@ def store(model: Any, archive: zipfile.ZipFile) -> None:
         archive.writestr(_MEMBER, text)
 
 
-def recall(model: Any) -> Preprocessing | None:
+def recall(model: Any) -> TrainingRecord | None:
     """For a path or a model in memory. None means that tinykiln did not train it."""
     try:
         is_path = isinstance(model, str | PathLike)
         text = _stored(model) if is_path else getattr(model, _ATTRIBUTE, None)
         if text is None:
             return None
-        step = msgspec.json.decode(text, type=Preprocessing)
-        if not step.is_usable:
+        record = msgspec.json.decode(text, type=TrainingRecord)
+        if not record.preprocessing.is_usable:
             raise ValueError("its values are missing or out of range")
     except (ValueError, msgspec.DecodeError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
@@ -58,7 +66,7 @@ def recall(model: Any) -> Preprocessing | None:
             evidence=[str(error)],
             hint="Copy or train the model again.",
         ) from error
-    return step
+    return record
 
 
 def _stored(path: str | PathLike[str]) -> bytes | None:

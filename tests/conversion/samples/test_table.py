@@ -131,6 +131,15 @@ def test_a_second_file_is_read_in_the_column_order_of_the_first(tmp_path):
     assert (rows(dataset), dataset.labels.tolist()) == (VALUES, [2, 0, 1, 2])
 
 
+def test_a_known_heading_never_takes_the_place_of_another(tmp_path):
+    known = read(tmp_path, CLEAN).headings
+    (path := tmp_path / "other.csv").write_text("ax,ay,pressure,label\n" + BODY)
+    assert rows(DataSource.of(path).read({"x": (3,)}, known)) == VALUES
+    path.write_text("ay,hpa,volts,label\n" + BODY)
+    with pytest.raises(InputError, match="has 'ay' where the model takes 'ax'"):
+        DataSource.of(path).read({"x": (3,)}, known)
+
+
 def test_a_regression_may_have_several_target_columns(tmp_path):
     text = "soh,volts,amps,soc\n0.9,3.7,1.5,0.5\n0.8,4.1,0.2,1\n"
     with pytest.raises(InputError, match="--label-column A,B"):
@@ -178,7 +187,8 @@ def test_a_table_with_two_readings_is_refused_with_the_option_for_each(
     unlabelled = read(tmp_path, text, ignore_column=str(skipped))
     assert rows(unlabelled) == np.delete(table, skipped - 1, axis=1).tolist()
     assert unlabelled.targets is None
-    labelled = read(tmp_path, text, label_column=str(label))
+    keeps_clock = "none" if "--ignore-column none" in refusal.value.hint else None
+    labelled = read(tmp_path, text, label_column=str(label), ignore_column=keeps_clock)
     assert rows(labelled) == np.delete(table, label - 1, axis=1).tolist()
     assert labelled.targets[:, 0].tolist() == table[:, label - 1].tolist()
 
@@ -194,6 +204,15 @@ def test_a_feature_headed_time_is_kept_once_the_label_is_known(tmp_path, heading
     dataset = read(tmp_path, log(f"a,time,b,{heading}", A, DURATION, B, FLAG))
     assert rows(dataset) == np.transpose([A, DURATION, B]).tolist()
     assert dataset.labels.tolist() == FLAG
+
+
+@pytest.mark.parametrize("labels", [(), (FLAG,)])
+def test_a_clock_never_stands_in_for_a_missing_feature(tmp_path, labels):
+    text = log("timestamp,a,b" + ",label" * len(labels), CLOCK, A, B, *labels)
+    with pytest.raises(InputError, match="only with 'timestamp'") as refusal:
+        read(tmp_path, text)
+    assert "--ignore-column none" in refusal.value.hint
+    assert rows(read(tmp_path, text, ignore_column="none")) == np.transpose([CLOCK, A, B]).tolist()
 
 
 def test_an_axis_called_y_is_not_the_label(tmp_path):

@@ -83,9 +83,17 @@ class TrainingData:
 
     @classmethod
     def of(
-        cls, source: DataSource, inputs: Shapes, outputs: Sequence[Shape], options: TrainOptions
+        cls,
+        source: DataSource,
+        inputs: Shapes,
+        outputs: Sequence[Shape],
+        options: TrainOptions,
+        headings: Sequence[str] = (),
     ) -> Self:
-        """`outputs` have no batch. Several grids make a detector, and one vector a classifier."""
+        """`outputs` have no batch. Several grids make a detector, and one vector a classifier.
+
+        `headings` are those of the table that the model was trained on before, if any.
+        """
         detects = len(outputs) > 1 and all(len(shape) == 3 for shape in outputs)
         classifies = len(outputs) == 1 and len(outputs[0]) == 1
         if len(inputs) > 1 or not (detects or classifies):
@@ -97,7 +105,7 @@ class TrainingData:
                 ],
                 hint="Train other models with Keras itself.",
             )
-        dataset = source.read(inputs)
+        dataset = source.read(inputs, headings)
         for note in dataset.notes:
             _log.warning(note)
         task: Task
@@ -129,7 +137,7 @@ class TrainingData:
             test=test,
             calibration=training.at_most(_MOST_CALIBRATED).raw(),
             evaluation=tuple(evaluation),
-            digest=cache_key(digest(source.path, source.files()), ascii(reading)),
+            digest=cache_key(digest(source.path, source.files()), ascii((reading, headings))),
         )
 
     def accuracy(self, graph: Graph, subset: Subset) -> float:

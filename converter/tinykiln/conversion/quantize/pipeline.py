@@ -57,11 +57,12 @@ class _Pipeline:
         self.states = find_states(self.floats, self.traced.recurrent)
         sampled = without_states(self.shapes, self.states)
         self.steps = job.inputs.preprocessing(sampled)
-        data = read_for(job.data, self.shapes, self.floats, self.states)
+        data = read_for(job.data, self.shapes, self.floats, self.states, job.inputs.headings)
+        self.headings = job.inputs.headings or data.headings
         eval_data = None
         if job.eval_data:
             eval_data = read_for(
-                job.eval_data, self.shapes, self.floats, self.states, data.headings
+                job.eval_data, self.shapes, self.floats, self.states, self.headings
             )
         refusals.check(model.name, self.traced, self.floats)
         feeds = feed.split(data, eval_data, self.floats, self.states)
@@ -70,7 +71,7 @@ class _Pipeline:
             feed.check(each, job.inputs.eight_bit(sampled), self.states)
 
     def _record(self, steps: diagnose.Steps) -> Record:
-        return Record(dict(steps), self.evaluation.dataset.classes, states=self.states)
+        return Record(dict(steps), self.evaluation.dataset.classes, self.states, self.headings)
 
     def _candidate(self, floats: Graph, steps: diagnose.Steps) -> Int8Candidate:
         record = self._record(steps)

@@ -30,6 +30,8 @@ from tinykiln.model.graph import Array
 _BOOKKEEPING = re.compile(
     r"id|index|date|datetime|millis|micros|time(stamp)?([ _(\[]+[mnu]?s[)\]]?)?"
 )
+#: With this, `--ignore-column` confirms that the model takes a column that looks like a clock.
+_NO_COLUMNS = "none"
 #: What pandas calls an index that it has written, read back and written again.
 _UNNAMED_INDEX = "unnamed: 0"
 #: A clock falls when a new recording starts, but it rises at least this many times as often.
@@ -77,7 +79,9 @@ class ColumnChooser:
     ) -> ColumnRoles:
         """`inputs` are the headings of the sample's values, in order, where those are known."""
         self._refuse_short_header(inputs)
-        ignored = self._named_by_option(ignore_column, "--ignore-column")
+        ignored = []
+        if ignore_column != _NO_COLUMNS or _NO_COLUMNS in self._headings:
+            ignored = self._named_by_option(ignore_column, "--ignore-column")
         columns = [column for column in self._columns if column not in ignored]
         sample = self._headed(inputs, columns)
         others = _without(columns, sample)
@@ -94,7 +98,39 @@ class ColumnChooser:
 
         if sample:
             return self._beside_headed_sample(sample, labels, others)
-        return self._by_position(labels, others)
+        roles = self._by_position(labels, others)
+        self._refuse_misplaced(roles.sample, inputs)
+        if ignore_column is None:
+            self._refuse_clock(roles.sample)
+        return roles
+
+    def _refuse_misplaced(self, sample: Sequence[int], inputs: Sequence[str]) -> None:
+        """Headings that the model does not know may be new names, but known ones cannot move."""
+        known = set(inputs) - {""}
+        for column, wanted in zip(sample, inputs, strict=False):
+            heading = self._headings[column]
+            if heading in known and heading != wanted:
+                raise InputError(
+                    f"{self._sheet.name} has '{heading}' where the model takes '{wanted}'",
+                    evidence=[
+                        *self._header_evidence(),
+                        f"the model takes: {', '.join(inputs)[:200]}",
+                    ],
+                    hint="Give the table a column with each of the model's headings.",
+                )
+
+    def _refuse_clock(self, sample: Sequence[int]) -> None:
+        """If the sample is whole only with a clock in it, the table probably lacks a column."""
+        suspects = [column for column in sample if self._is_bookkeeping(column)]
+        for column in suspects:
+            if _counts_up(self._sheet.survey([column]))[0]:
+                raise InputError(
+                    f"{self._sheet.name} has enough columns for the model only with "
+                    f"{self._titles([column])}, which runs like a clock",
+                    evidence=self._header_evidence(),
+                    hint="Add the column that is missing. If the model does take this one, add "
+                    f"--ignore-column {_NO_COLUMNS}.",
+                )
 
     def _without_margins(self) -> list[int]:
         """Leaves out empty columns, and the unnamed index that pandas and R write at the left."""
@@ -152,7 +188,7 @@ class ColumnChooser:
         places = {self._headings[column]: column for column in columns if self._headings[column]}
         if len(places.keys() & set(wanted)) != self._size:
             return []
-        return [places[heading] for heading in wanted]
+        return [places[heading] for heading in wanted if heading in places]
 
     def _headed_as_label(self, columns: list[int], *, has_spare: bool) -> list[int] | None:
         found = [column for column in columns if self._headings[column] in LABEL_NAMES]
@@ -287,6 +323,9 @@ class ColumnChooser:
         )
 
     def _two_readings(self, clock: int, label: int) -> InputError:
+        second = f"--label-column {label + 1}"
+        if self._is_bookkeeping(clock):
+            second += f" --ignore-column {_NO_COLUMNS}"
         clock_title, label_title = self._titles([clock]), self._titles([label])
         return InputError(
             f"{self._sheet.name} can be read in two ways",
@@ -294,8 +333,7 @@ class ColumnChooser:
                 f"{clock_title} is left out, and {label_title} is part of the sample",
                 f"{clock_title} is part of the sample, and {label_title} is the label",
             ],
-            hint=f"Add --ignore-column {clock + 1} for the first, "
-            f"or --label-column {label + 1} for the second.",
+            hint=f"Add --ignore-column {clock + 1} for the first, or {second} for the second.",
         )
 
     def _wrong_width(self, count: int) -> InputError:

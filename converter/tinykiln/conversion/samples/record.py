@@ -28,6 +28,8 @@ class Record:
     classes: tuple[str, ...] = ()
     #: For each input that takes state, the output of the last invoke that is copied to it.
     states: dict[str, str] = field(default_factory=dict)
+    #: The headings of the table that it was made with, for the values of a sample in order.
+    headings: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, graph: Graph) -> Self:
