@@ -54,6 +54,18 @@ def test_updating_one_board_keeps_the_others():
     assert saved()["boards"][1]["flash"] == report["flash"] != uno["flash"]
 
 
+@pytest.mark.parametrize(
+    "command",
+    ["check --junit", "check --markdown", "check --baseline b.json --html", "flash --html"],
+)
+def test_no_other_form_of_report_replaces_a_baseline(command):
+    fields(f"{ROLLING} --board host")
+    before = saved()
+    error = fields(f"{command} b.json m.tflite --board host", status=2)["error"]
+    assert "may be a baseline" in error["message"]
+    assert saved() == before
+
+
 def test_a_check_that_fails_neither_makes_nor_changes_its_baseline():
     fields(f"{ROLLING} --board host --max-flash 10", status=1)
     assert not Path("b.json").exists()

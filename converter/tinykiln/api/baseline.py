@@ -52,7 +52,7 @@ class BaselinePolicy:
         """The stored boards. It refuses a baseline with which these boards cannot be compared."""
         if self.path is None:
             return {}
-        if self.update and not os.path.lexists(claim(self.path)):
+        if self.update and not os.path.lexists(claim(self.path, "json")):
             return {}
         stored = read_baseline(self.path)
         if not self.update and not any(board.name.lower() in stored for board in boards):

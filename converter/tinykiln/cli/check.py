@@ -65,8 +65,8 @@ class Documents:
         from tinykiln.reports import claim
 
         places = []
-        for path in self.paths.values():
-            places.append(path if path == _STANDARD_OUTPUT else claim(path))
+        for form, path in self.paths.items():
+            places.append(path if path == _STANDARD_OUTPUT else claim(path, form))
         out.silent = _STANDARD_OUTPUT in places
         if len(set(places)) < len(places) or (out.silent and out.as_json):
             raise InputError("two reports cannot go to the same place")
