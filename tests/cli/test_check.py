@@ -53,6 +53,13 @@ def test_check_gates_on_the_estimated_cycles():
     assert fields(f"check {AVR} --max-cycles 2.5M")["time"]["limit"] == 2_500_000
 
 
+def test_a_missed_limit_on_cycles_points_to_the_fastest_plan():
+    fastest = fields(f"check {AVR} --optimize speed")["time"]["cycles"]
+    limited = f"check {AVR} --max-cycles {fastest}"
+    assert "--optimize speed" in fields(f"{limited} --optimize flash", 1)["error"]["hint"]
+    assert fields(f"{limited} --optimize speed")["fits"]
+
+
 def test_check_gives_milliseconds_at_the_boards_clock_in_every_form():
     time = fields(f"check {AVR} --html r.html --markdown r.md --junit r.xml")["time"]
     assert time["milliseconds"] == pytest.approx(time["cycles"] / 16_000)

@@ -257,10 +257,16 @@ def _time_overrun(budget: Budget) -> _Overrun:
     costs = [(layer.cycles, layer.name) for layer in budget.layers]
     total = sum(layer.cycles for layer in budget.layers)
     evidence = list(_ranking("estimated cycles:", costs, total, "{:,}".format))
-    hint = ""
+    hints = []
     if budget.slowdown:
-        hint = f"Fitting the limits added {budget.slowdown:.1%} to the cycles."
-    return _Overrun(f"invoke takes {how} {time.cycles:,} cycles of {time.limit:,}", evidence, hint)
+        hints.append(f"Fitting the limits added {budget.slowdown:.1%} to the cycles.")
+    if not budget.interpreted:
+        hints.append(
+            "--optimize speed gives the fastest plan within the limits on memory. "
+            "To be faster than that, the layers at the top must do less."
+        )
+    cause = f"invoke takes {how} {time.cycles:,} cycles of {time.limit:,}"
+    return _Overrun(cause, evidence, " ".join(hints))
 
 
 def _might_fit_without_runner(budget: Budget) -> bool:
