@@ -64,6 +64,18 @@ def test_every_offset_in_model_c_can_be_looked_up_in_its_map(model):
         assert any(int(first) <= int(offset) <= int(last) for first, last in lines)
 
 
+def test_resident_weights_are_named_for_their_layer_in_the_map_and_the_page():
+    b = Builder()
+    Path("m.tflite").write_bytes(b.build(b.dense(b.input((1, 256)), 64, name="wide")))
+    target = "m.tflite --board nucleo_f446re --optimize speed"
+    assert "the weights of wide" in run(f"export {target} --explain -o out").stdout
+    fields(f"check {target} --html r.html")
+    page = Path("r.html").read_text()
+    assert ">wide weights<" in page
+    for kind in re.findall(r'<i class="(\w+)" style="left', page):
+        assert re.search(rf"\.{kind}\b[^{{]*{{ --colour", page)
+
+
 def test_a_layers_name_cannot_end_the_maps_comment():
     b = Builder()
     x = b.dense(b.dense(b.input((1, 4)), 4, name="x */\n#error"), 4)

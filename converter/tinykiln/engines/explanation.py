@@ -113,7 +113,7 @@ def _contents(block: ArenaBlock, steps: Sequence[Step]) -> str:
     descriptions = {
         "input": "an input",
         "state": "state",
-        "weights": "weights",
+        "weights": f"the weights of {layer}",
         "output": f"an output, from {layer}",
         "tensor": f"the result of {layer}",
         "rows": f"a few rows of {layer}",

@@ -62,9 +62,10 @@ class StepGroup:
 class ArenaBlock:
     """The bytes `span` of the arena, which hold one thing while the `steps` run."""
 
-    #: `input`, `output`, `state`, `tensor`, `rows` of a streamed tensor, or `scratch`.
+    #: `input`, `output`, `state`, `tensor`, `rows` of a streamed tensor, `scratch`, or `weights`
+    #: that init copies from flash.
     kind: str
-    #: The step that writes it, if one alone does.
+    #: The step that writes it, if one alone does. For `weights`, the step that they are for.
     maker: int | None
     span: range
     steps: range

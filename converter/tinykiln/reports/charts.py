@@ -87,7 +87,7 @@ def _boxes(result: BoardResult, top: int) -> Iterator[ArenaBox]:
         label = ""
         if has_room and not any(_labels_collide(block, other, line_height) for other in labelled):
             labelled.append(block)
-            label = f"{name} scratch" if block.kind == "scratch" else name
+            label = f"{name} {block.kind}" if block.kind in ("scratch", "weights") else name
         yield ArenaBox(
             block.kind,
             label,
