@@ -17,6 +17,8 @@ from tinykiln.tools.tool import run
     ("parent", "text", "cause"),
     [
         ("atmega328p", 'port.chip = "atmega168"', r"atmega168: flash.*16.0 KiB; RAM.*1,024 B"),
+        ("atmega328p", 'programmer.part = "m168p"', "atmega168p: flash"),
+        ("atmega2560", 'programmer.part = "ATmega1280"', "at most 128.0 KiB"),
         ("atmega328p", 'ram.size = "4 KiB"', "at most 2,048 B"),
         ("atmega328p", 'port.chip = "atmega2560"', "from 0x200"),
         ("atmega2560", 'port.chip = "atmega1280"', "at most 128.0 KiB"),
@@ -43,6 +45,8 @@ def test_memory_that_the_chip_lacks_is_refused(tmp_path, parent, text, cause):
     [
         ("atmega328p", 'port.chip = "atmega168pa"\nflash = "16K"\nram = "1K"', 16, 1),
         ("atmega328p", 'port.chip = "atmega1284p"\nflash = "128K"\nram = "16K"', 128, 16),
+        ("atmega328p", 'programmer.part = "m328pb"', 32, 2),
+        ("atmega328p", 'programmer.part = "lgt8f328p"', 32, 2),
         ("stm32f7", 'flash = "2M"\nram = "512K"', 2048, 512),
         ("nucleo_f446re", 'ram.banks = [{name="CCM", origin=0x10000000, size="64K"}]', 512, 192),
         ("hifive1", 'flash = "16M"', 16384, 16),

@@ -12,7 +12,8 @@ from tinykiln.cpus import Cpu, cpu_named
 from tinykiln.errors import InputError
 from tinykiln.targets.bare import assumed_tables
 from tinykiln.targets.board import Board
-from tinykiln.targets.programmers import locate_scripts
+from tinykiln.targets.ports.atmega import atmega_of_part
+from tinykiln.targets.programmers import AvrdudeSettings, locate_scripts
 from tinykiln.targets.regions import convert_regions, first_of_kind, take_regions
 from tinykiln.targets.sizes import parse_size
 from tinykiln.targets.suggestions import suggest_board, suggest_parent
@@ -110,7 +111,17 @@ def _board(own: Tables) -> Board:
     board = msgspec.convert(tables, Board)
     if not board.bare:
         board.port.check_chip_has(board.flash, board.ram)
+    if isinstance(own.get("programmer"), dict) and "part" in own["programmer"]:
+        _check_part(board)
     return board
+
+
+def _check_part(board: Board) -> None:
+    """A file may name its chip to avrdude alone, and the memories must then suit that chip too."""
+    if isinstance(board.programmer, AvrdudeSettings):
+        chip = atmega_of_part(board.programmer.part)
+        if chip is not None:
+            chip.check_chip_has(board.flash, board.ram)
 
 
 def _check_spelling(own: Tables) -> None:

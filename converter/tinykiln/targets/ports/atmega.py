@@ -69,15 +69,26 @@ class Atmega(Port, frozen=True):
         return {"UART_DIVISOR": uart_divisor(clock_hz / 8, baud, range(1, 4097)) - 1}
 
     def chip_memory(self) -> ChipMemory:
-        number = _VERSION.sub("", self.chip.removeprefix("atmega"))
-        for flash_kib, ram_origin, ram_bytes, numbers in _MEMORIES:
-            if number in numbers.split():
-                return ChipMemory(
-                    f"an {self.chip}", flash_kib * KIB, (span(ram_origin, ram_bytes),)
-                )
-        raise ValueError(f"port.chip is {self.chip}, which is not the name of an ATmega")
+        memory = _memory_of(self.chip)
+        if memory is None:
+            raise ValueError(f"port.chip is {self.chip}, which is not the name of an ATmega")
+        return memory
 
     def check_layout(self, flash: Flash, ram: Ram) -> None:
         super().check_layout(flash, ram)
         if flash.start != flash.origin:
             raise ValueError("an AVR starts at address 0, so it takes no load_address")
+
+
+def atmega_of_part(part: str) -> Atmega | None:
+    """The ATmega that avrdude knows by this name, in which `m168` is short for `atmega168`."""
+    chip = re.sub(r"\Am(?=\d)", "atmega", part)
+    return Atmega(chip) if _memory_of(chip) else None
+
+
+def _memory_of(chip: str) -> ChipMemory | None:
+    number = _VERSION.sub("", chip.removeprefix("atmega"))
+    for flash_kib, ram_origin, ram_bytes, numbers in _MEMORIES:
+        if number in numbers.split():
+            return ChipMemory(f"an {chip}", flash_kib * KIB, (span(ram_origin, ram_bytes),))
+    return None
