@@ -75,9 +75,16 @@ def test_a_flag_that_would_have_no_effect_is_refused(line, flag):
 
 @pytest.mark.parametrize(
     "words",
-    ["--optimize size", "--input-scale 1/0", "--min-accuracy most", "--samples 1.5"],
+    ["--input-scale 1/0", "--min-accuracy most", "--samples 1.5"],
 )
 def test_a_value_that_cannot_be_read_is_shown_with_an_example(words):
     error = fields(f"flash m.tflite --board host {words}", status=2)["error"]
     assert error["message"] == f"cannot read {words}"
     assert error["hint"].startswith("Write it like")
+
+
+def test_a_word_that_is_no_choice_is_met_with_the_choices():
+    choices = "Use balanced, speed, ram or flash."
+    assert fields("check m.tflite --optimize size", status=2)["error"]["hint"] == choices
+    Path("tinykiln.toml").write_text('optimize = "size"')
+    assert choices in fields("check m.tflite", status=2)["error"]["evidence"][0]

@@ -147,5 +147,4 @@ def _value(key: str, value: object, folder: Path) -> object:
     try:
         return kind.from_toml(value, folder)
     except ValueError:
-        example = f": write it like {kind.example}" if kind.example else ""
-        raise ValueError(f"`{key}` cannot be {value!r}{example}") from None
+        raise ValueError(f"`{key}` cannot be {value!r}. {kind.advice}".rstrip()) from None

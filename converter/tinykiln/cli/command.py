@@ -127,7 +127,7 @@ def _parsed(declared: Declared, given: bool | str | list[str]) -> object:
         return kind.from_flags(texts)
     except ValueError:
         raise InputError(
-            f"cannot read {declared.label} {' '.join(texts)}", hint=f"Write it like {kind.example}."
+            f"cannot read {declared.label} {' '.join(texts)}", hint=kind.advice
         ) from None
 
 

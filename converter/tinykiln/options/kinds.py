@@ -33,6 +33,11 @@ class ValueKind:
         #: A valid value, to show after one that could not be read.
         self.example = example
 
+    @property
+    def advice(self) -> str:
+        """The sentence that follows a value which could not be read."""
+        return f"Write it like {self.example}." if self.example else ""
+
     def parse(self, text: str) -> object:
         return text
 
@@ -77,7 +82,12 @@ class OneOf(ValueKind):
 
     def __init__(self, literal: object) -> None:
         self.words: tuple[str, ...] = get_args(literal)
-        super().__init__("|".join(self.words), " or ".join(self.words))
+        super().__init__("|".join(self.words))
+
+    @property
+    def advice(self) -> str:
+        *others, last = self.words
+        return f"Use {', '.join(others)} or {last}."
 
     def parse(self, text: str) -> str:
         if text.lower() not in self.words:
