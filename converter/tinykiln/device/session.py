@@ -59,7 +59,7 @@ _CLOCK_FAULTS = {
 
 
 @dataclass(frozen=True)
-class Invocation:
+class InvokeResult:
     """What one invoke gave."""
 
     outputs: tuple[bytes, ...]
@@ -112,7 +112,7 @@ class Session:
         trace: bool = True,
         first_step: int = 0,
         watch: int = NO_STEP,
-    ) -> Invocation:
+    ) -> InvokeResult:
         """One invoke, which traces as many steps as it can from `first_step` on, or else none.
 
         If it is traced, the step to `watch` also sends all that it writes.
@@ -132,7 +132,7 @@ class Session:
         )
         table = self._read(RequestKind.READ_STEPS, 0, _CHECKSUM_BYTES * len(traced))
         checksums = dict(zip(traced, struct.unpack(f"<{len(traced)}H", table), strict=True))
-        return Invocation(outputs, checksums, b"".join(watched), int.from_bytes(cycles, "little"))
+        return InvokeResult(outputs, checksums, b"".join(watched), int.from_bytes(cycles, "little"))
 
     def time_steps(self, inputs: Sequence[Array]) -> tuple[int, ...]:
         """The cycles of each step from a fresh state, or none if the firmware has no hooks."""

@@ -13,7 +13,7 @@ from tinykiln import progress
 from tinykiln.conversion.samples import Sample
 from tinykiln.device.accuracy import DeviceAccuracy
 from tinykiln.device.protocol import NO_STEP, checksum
-from tinykiln.device.session import Invocation, Session
+from tinykiln.device.session import InvokeResult, Session
 from tinykiln.engines import Library
 from tinykiln.errors import GateError
 from tinykiln.model.graph import Array, Graph, Tensor
@@ -132,7 +132,7 @@ class _Failure(NamedTuple):
     sample: int
     #: Every tensor, as the reference computed it.
     values: Mapping[Tensor, Array]
-    result: Invocation
+    result: InvokeResult
 
 
 def compare(
@@ -191,7 +191,7 @@ def _trace_windows(session: Session) -> Sequence[int]:
 
 
 def _count_wrong_output_bytes(
-    library: Library, values: Mapping[Tensor, Array], result: Invocation
+    library: Library, values: Mapping[Tensor, Array], result: InvokeResult
 ) -> int:
     count = 0
     for tensor, actual in zip(library.graph.outputs.values(), result.outputs, strict=True):
@@ -200,7 +200,7 @@ def _count_wrong_output_bytes(
 
 
 def _first_wrong_step(
-    library: Library, values: Mapping[Tensor, Array], result: Invocation
+    library: Library, values: Mapping[Tensor, Array], result: InvokeResult
 ) -> int | None:
     for index, actual in result.checksums.items():
         expected = library.steps[index].expected(values)
@@ -270,7 +270,7 @@ def _capture(session: Session, history: Sequence[Sample], step: int, size: int) 
 
 def _run_again(
     session: Session, history: Sequence[Sample], first_step: int, watch: int = NO_STEP
-) -> Invocation:
+) -> InvokeResult:
     """Runs some samples from a fresh state, and traces only the last."""
     session.reset()
     for sample in history[:-1]:

@@ -11,15 +11,18 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tinykiln.arithmetic import Int8Array, Ints, Rescale
+from tinykiln.arithmetic import ADD_LEFT_SHIFT, Int8Array, Ints, Rescale
 from tinykiln.model.graph import Array, Tensor
 from tinykiln.model.layers.work import Work
 
-#: Row pointers are on the stack, so those between taps that lie further apart are left out.
+#: A kernel gets a pointer to each row that its window spans, and the pointers are on the stack.
+#: So where the taps are further apart than this, some of the rows between them are left out.
 MOST_DILATION = 16
 
 
 class Shape(NamedTuple):
+    """The size of one image, whose channels are adjoining in memory."""
+
     height: int
     width: int
     channels: int
@@ -27,7 +30,10 @@ class Shape(NamedTuple):
 
 def height_of(shape: tuple[int, ...]) -> int:
     """How many rows a tensor has: its first dimension above 1, unless that is its last."""
-    return next((size for size in shape[:-1] if size > 1), 1)
+    for size in shape[:-1]:
+        if size > 1:
+            return size
+    return 1
 
 
 @dataclass(frozen=True)
@@ -41,11 +47,12 @@ class Axis:
 
     @property
     def span(self) -> int:
+        """How many elements lie from the window's first tap to its last, inclusive."""
         return (self.size - 1) * self.dilation + 1
 
     @property
     def closed_up(self) -> Self:
-        """The window as it lies in an array of row pointers."""
+        """The window as it is in an array of row pointers, where taps are never far apart."""
         return replace(self, dilation=min(self.dilation, MOST_DILATION))
 
     def overhangs(self, source: int, target: int) -> bool:
@@ -109,6 +116,8 @@ class Code:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Layer:
+    """One step of the network, which computes one tensor from some others."""
+
     name: str
     inputs: tuple[Tensor, ...]
     output: Tensor
@@ -132,31 +141,37 @@ class Routine(Layer):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class View(Layer):
-    """The same bytes under another shape."""
+    """Gives the same bytes another shape. It generates no code."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Excerpt(Routine):
-    """Copies adjoining bytes of its input, from `start` on. A pass may find that it need not."""
+    """Copies adjoining bytes of its input, from `start` on.
+
+    A later pass removes the copy if its readers can use the bytes where they are.
+    """
 
     start: int
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Join(Routine):
-    """Copies all of each input, end to end. A pass may find that they can be made in place."""
+    """Copies all of each input, end to end.
+
+    A later pass removes the copy if the inputs can be written straight into the output.
+    """
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Lookup(Layer):
-    """One byte to one byte. The table is indexed by the input byte, read as unsigned."""
+    """Replaces each byte with its entry in a table, which is indexed by the byte as unsigned."""
 
     table: Int8Array
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Pad(Layer):
-    """Surrounds the input, seen as `source`, with `fill`, from `before` on, to make `target`."""
+    """Puts the input, seen as `source`, at `before` in a `target` that is otherwise `fill`."""
 
     source: Shape
     target: Shape
@@ -175,20 +190,22 @@ class Windowed(Layer):
 
     @property
     def padded(self) -> bool:
-        return self.y.overhangs(self.source.height, self.target.height) or self.x.overhangs(
-            self.source.width, self.target.width
-        )
+        """Whether any window reaches outside the input."""
+        vertically = self.y.overhangs(self.source.height, self.target.height)
+        horizontally = self.x.overhangs(self.source.width, self.target.width)
+        return vertically or horizontally
 
     @property
     def is_global(self) -> bool:
         """Whether there is one window, which is the whole input."""
-        sizes = (self.y.size, self.x.size)
-        return self.target[:2] == (1, 1) and sizes == self.source[:2] and not self.padded
+        one_window = self.target.height == 1 and self.target.width == 1
+        covers_input = self.y.size == self.source.height and self.x.size == self.source.width
+        return one_window and covers_input and not self.padded
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Filter(Windowed):
-    """`rescale(bias + sum(weights * (input - zero_point)))`, where padding adds nothing."""
+    """Computes `rescale(bias + sum(weights * (input - zero_point)))`. Padding adds nothing."""
 
     #: Output channel, y, x, input channel.
     weights: Int8Array
@@ -203,14 +220,16 @@ class Filter(Windowed):
         return self.bias - self.zero_point * totals
 
     def sum_range(self, low: ArrayLike = -128, high: ArrayLike = 127) -> tuple[Ints, Ints]:
-        """Each channel's least and greatest sum. The bounds broadcast as weights[:, 0, 0] does."""
-        up = np.maximum(self.weights, 0).sum(axis=(1, 2), dtype=np.int64)
-        down = np.minimum(self.weights, 0).sum(axis=(1, 2), dtype=np.int64)
-        bias = self.bias - self.zero_point * (up + down).sum(axis=1)
-        return (
-            bias + (up * np.asarray(low) + down * np.asarray(high)).sum(axis=1),
-            bias + (up * np.asarray(high) + down * np.asarray(low)).sum(axis=1),
-        )
+        """Each channel's least and greatest sum, for inputs from `low` to `high`.
+
+        The bounds may differ by channel: they broadcast to (output channels, input channels).
+        """
+        positive = np.maximum(self.weights, 0).sum(axis=(1, 2), dtype=np.int64)
+        negative = np.minimum(self.weights, 0).sum(axis=(1, 2), dtype=np.int64)
+        bias = self.bias - self.zero_point * (positive + negative).sum(axis=1)
+        least = positive * np.asarray(low) + negative * np.asarray(high)
+        greatest = positive * np.asarray(high) + negative * np.asarray(low)
+        return bias + least.sum(axis=1), bias + greatest.sum(axis=1)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -250,7 +269,7 @@ class Reduce(Layer):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Add(Layer):
-    """`rescale(sum(signs[i] * scalings[i]((inputs[i] - zero_point) << 20)))`.
+    """`rescale(sum(signs[i] * scalings[i]((inputs[i] - zero_point) << ADD_LEFT_SHIFT)))`.
 
     Here and in `Mul`, the two inputs broadcast by their shapes, and either may be constant.
     """
@@ -260,8 +279,9 @@ class Add(Layer):
     signs: tuple[int, int] = (1, 1)
 
     def term(self, index: int, values: ArrayLike) -> Ints:
+        """What one input contributes to the sum, for these values of it."""
         centred = np.asarray(values, np.int64) - self.inputs[index].zero_point
-        return self.signs[index] * self.scalings[index](centred << 20)
+        return self.signs[index] * self.scalings[index](centred << ADD_LEFT_SHIFT)
 
     def __call__(self, a: ArrayLike, b: ArrayLike) -> Ints:
         return self.rescale(self.term(0, a) + self.term(1, b))
@@ -269,7 +289,7 @@ class Add(Layer):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Mul(Layer):
-    """`rescale` of the product of the inputs, each less its zero point."""
+    """Multiplies the inputs, each less its zero point, and rescales the product."""
 
     rescale: Rescale
 
@@ -282,6 +302,9 @@ class Mul(Layer):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Chain(Layer):
-    """Elementwise layers in one loop. Each later link takes the one before, and constants."""
+    """Runs elementwise layers in one loop, so that the tensors between them never exist.
+
+    Each link after the first reads only the link before it, and constants.
+    """
 
     links: tuple[Add | Mul | Lookup, ...]

@@ -47,6 +47,8 @@ def _one_is_constant(op: "Gather") -> bool:
 
 @operator("GATHER")
 class Gather(Operator):
+    """Picks entries of a table along one axis. Either the table or the indices are constant."""
+
     traits = SELECTING
     takes: ClassVar[tuple[Operand, ...]] = (ANY_INPUT, _INDICES)
     gives = ANY_OUTPUT
@@ -69,7 +71,8 @@ class Gather(Operator):
         return [(*shape[: self.axis], *self.indices.shape, *shape[self.axis + 1 :])]
 
     def reference(self, *values: Array) -> Array:
-        table, indices = (values[self.takes.index(each)] for each in (ANY_INPUT, _INDICES))
+        table = values[self.takes.index(ANY_INPUT)]
+        indices = values[self.takes.index(_INDICES)]
         return np.asarray(table.take(indices, self.axis, mode="clip"))
 
     def lower(self) -> Iterator[Layer]:
@@ -95,4 +98,6 @@ class Gather(Operator):
 
 @operator("EMBEDDING_LOOKUP")
 class Embedding(Gather):
+    """Picks rows of a table. It is GATHER on the first axis, with its inputs swapped."""
+
     takes = (_INDICES, ANY_INPUT)

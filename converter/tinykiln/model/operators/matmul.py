@@ -15,15 +15,14 @@ from tinykiln.model.layers import (
     Layer,
     Places,
     Routine,
-    Rows,
     Work,
     height_of,
 )
-from tinykiln.model.operators.base import INPUT, Dimensions, Operator, operator, rule
+from tinykiln.model.operators.base import INPUT, Dimensions, Operator, can_broadcast, operator, rule
 from tinykiln.model.operators.dense import dense
 from tinykiln.model.operators.moves import outline, select
 from tinykiln.model.operators.quantization import centred, rescale_to, sane_scales
-from tinykiln.model.operators.routine import factor, like
+from tinykiln.model.operators.routine import factor, like, row_by_row
 from tinykiln.model.operators.traits import Traits
 
 
@@ -32,24 +31,26 @@ def _conformable(op: "MatMul") -> bool:
     if min(len(tensor.shape) for tensor in op.sources) < 2:
         return False
     a, b = op.oriented_shapes
-    pairs = zip(reversed(a[:-2]), reversed(b[:-2]), strict=False)
-    return a[-1] == b[-1] < 2**14 and all(m == n or 1 in (m, n) for m, n in pairs)
+    return a[-1] == b[-1] and a[-1] < 2**14 and can_broadcast(a[:-2], b[:-2])
 
 
 @operator("BATCH_MATMUL")
 class MatMul(Operator):
+    """Multiplies two batches of matrices. Either may be computed, and either may be transposed."""
+
     traits = Traits(most_dimensions=5)
     takes = (INPUT, INPUT)
     rules = (_conformable, sane_scales)
 
     def _orient(self, side: int, x: Array) -> Array:
-        """With the dimension that is summed over last."""
+        """Views the left (0) or right (1) operand with the dimension that is summed over last."""
         swapped = self.option("adj_x") if side == 0 else not self.option("adj_y")
         return x.swapaxes(-1, -2) if swapped else x
 
     @cached_property
     def oriented_shapes(self) -> list[Dimensions]:
-        return [self._orient(side, outline(t)).shape for side, t in enumerate(self.sources)]
+        a, b = self.sources
+        return [self._orient(0, outline(a)).shape, self._orient(1, outline(b)).shape]
 
     def shapes(self) -> Sequence[Dimensions]:
         a, b = self.oriented_shapes
@@ -63,15 +64,14 @@ class MatMul(Operator):
         a, b = self.sources
         return rescale_to(self.output, a.scale * b.scale / self.output.scale)
 
-    def reference(self, *values: Array) -> Ints:
-        a, b = (
-            self._orient(side, centred(values[side], tensor).astype(np.float64))
-            for side, tensor in enumerate(self.sources)
-        )
-        return self.rescale((a @ b.swapaxes(-1, -2)).astype(np.int64))
+    def reference(self, a: Array, b: Array) -> Ints:
+        # A float64 holds the sums exactly, and NumPy multiplies floats faster than integers.
+        left = self._orient(0, centred(a, self.sources[0]).astype(np.float64))
+        right = self._orient(1, centred(b, self.sources[1]).astype(np.float64))
+        return self.rescale((left @ right.swapaxes(-1, -2)).astype(np.int64))
 
     def _arranged(self, side: int, batch: Dimensions) -> tuple[Tensor, list[Layer]]:
-        """An operand as the kernel reads it, and the layer that makes it so."""
+        """Gives an operand laid out as the kernel reads it, and any layer needed to lay it out."""
         source = self.sources[side]
         arranged = like(source, (*batch, *self.oriented_shapes[side][-2:]))
 
@@ -99,16 +99,20 @@ class MatMul(Operator):
 
     def lower(self) -> Iterator[Layer]:
         *batch, vectors, columns = self.shapes()[0]
-        own_batch, depth = self.oriented_shapes[1][:-2], self.oriented_shapes[1][-1]
+        own_batch = self.oriented_shapes[1][:-2]
+        depth = self.oriented_shapes[1][-1]
+        # One right-hand matrix may serve the whole batch. If it is constant, this is a dense layer.
         shared = math.prod(own_batch) == 1
         a, first = self._arranged(0, tuple(batch))
         b, second = self._arranged(1, own_batch if shared else tuple(batch))
         yield from (*first, *second)
         if shared and b.data is not None and b.zero_point == 0:
-            weights, bias = b.data.reshape(columns, depth), np.zeros(columns, np.int64)
+            weights = b.data.reshape(columns, depth)
+            bias = np.zeros(columns, np.int64)
             yield dense(self.name, a, self.output, weights, bias, self.rescale)
             return
-        height, matrices = height_of((*batch, vectors, columns)), math.prod(batch)
+        height = height_of((*batch, vectors, columns))
+        matrices = math.prod(batch)
         params = {
             "matrices": 1 if shared else matrices // height,
             "matrix_stride": 0 if shared else columns * depth,
@@ -120,7 +124,7 @@ class MatMul(Operator):
             "zero_points": (a.zero_point, b.zero_point, self.output.zero_point),
             "factor": factor(self.rescale),
         }
-        rows = Rows(height) if height > 1 else WHOLE
+        rows = row_by_row(height)
         yield Routine(
             name=self.name,
             inputs=(a, b),

@@ -34,12 +34,16 @@ _SMALL = 256
 
 
 def outline(tensor: Tensor) -> Array:
-    """An array with the tensor's shape, whose memory is never touched."""
+    """Makes an array of the tensor's shape, only so that views of it can be taken."""
     return np.empty(tensor.shape, np.uint8)
 
 
 def copy_view(name: str, source: Tensor, output: Tensor, whole: Array, view: Array) -> Layer:
-    """Makes `output` from the part of `source` that `view` is of `whole`, its `outline`."""
+    """Makes the layer that copies to `output` what a NumPy view picks from `source`.
+
+    `whole` is the `outline` of the source, and `view` is a view of that. The view's address gives
+    the first byte to copy, and its strides give the loops.
+    """
     assert np.may_share_memory(whole, view)
     width = source.dtype.itemsize
     start = (view.ctypes.data - whole.ctypes.data) * width
@@ -53,12 +57,19 @@ def copy_view(name: str, source: Tensor, output: Tensor, whole: Array, view: Arr
     if rows.window and output.nbytes < _SMALL:
         rows = WHOLE
     kind = partial(Excerpt, start=start) if view.flags.c_contiguous else Routine
-    height, row_bytes = 1, 0
+    height = 1
+    row_bytes = 0
     if rows != WHOLE:
-        height, row_bytes = loops.pop(0).times, source.nbytes // rows.height
+        # The outer loop becomes the loop over rows, which the schedule can split into bands.
+        height = loops.pop(0).times
+        row_bytes = source.nbytes // rows.height
         start %= row_bytes
+
+    # An innermost loop over adjoining bytes is copied as one run.
     loops = merged([*loops, Loop(width, (1,))])
-    run = loops.pop().times if loops and loops[-1].strides == (1,) else 1
+    run = 1
+    if loops and loops[-1].strides == (1,):
+        run = loops.pop().times
     # Unrolling pays where the inner loop is long and each turn copies only a few bytes.
     unroll = run <= 4 and bool(loops) and loops[-1].times >= 8
     params = {
@@ -85,7 +96,11 @@ def copy_view(name: str, source: Tensor, output: Tensor, whole: Array, view: Arr
 
 
 def _rows_of(source: Tensor, start: int, loops: Sequence[Loop]) -> Rows:
-    """How the outer loop steps through the source's rows, if the others stay within one."""
+    """Says which rows of the source each turn of the outer loop reads.
+
+    If a turn does not stay within one row, or the rows are not read in order, the copy needs the
+    whole source at once.
+    """
     height = height_of(source.shape)
     if height == 1 or not loops:
         return WHOLE
@@ -97,7 +112,9 @@ def _rows_of(source: Tensor, start: int, loops: Sequence[Loop]) -> Rows:
     highest = offset + sum(reach for reach in reaches if reach > 0)
     if stride < 1 or remainder or lowest < 0 or highest >= row_bytes:
         return WHOLE
-    return Rows(height, None if loops[0].times == height else Axis(stride=stride, pad=-first))
+    if loops[0].times == height:
+        return Rows(height)
+    return Rows(height, Axis(stride=stride, pad=-first))
 
 
 def select(name: str, source: Tensor, output: Tensor, view: Callable[[Array], Array]) -> Layer:
@@ -116,10 +133,14 @@ def join(name: str, parts: Sequence[Tensor], output: Tensor, outer: Dimensions) 
     """Concatenates along the dimension that follows the `outer` ones, which all share."""
     pieces = math.prod(outer)
     while len(parts) > _FAN_IN:
-        groups = [parts[i : i + _FAN_IN] for i in range(0, len(parts), _FAN_IN)]
-        parts = [like(output, (*outer, sum(p.size for p in g) // pieces)) for g in groups]
-        for group, part in zip(groups, parts, strict=True):
-            yield from join(name, group, part, outer)
+        joined_groups = []
+        for first in range(0, len(parts), _FAN_IN):
+            group = parts[first : first + _FAN_IN]
+            size = sum(part.size for part in group)
+            joined = like(output, (*outer, size // pieces))
+            yield from join(name, group, joined, outer)
+            joined_groups.append(joined)
+        parts = joined_groups
     if len(parts) == 1 and parts[0].data is None:
         yield View(name=name, inputs=(parts[0],), output=output)
         return
@@ -138,20 +159,29 @@ def take(
     name: str, source: Tensor, output: Tensor, indices: Sequence[ArrayLike]
 ) -> Iterator[Layer]:
     """Picks the given positions along each dimension of `source` in turn."""
-    picks = {
-        axis: np.ravel(positions)
-        for axis, positions in enumerate(indices)
-        if not np.array_equal(np.ravel(positions), np.arange(source.shape[axis]))
-    }
+    picks = {}
+    for axis, wanted in enumerate(indices):
+        positions = np.ravel(wanted)
+        if not np.array_equal(positions, np.arange(source.shape[axis])):
+            picks[axis] = positions
     if not picks:
         yield View(name=name, inputs=(source,), output=output)
     # Inner dimensions go first: they move the smallest pieces, and there are fewest of them now.
     for axis, positions in reversed(picks.items()):
-        outer, length, inner = source.shape[:axis], source.shape[axis], source.shape[axis + 1 :]
+        outer = source.shape[:axis]
+        length = source.shape[axis]
+        inner = source.shape[axis + 1 :]
         target = output if axis == min(picks) else like(source, (*outer, len(positions), *inner))
-        pieces, run = math.prod(outer), math.prod(inner) * source.dtype.itemsize
+        pieces = math.prod(outer)
+        run = math.prod(inner) * source.dtype.itemsize
         height = height_of(source.shape) if pieces > 1 else 1
-        params = {"pieces": pieces // height, "length": length, "picks": len(positions), "run": run}
+        params = {
+            "pieces": pieces // height,
+            "length": length,
+            "picks": len(positions),
+            "run": run,
+            "piece_bytes": length * run,
+        }
         offsets = (positions * run).astype(np.int32)
         code = Code("take", params, {"offsets": offsets}, stack_slots=4)
         runs = pieces * len(positions)

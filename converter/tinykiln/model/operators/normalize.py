@@ -22,6 +22,8 @@ def _sum_fits(op: "L2Normalization") -> bool:
 
 @operator("L2_NORMALIZATION")
 class L2Normalization(Operator):
+    """Divides each vector along the last dimension by its length."""
+
     traits = Traits(output_scaling=MINUS_ONE_TO_ONE, most_dimensions=4)
     rules = (no_activation, spans(-1, 1), _sum_fits)
 
@@ -32,10 +34,12 @@ class L2Normalization(Operator):
     def reference(self, x: Array) -> Ints:
         vectors = centred(x, self.input).reshape(-1, self.depth)
         multiplier, shift = fixed_point.inverse_root((vectors**2).sum(axis=1, keepdims=True))
+        # The output has 7 fractional bits.
         return np.clip(multiply(vectors, multiplier, shift + 7), -128, 127)
 
     def lower(self) -> Iterator[Layer]:
-        height, vectors = height_of(self.input.shape), self.input.size // self.depth
+        height = height_of(self.input.shape)
+        vectors = self.input.size // self.depth
         params = {"depth": self.depth, "vectors": vectors // height}
         code = Code("l2_normalize", params, {"zero_point": self.input.zero_point}, stack_slots=16)
         work = Work({"l2_normalize: value": self.input.size, "l2_normalize: vector": vectors})

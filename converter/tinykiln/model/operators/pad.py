@@ -26,7 +26,7 @@ from tinykiln.model.operators.traits import SELECTING
 Margins = Sequence[tuple[int, int]]
 
 
-class _Extent(NamedTuple):
+class _PaddedDimension(NamedTuple):
     """One dimension: its size, the padding ahead of it, and its size with all its padding."""
 
     size: int
@@ -42,7 +42,7 @@ def surround(
     for size, (before, after) in zip(shape, margins, strict=True):
         padded = before + size + after
         if padded > 1:
-            extents.append(_Extent(size, before, padded))
+            extents.append(_PaddedDimension(size, before, padded))
 
     # Once the last dimension has been padded, it can be merged into the one before it.
     while len(extents) > 3:
@@ -55,11 +55,14 @@ def surround(
             yield from surround(name, source, (height, width, last.size), last_margins, fill, wider)
             source = wider
         run = last.padded
-        extents = [*outer, _Extent(middle.size * run, middle.before * run, middle.padded * run)]
+        extents = [
+            *outer,
+            _PaddedDimension(middle.size * run, middle.before * run, middle.padded * run),
+        ]
 
     # Missing dimensions go ahead of the last, which so remains the channels.
     while len(extents) < 3:
-        extents.insert(max(len(extents) - 1, 0), _Extent(size=1, before=0, padded=1))
+        extents.insert(max(len(extents) - 1, 0), _PaddedDimension(size=1, before=0, padded=1))
 
     rows, columns, channels = extents
     yield Pad(

@@ -21,6 +21,10 @@ from tinykiln.model.operators.quantization import round_half_away
 from tinykiln.model.operators.traits import SELECTING, Traits
 from tinykiln.model.operators.window import images
 
+#: Bilinear resizing measures positions in fractions of a pixel, with this many bits.
+_PIXEL_BITS = 10
+_PIXEL = 2**_PIXEL_BITS
+
 
 @rule("the output's height and width as its size")
 def _sized(op: Operator) -> bool:
@@ -28,6 +32,8 @@ def _sized(op: Operator) -> bool:
 
 
 class Resize(Operator):
+    """Scales images to the height and width that its second input gives."""
+
     takes = (INPUT, setting("size"))
 
     def shapes(self) -> Sequence[Dimensions]:
@@ -37,10 +43,12 @@ class Resize(Operator):
         return self.output.size + self.input.size // self.input.shape[2] * self.output.shape[2]
 
     def spans(self, axis: int) -> tuple[int, int]:
-        """The lengths of input and output that are laid over each other."""
-        source, target = self.input.shape[axis], self.output.shape[axis]
-        corners = bool(self.option("align_corners")) and target > 1
-        return source - corners, target - corners
+        """The lengths of the input and the output, whose ratio is the scale along this axis."""
+        source = self.input.shape[axis]
+        target = self.output.shape[axis]
+        if self.option("align_corners") and target > 1:
+            return source - 1, target - 1
+        return source, target
 
 
 @rule("a size that does not grow one dimension many times over while it shrinks the other")
@@ -52,13 +60,17 @@ def _one_direction(op: Resize) -> bool:
 
 @operator("RESIZE_NEAREST_NEIGHBOR")
 class Nearest(Resize):
+    """Copies each output pixel from the nearest input pixel."""
+
     traits = SELECTING
     rules = (images, _sized, _one_direction)
 
     def _picks(self, axis: int) -> Ints:
+        """For each output position along the axis, the input position that it copies."""
         source, target = map(np.float32, self.spans(axis))
         centres = np.arange(self.output.shape[axis], dtype=np.float32)
-        centres += 0.5 if self.option("half_pixel_centers") else 0
+        if self.option("half_pixel_centers"):
+            centres += 0.5
         nearest = round_half_away if self.option("align_corners") else np.floor
         picks = np.asarray(nearest(centres * (source / target)), np.int64)
         return np.minimum(picks, self.input.shape[axis] - 1)
@@ -67,7 +79,7 @@ class Nearest(Resize):
         return x.take(self._picks(2), 2).take(self._picks(1), 1)
 
     def _repeats(self, axis: int) -> int:
-        """How often each pixel is repeated, or 0 if they differ in that."""
+        """How many times each pixel is repeated along the axis, or 0 if that is not one number."""
         repeats = self.output.shape[axis] // self.input.shape[axis]
         regular = np.arange(self.input.shape[axis]).repeat(repeats)
         return repeats if np.array_equal(self._picks(axis), regular) else 0
@@ -94,33 +106,41 @@ def _one_convention(op: Operator) -> bool:
 
 @rule("a size at which TFLite Micro's 10-bit steps stay inside the input")
 def _inside(op: "Bilinear") -> bool:
-    return all(op.taps[axis - 1][0].max() < op.input.shape[axis] for axis in (1, 2))
+    (rows, _), (columns, _) = op.taps
+    return bool(rows.max() < op.input.shape[1] and columns.max() < op.input.shape[2])
 
 
 @operator("RESIZE_BILINEAR")
 class Bilinear(Resize):
+    """Interpolates each output pixel between the four input pixels around it."""
+
     traits = Traits(keeps_scale=True)
     rules = (images, _sized, _one_direction, _one_convention, _inside)
 
     def _taps(self, axis: int) -> tuple[Ints, Ints]:
+        """For each output position: the input just before it, and how far beyond that it lies."""
         source, target = self.spans(axis)
-        step = (1024 * source + target // 2) // target
+        step = (_PIXEL * source + target // 2) // target
         places = np.arange(self.output.shape[axis]) * step
-        places += step // 2 - 512 if self.option("half_pixel_centers") else 0
-        first, share = np.divmod(np.maximum(places, 0), 1024)
+        if self.option("half_pixel_centers"):
+            places += step // 2 - _PIXEL // 2
+        first, share = np.divmod(np.maximum(places, 0), _PIXEL)
         return first, np.where(first < self.input.shape[axis] - 1, share, 0)
 
     @cached_property
     def taps(self) -> Sequence[tuple[Ints, Ints]]:
-        """For output rows, then columns: the first of two inputs, and the second's 1024ths."""
+        """The result of `_taps` for the rows, and then for the columns."""
         return self._taps(1), self._taps(2)
 
     def reference(self, x: Array) -> Ints:
         x = x.astype(np.int32)
         for axis, (first, share) in ((2, self.taps[1]), (1, self.taps[0])):
-            a, b = x.take(first, axis), x.take(first + (share > 0), axis)
-            x = 1024 * a + (b - a) * share.reshape(-1, *[1] * (3 - axis))
-        return rounding_shift(x, 20)
+            second = np.where(share > 0, first + 1, first)
+            a = x.take(first, axis)
+            b = x.take(second, axis)
+            along_axis = (-1, 1) if axis == 2 else (-1, 1, 1)
+            x = _PIXEL * a + (b - a) * share.reshape(along_axis)
+        return rounding_shift(x, 2 * _PIXEL_BITS)
 
     def lower(self) -> Iterator[Layer]:
         batch, height, width, channels = self.input.shape

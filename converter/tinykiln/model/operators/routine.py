@@ -25,10 +25,12 @@ class Loop(NamedTuple):
 
 
 def merged(loops: Iterable[Loop]) -> list[Loop]:
-    """The same walk in the fewest loops."""
+    """Rewrites a nest of loops, outermost first, as the fewest that visit the same places."""
     nest: list[Loop] = []
     for loop in loops:
-        if nest and nest[-1].strides == tuple(loop.times * stride for stride in loop.strides):
+        # Two loops are one if each turn of the outer starts where the inner left off.
+        distances = tuple(loop.times * stride for stride in loop.strides)
+        if nest and nest[-1].strides == distances:
             nest[-1] = Loop(nest[-1].times * loop.times, loop.strides)
         elif loop.times > 1:
             nest.append(loop)
@@ -36,19 +38,25 @@ def merged(loops: Iterable[Loop]) -> list[Loop]:
 
 
 def like(tensor: Tensor, shape: Iterable[int], dtype: DTypeLike | None = None) -> Tensor:
-    """A tensor between two layers of one operator, quantized as `tensor` is."""
+    """Makes a tensor to go between two layers of one operator, quantized as `tensor` is."""
     kind = tensor.dtype if dtype is None else np.dtype(dtype)
     return Tensor(tensor.name, tuple(shape), kind, tensor.scales, tensor.zero_points)
 
 
 def factor(rescale: Rescale, channel: int = 0) -> tuple[int, int]:
-    """The last two arguments of the C function `rescale`."""
+    """A channel's multiplier and shift: the last two arguments of the C function `rescale`."""
     return int(rescale.multiplier[channel]), int(rescale.shift[channel])
 
 
 def rescale_args(rescale: Rescale) -> Mapping[str, int]:
+    """The `args` of a routine that is given its multiplier, shift and zero point on each call."""
     multiplier, shift = factor(rescale)
     return {"multiplier": multiplier, "shift": shift, "zero_point": rescale.zero_point}
+
+
+def row_by_row(height: int) -> Rows:
+    """How a routine reads an input of which each output row needs only the same row."""
+    return Rows(height) if height > 1 else WHOLE
 
 
 def by_rows(
@@ -68,7 +76,7 @@ def by_rows(
         output=output,
         code=code,
         height=height,
-        reads=(Rows(height) if height > 1 else WHOLE,) * len(inputs),
+        reads=(row_by_row(height),) * len(inputs),
         work=work,
         scratch=scratch,
     )

@@ -28,12 +28,18 @@ from tinykiln.model.operators.traits import LEAST_CURVE_SCALE, ZERO_TO_ONE, Scal
 
 #: Exponentials are added up in Q12, where this many ones would overflow 32 bits.
 _MOST_TERMS = 2**13
+#: Distances between logits are scaled to Q5, which has this many fractional bits.
+_Q5_FRACTION_BITS = 26
 
 
 class Exponential(Operator):
-    """Both start from the exponential of each logit's distance below the largest."""
+    """What both softmaxes start from: the exponential of each logit less the largest.
 
-    #: Those of its kernel.
+    A logit's distance below the largest is from 0 to 255, so the exponentials are a table. Qn means
+    fixed point with n integer bits, as in `fixed_point`.
+    """
+
+    #: The `stack_slots` of its kernel's `Code`.
     stack_slots: ClassVar[int]
 
     @property
@@ -46,29 +52,37 @@ class Exponential(Operator):
 
     @property
     def factor(self) -> tuple[int, int]:
-        """From a distance to Q5."""
-        return quantize_multiplier(min(self.beta * self.input.scale * 2**26, 2**31 - 1))
+        """The multiplier and the left shift that take a distance to Q5."""
+        return quantize_multiplier(
+            min(self.beta * self.input.scale * 2**_Q5_FRACTION_BITS, 2**31 - 1)
+        )
 
     @property
     def radius(self) -> int:
         """The greatest distance that TFLite Micro takes into account."""
-        return min(31 * 2**26 >> self.factor[1], 255)
+        _, shift = self.factor
+        largest_whole_q5 = 31 << _Q5_FRACTION_BITS
+        return min(largest_whole_q5 >> shift, 255)
 
     @cached_property
     def exponentials(self) -> Ints:
-        """In Q0, by distance. Zero where that changes no output."""
+        """The exponential for each distance, in Q0. It is zero where that changes no output."""
         distances = np.arange(256)
         table = fixed_point.exp(multiply(-distances, *self.factor), 5)
-        return np.where((distances <= self.radius) & (table >= 2**11), table, 0)
+        # Anything smaller is rounded to zero when it goes into a sum in Q12.
+        matters = table >= 2**11
+        return np.where((distances <= self.radius) & matters, table, 0)
 
     def distances_and_sums(self, x: Array) -> tuple[Ints, Ints]:
+        """Gives each logit's distance, and each vector's sum of exponentials in Q12."""
         logits = x.reshape(-1, self.depth).astype(np.int64)
         distances = logits.max(axis=1, keepdims=True) - logits
         sums = rounding_shift(self.exponentials[distances], 12).sum(axis=1, keepdims=True)
         return distances, np.minimum(sums, 2**32 - 1)
 
     def routine(self, template: str, params: Mapping[str, Hashable], **args: int) -> Layer:
-        height, vectors = height_of(self.input.shape), self.input.size // self.depth
+        height = height_of(self.input.shape)
+        vectors = self.input.size // self.depth
         table = np.trim_zeros(self.exponentials, "b").astype(np.int32)
         code = Code(
             template,
@@ -93,6 +107,8 @@ def _sum_fits(op: "Softmax") -> bool:
 
 @operator("SOFTMAX")
 class Softmax(Exponential):
+    """Turns each vector along the last dimension into probabilities that add up to 1."""
+
     traits = Traits(
         output_scaling=ZERO_TO_ONE, useful_depth=7.0, least_input_scale=LEAST_CURVE_SCALE
     )
@@ -112,7 +128,9 @@ class Softmax(Exponential):
         distances, sums = self.distances_and_sums(x)
         length = fixed_point.bit_length(sums)
         shares = doubling_high_multiply(fixed_point.inverse(sums), self.exponentials[distances])
-        return saturate(rounding_shift(shares, length + 11 - self.bits), self.output)
+        # The number 1 is 20 bits long in Q12, and `inverse` left out the doublings above that.
+        doublings = length - 20
+        return saturate(rounding_shift(shares, doublings + 31 - self.bits), self.output)
 
     def lower(self) -> Iterator[Layer]:
         yield self.routine(
@@ -127,6 +145,8 @@ def _logarithm_fits(op: Exponential) -> bool:
 
 @operator("LOG_SOFTMAX")
 class LogSoftmax(Exponential):
+    """Gives the natural logarithms of a softmax's probabilities."""
+
     traits = Traits(output_scaling=Scaling(1 / 16, 127), least_input_scale=LEAST_CURVE_SCALE)
     rules = (spans(-16, 0), _logarithm_fits)
     stack_slots = 40
@@ -138,7 +158,9 @@ class LogSoftmax(Exponential):
 
     def reference(self, x: Array) -> Ints:
         distances, sums = self.distances_and_sums(x)
-        logarithms = rounding_shift(multiply(-distances, *self.factor) - fixed_point.log(sums), 22)
+        in_q5 = multiply(-distances, *self.factor) - fixed_point.log(sums)
+        # The output's scale is 1/16, so it keeps 4 fractional bits.
+        logarithms = rounding_shift(in_q5, _Q5_FRACTION_BITS - 4)
         return np.where(distances <= self.radius, saturate(logarithms, self.output), -128)
 
     def lower(self) -> Iterator[Layer]:

@@ -17,14 +17,18 @@ from tinykiln.model.operators.weighted import BIAS, is_symmetric
 
 @rule("weights, a bias and a state that fit the input and the rank")
 def _fitting(op: "Svdf") -> bool:
-    x, features, times = (op.tensor(i).shape for i in range(3))
+    feature_weights = op.tensor(1)
+    time_weights = op.tensor(2)
+    if any(len(tensor.shape) != 2 for tensor in (op.input, feature_weights, time_weights)):
+        return False
+    sequences, depth = op.input.shape
+    filters, memory = time_weights.shape
     return (
-        len(x) == len(features) == len(times) == 2
-        and features == (times[0], x[1])
-        and op.state.shape == (x[0], times[0] * times[1])
-        and op.state.dtype == op.tensor(2).dtype
+        feature_weights.shape == (filters, depth)
+        and op.state.shape == (sequences, filters * memory)
+        and op.state.dtype == time_weights.dtype
         and op.rank > 0
-        and times[0] % op.rank == 0
+        and filters % op.rank == 0
         and (op.inputs[3] is None or op.tensor(3).size == op.units)
     )
 
@@ -46,6 +50,12 @@ def _sane_scales(op: "Svdf") -> bool:
 
 @operator("SVDF")
 class Svdf(Operator):
+    """A recurrent layer for keyword spotting, which takes one time step on each invoke.
+
+    A dense layer makes one feature for each filter. The state remembers each feature's last few
+    values, which the time weights multiply. Each output unit adds up `rank` of these filters.
+    """
+
     takes = (
         INPUT,
         Operand("feature weights", constant=True),
@@ -75,7 +85,10 @@ class Svdf(Operator):
 
     @cached_property
     def to_state(self) -> Rescale:
-        """TFLite Micro clamps this before it adds the state's zero point, which then wraps."""
+        """Takes a feature to the state's scale.
+
+        It has no zero point, because TFLite Micro clamps first, and then adds one that may wrap.
+        """
         bounds = np.iinfo(self.state.dtype)
         ratio = self.input.scale * self.tensor(1).scale / self.state.scale
         return Rescale.by(ratio, 0, bounds.min, bounds.max)
@@ -86,7 +99,7 @@ class Svdf(Operator):
 
     @cached_property
     def bias(self) -> Ints:
-        """For sums over the state's raw values."""
+        """The bias with the state's zero point folded in, so that sums can use raw values."""
         totals = self.constant(2).reshape(self.units, -1).sum(axis=1, dtype=np.int64)
         bias = self.constant(3).ravel() if self.inputs[3] else 0
         return wrap(bias - self.state.zero_point * totals)
@@ -100,7 +113,8 @@ class Svdf(Operator):
         return self.rescale(products.reshape(len(x), self.units, -1).sum(axis=2) + self.bias)
 
     def lower(self) -> Iterator[Layer]:
-        sequences, (filters, memory) = self.input.shape[0], self.tensor(2).shape
+        sequences = self.input.shape[0]
+        filters, memory = self.tensor(2).shape
         features = like(self.state, (sequences, filters))
         no_bias = np.zeros(filters, np.int64)
         yield dense(self.name, self.input, features, self.constant(1), no_bias, self.to_state)

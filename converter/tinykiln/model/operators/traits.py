@@ -34,7 +34,7 @@ class WeightedOperands:
 
 @dataclass(frozen=True)
 class Traits:
-    """The defaults describe an operator that takes any scale on each of its operands."""
+    """What the quantizer must know of one operator. By default, any scale suits any operand."""
 
     #: Whether its inputs and outputs must all have one scale and zero point.
     keeps_scale: bool = False

@@ -18,7 +18,7 @@ _FIRST_TICKS_PER_ROW = 16
 _MOST_SCATTERED_ROWS = 256
 
 
-class _Pace(NamedTuple):
+class _TaskPace(NamedTuple):
     """A task makes `band` of its `height` rows every `period` ticks."""
 
     band: int
@@ -27,7 +27,7 @@ class _Pace(NamedTuple):
 
 
 @lru_cache(maxsize=1 << 14)
-def _least_lag(writer: _Pace, reader: _Pace, stride: int, reach: int) -> int:
+def _least_lag(writer: _TaskPace, reader: _TaskPace, stride: int, reach: int) -> int:
     """How many ticks after a writer its reader can start, and never miss a row.
 
     The last input row that the reader's row y needs is `y * stride + reach`.
@@ -40,7 +40,7 @@ def _least_lag(writer: _Pace, reader: _Pace, stride: int, reach: int) -> int:
 
 
 @lru_cache(maxsize=1 << 14)
-def _ring_depth(writer: _Pace, reader: _Pace, stride: int, pad: int, lag: int) -> int:
+def _ring_depth(writer: _TaskPace, reader: _TaskPace, stride: int, pad: int, lag: int) -> int:
     """The most rows that lie between a writer's newest and the oldest that its reader needs."""
     calls = np.arange(divide_up(writer.height, writer.band))
     rows_written = np.minimum((calls + 1) * writer.band, writer.height)
@@ -195,14 +195,14 @@ class SegmentBuilder:
             for slot in self.slots
         )
 
-    def _pace(self, slot: Slot) -> _Pace:
-        return _Pace(slot.option.band, slot.period, self.problem.tasks[slot.task].height)
+    def _pace(self, slot: Slot) -> _TaskPace:
+        return _TaskPace(slot.option.band, slot.period, self.problem.tasks[slot.task].height)
 
     def _last_tick_of(self, slot: Slot) -> int:
         calls = self.problem.tasks[slot.task].calls(slot.option.band)
         return slot.start + (calls - 1) * slot.period
 
-    def _lag(self, writer: Slot, reader: _Pace, read: RowAccess) -> int:
+    def _lag(self, writer: Slot, reader: _TaskPace, read: RowAccess) -> int:
         return _least_lag(self._pace(writer), reader, read.stride, read.size - 1 - read.pad)
 
     def _earliest_slot(self, index: int, option: TaskOption, start: int) -> Slot:
@@ -222,7 +222,7 @@ class SegmentBuilder:
         ticks_per_row = max(
             writer.period // writer.option.band * read.stride for read, writer in feeds
         )
-        pace = _Pace(option.band, ticks_per_row * option.band, task.height)
+        pace = _TaskPace(option.band, ticks_per_row * option.band, task.height)
         for read, writer in feeds:
             start = max(start, writer.start + self._lag(writer, pace, read))
         return Slot(index, option, start, pace.period)

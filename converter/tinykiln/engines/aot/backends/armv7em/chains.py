@@ -29,7 +29,7 @@ _STAGE_BYTES = 22
 _TABLE_BYTES = 256
 
 
-class _Operand(NamedTuple):
+class _DspOperand(NamedTuple):
     #: The C pointer to it, and the variable that holds its current value.
     name: str
     value: str
@@ -75,7 +75,7 @@ def _variants_in_order(cpu: Cpu, chain: Elementwise, by_channel: bool) -> Iterat
     if by_channel:
         block = _M7_BLOCK_PIXELS if cpu.dual_issue else _M4_BLOCK_PIXELS
     operands = tuple(
-        _Operand(operand.name, operand.value, operand.row_step, stride)
+        _DspOperand(operand.name, operand.value, operand.row_step, stride)
         for operand, stride in zip(chain.operands, inner.strides[:-1], strict=True)
     )
     fixed = {operand.value for operand in operands if operand.stride == 0}

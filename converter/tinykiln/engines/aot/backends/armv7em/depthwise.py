@@ -42,7 +42,7 @@ _STAGING_CYCLES = 3.1
 
 
 @dataclass(frozen=True)
-class _TileRun:
+class _DspTileRun:
     """`count` equal tiles side by side. Columns count from `first`, the first that is read."""
 
     pixels: tuple[TapColumns, ...]
@@ -65,7 +65,7 @@ class _TileCosts:
     code_bytes: int
 
 
-def _tile(axis: Axis, pixels: range, source_size: float) -> _TileRun:
+def _tile(axis: Axis, pixels: range, source_size: float) -> _DspTileRun:
     starts = [pixel * axis.stride - axis.pad for pixel in pixels]
     windows = [range(start, start + axis.span, axis.dilation) for start in starts]
     inside = [spot for window in windows for spot in window if 0 <= spot < source_size]
@@ -74,18 +74,18 @@ def _tile(axis: Axis, pixels: range, source_size: float) -> _TileRun:
         tuple(spot - first if 0 <= spot < source_size else None for spot in window)
         for window in windows
     )
-    return _TileRun(tuple(columns), first)
+    return _DspTileRun(tuple(columns), first)
 
 
 @cache
-def _row_tiles(axis: Axis, source_width: int, width: int, size: int) -> tuple[_TileRun, ...]:
+def _row_tiles(axis: Axis, source_width: int, width: int, size: int) -> tuple[_DspTileRun, ...]:
     starts = range(0, width, size)
     row = [_tile(axis, range(start, min(start + size, width)), source_width) for start in starts]
     runs = (list(run) for _, run in itertools.groupby(row, key=lambda tile: tile.pixels))
     return tuple(replace(run[0], count=len(run)) for run in runs)
 
 
-def _tiles(layer: Depthwise, traversal: Traversal, size: int, band: int) -> tuple[_TileRun, ...]:
+def _tiles(layer: Depthwise, traversal: Traversal, size: int, band: int) -> tuple[_DspTileRun, ...]:
     """Those of one row, or for a tensor that is one pixel wide, of the whole layer."""
     if traversal.kind != "down":
         return _row_tiles(layer.x, layer.source.width, traversal.width, size)
@@ -107,7 +107,7 @@ def _channel_costs(
 
 
 def _costs(
-    layer: Depthwise, layout: DepthwiseLayout, tiles: tuple[_TileRun, ...], repeats: int
+    layer: Depthwise, layout: DepthwiseLayout, tiles: tuple[_DspTileRun, ...], repeats: int
 ) -> _TileCosts | None:
     """None if a tile is beyond the registers or the reach of an offset."""
     typical = replace(layout, form=layout.form.typical)
@@ -135,7 +135,7 @@ def _code(
     layer: Depthwise,
     layout: DepthwiseLayout,
     requantizer: Requantizer,
-    tiles: tuple[_TileRun, ...],
+    tiles: tuple[_DspTileRun, ...],
     place: WeightPlace,
 ) -> Code:
     window = WindowGeometry.of(layer)
@@ -192,7 +192,7 @@ def variants(cpu: Cpu, layer: Depthwise, traversal: Traversal) -> Iterator[Kerne
     weight_bytes = 4 * layout.words * layer.target.channels
 
     @cache
-    def tilings(line_band: int) -> list[tuple[tuple[_TileRun, ...], _TileCosts]]:
+    def tilings(line_band: int) -> list[tuple[tuple[_DspTileRun, ...], _TileCosts]]:
         found = []
         for size in range(min(_WIDEST, traversal.line_pixels(line_band)), 0, -1):
             tiles = _tiles(layer, traversal, size, line_band)

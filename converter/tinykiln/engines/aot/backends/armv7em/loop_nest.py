@@ -101,7 +101,7 @@ def _advance(place: Address, amount: int) -> list[Instruction]:
     return [Instruction("ldr", value, place), *_keep(place, value, amount)]
 
 
-class _ChannelGroups(NamedTuple):
+class _ChannelGroupLoop(NamedTuple):
     """`repeats` groups of the tile's channels. Steps come `ahead` of a loop of `body` steps."""
 
     tile: Tile
@@ -126,7 +126,7 @@ class LoopNest(ABC):
     outer_bytes: ClassVar[int]
 
     @cached_property
-    def groups(self) -> list[_ChannelGroups]:
+    def groups(self) -> list[_ChannelGroupLoop]:
         """The full groups, and then one for the channels that are left over."""
         full, rest = divmod(self.outputs, self.tile.channels)
         groups = []
@@ -184,19 +184,19 @@ class LoopNest(ABC):
     def _block_bytes(self, tile: Tile) -> int:
         return tile.block_bytes(self.steps, self.form)
 
-    def _unrolled(self, tile: Tile, repeats: int, room: int) -> _ChannelGroups:
+    def _unrolled(self, tile: Tile, repeats: int, room: int) -> _ChannelGroupLoop:
         _, size = self._costs(tile)
         spare = room - self.outer_bytes - size.start - size.epilogue - _BOOKKEEPING_BYTES
         unit = tile.step_unit
         most = max(int(spare / size.step) // unit, 1) * unit
         if self.steps <= most:
-            return _ChannelGroups(tile, repeats, self.steps, 0)
+            return _ChannelGroupLoop(tile, repeats, self.steps, 0)
         body = next(body for body in range(most, 0, -unit) if body + self.steps % body <= most)
-        return _ChannelGroups(tile, repeats, self.steps % body, body)
+        return _ChannelGroupLoop(tile, repeats, self.steps % body, body)
 
     def _tile_blocks(
         self,
-        group: _ChannelGroups,
+        group: _ChannelGroupLoop,
         steps_end: tuple[Register, Address],
         out_place: Address,
         out_step: int,
@@ -389,7 +389,7 @@ class OverPixels(LoopNest):
             summary += " It copies each group of weights to just before the columns."
         return self._function("conv", summary, ("const void *end",), blocks, stack)
 
-    def _unrolled(self, tile: Tile, repeats: int, room: int) -> _ChannelGroups:
+    def _unrolled(self, tile: Tile, repeats: int, room: int) -> _ChannelGroupLoop:
         """The code that starts a group runs often enough to need its place in the cache."""
         return super()._unrolled(tile, repeats, room - (self.GROUP_BYTES if self.staged else 0))
 
