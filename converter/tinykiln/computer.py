@@ -39,7 +39,8 @@ def why_no_tensorflow(python: str) -> str | None:
     if system() not in _TENSORFLOW_SYSTEMS:
         return f"TensorFlow is not published for {system()}"
     if python not in TESTED_PYTHONS:
-        oldest, newest = TESTED_PYTHONS[0], TESTED_PYTHONS[-1]
+        oldest = TESTED_PYTHONS[0]
+        newest = TESTED_PYTHONS[-1]
         return f"TensorFlow needs Python {oldest} to {newest}, and this is {python}"
     return None
 

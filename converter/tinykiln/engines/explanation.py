@@ -86,7 +86,8 @@ class Explanation:
     def _schedule(self) -> Iterator[str]:
         left_out = self._later_passes()
         for group in self.groups:
-            first, last = group.steps[0], group.steps[-1]
+            first = group.steps[0]
+            last = group.steps[-1]
             if group.kind == "loop":
                 body = _steps_text(group.steps[: len(group.steps) // group.passes])
                 yield f"Steps {first} to {last} are a loop of {group.passes} passes like {body}."

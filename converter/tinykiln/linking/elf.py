@@ -10,7 +10,7 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
 
-class Placement(NamedTuple):
+class ElfPlacement(NamedTuple):
     """Where a section lies in one memory."""
 
     start: int
@@ -22,7 +22,7 @@ class Placement(NamedTuple):
         return self.start + self.size
 
 
-def occupied_bytes(placements: Iterable[Placement]) -> int:
+def occupied_bytes(placements: Iterable[ElfPlacement]) -> int:
     """Adds up some sections, and the gaps that alignment leaves between them."""
     ordered = sorted(placements)
     total = sum(placement.size for placement in ordered)
@@ -52,7 +52,7 @@ def footprint(path: Path, *, placed: bool) -> tuple[int, int]:
     in_image = [segment for segment in segments if segment.p_filesz]
     image_start = min(segment.p_paddr for segment in in_image)
     image_end = max(segment.p_paddr + segment.p_filesz for segment in in_image)
-    variables = [Placement(each.sh_addr, each.sh_size, each.sh_addralign) for each in in_ram]
+    variables = [ElfPlacement(each.sh_addr, each.sh_size, each.sh_addralign) for each in in_ram]
     return image_end - image_start, occupied_bytes(variables)
 
 

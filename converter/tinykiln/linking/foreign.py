@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tinykiln.errors import InputError
 from tinykiln.linking.budget import Budget, LayerCost, Limits, Usage
-from tinykiln.linking.elf import Placement, occupied_bytes
+from tinykiln.linking.elf import ElfPlacement, occupied_bytes
 from tinykiln.linking.sections import ElfSection, read_sections
 from tinykiln.linking.toolchains import toolchain_for
 from tinykiln.targets import Bank, Board, Memory, describe_span
@@ -15,7 +15,7 @@ from tinykiln.targets import Bank, Board, Memory, describe_span
 _OVERFLOW_REACH = 4 * 1024 * 1024
 
 #: The sections of one memory, and where each lies in it.
-_Contents = dict[ElfSection, Placement]
+_Contents = dict[ElfSection, ElfPlacement]
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def _flash_contents(sections: Sequence[ElfSection], board: Board) -> _Contents:
         else:
             is_in_flash = section.load_address is not None
         if is_in_flash:
-            contents[section] = Placement(start, section.size, section.alignment)
+            contents[section] = ElfPlacement(start, section.size, section.alignment)
     return contents
 
 
@@ -127,7 +127,7 @@ def _ram_contents(sections: Sequence[ElfSection], board: Board) -> dict[Bank, _C
         bank = _bank_of(section, board)
         if bank is not None:
             start = section.address if window is None else section.address - window.start
-            placement = Placement(start, section.size, section.alignment)
+            placement = ElfPlacement(start, section.size, section.alignment)
             contents.setdefault(bank, {})[section] = placement
     return contents
 
@@ -152,7 +152,7 @@ def _highest_first(board: Board) -> list[Bank]:
     return sorted(board.ram.all_banks, key=lambda bank: bank.origin, reverse=True)
 
 
-def _bytes_outside(placements: Iterable[Placement], start: int, end: int) -> int:
+def _bytes_outside(placements: Iterable[ElfPlacement], start: int, end: int) -> int:
     """Returns how far some sections reach before `start` or past `end`."""
     furthest = 0
     for placement in placements:

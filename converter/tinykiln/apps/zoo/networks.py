@@ -100,7 +100,8 @@ def yolov4_tiny(net: Draft, width: float, classes: int) -> Blueprint:
     def head(x: NetworkBlock, multiple: int, name: str) -> NetworkBlock:
         return net.conv(conv(x, multiple, 3), _ANCHORS * (_BOX + classes), 1, bias=True, name=name)
 
-    x = route = conv(conv(net.image, 1, 3, stride=2), 2, 3, stride=2)
+    x = conv(conv(net.image, 1, 3, stride=2), 2, 3, stride=2)
+    route = x
     for multiple in (2, 4, 8):
         whole = conv(x, multiple, 3)
         part = conv(net.second_half(whole), multiple // 2, 3)

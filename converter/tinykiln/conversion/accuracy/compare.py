@@ -127,7 +127,8 @@ class Comparison:
 
     @cached_property
     def classification(self) -> Classification | None:
-        classifier, answers = self.classifier, self.answers
+        classifier = self.classifier
+        answers = self.answers
         if classifier is None or answers is None or classifier.classes > MOST_CLASSES:
             return None
         float_choices = classifier.choices(self.expected)
@@ -167,7 +168,8 @@ def labelled_output(comparisons: Sequence[Comparison]) -> Comparison | None:
 
 
 def _likeness_to_labels(comparison: Comparison) -> tuple[float, ...]:
-    classifier, answers = comparison.classifier, comparison.answers
+    classifier = comparison.classifier
+    answers = comparison.answers
     assert classifier
     if answers is None:
         return (False,)

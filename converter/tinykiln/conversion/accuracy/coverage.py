@@ -21,7 +21,8 @@ _FEWEST_TO_WARN = 10
 
 def present_classes(comparison: Comparison) -> dict[str, bool]:
     """For each class of a classifier, whether any of the samples is of it."""
-    classifier, answers = comparison.classifier, comparison.answers
+    classifier = comparison.classifier
+    answers = comparison.answers
     if classifier is None:
         return {}
     is_multi_label = classifier.form is Form.THRESHOLD and comparison.expected.ndim == 2

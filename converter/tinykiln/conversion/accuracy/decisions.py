@@ -122,7 +122,8 @@ def _changed(comparison: Comparison, classifier: Classifier, untrained: bool) ->
 
 def _as_logits(comparison: Comparison) -> Iterator[ClassLoss]:
     """Any output may be logits that have no labels. A sound regression keeps these choices too."""
-    expected, actual = comparison.expected, comparison.actual
+    expected = comparison.expected
+    actual = comparison.actual
     tie = _SHARE_OF_VARIATION * np.sqrt(expected.var(axis=0, dtype=np.float64).mean())
     tie = max(tie, comparison.step)
     width = expected.shape[-1]

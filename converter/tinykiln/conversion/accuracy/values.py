@@ -134,7 +134,8 @@ def _fault(comparison: Comparison, loss: ValueLoss) -> Finding:
     step = comparison.step
     if step / math.sqrt(12) <= _MOST_ERROR * loss.variation:
         return fault
-    low, high = float(comparison.expected.min()), float(comparison.expected.max())
+    low = float(comparison.expected.min())
+    high = float(comparison.expected.max())
     if max(-low, high) > 2 * max(-loss.low, loss.high):
         why = f"it shares int8 steps of {step:.3g} with values that span {_span(low, high)}"
         remedy = (

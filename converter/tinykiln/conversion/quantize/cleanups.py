@@ -47,7 +47,8 @@ def without_fake_quantization(graph: Graph) -> Graph:
         assert source is not None
         if node.kind == "QUANTIZE":
             source = _resolved(source, aliases)
-            aliases[source] = aliases[target] = _with_range_of(source, target)
+            aliases[source] = _with_range_of(source, target)
+            aliases[target] = aliases[source]
         elif source.data is not None:
             steps = source.data.astype(np.float64) - source.along_quantized_axis(source.zero_points)
             values = steps * source.along_quantized_axis(source.scales)

@@ -84,7 +84,8 @@ def wrong_range(
     comparison: Comparison, bounds: Bounds, steps: Steps, predict: Callable[[Steps], Array]
 ) -> Iterator[Finding]:
     """Tries the float model on the usual other ranges, to see whether it knows one far better."""
-    classifier, answers = comparison.classifier, comparison.answers
+    classifier = comparison.classifier
+    answers = comparison.answers
     if classifier is None or answers is None or len(bounds) > 1:
         return
     right = classifier.choices(comparison.expected) == answers
@@ -130,7 +131,8 @@ def class_order(comparison: Comparison | None, classes: tuple[str, ...]) -> tupl
     """The names in the order that the float model was trained on, if that is plainly another."""
     if not classes or comparison is None:
         return classes
-    classifier, answers = comparison.classifier, comparison.answers
+    classifier = comparison.classifier
+    answers = comparison.answers
     if classifier is None or answers is None or len(answers) < _FEWEST_TO_RENUMBER:
         return classes
     choices = classifier.choices(comparison.expected)

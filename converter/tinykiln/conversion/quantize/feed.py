@@ -110,7 +110,8 @@ def split_samples(data: Dataset, eval_data: Dataset | None, most_measured: int) 
         calibrated = order[:count]
         measured = order[count:]
     else:
-        calibrated = measured = order
+        calibrated = order
+        measured = order
     return Feeds(
         Feed(data, sorted(calibrated)),
         Feed(eval_data or data, sorted(measured[:most_measured])),
@@ -148,7 +149,8 @@ def _split_recordings(
         calibrated = [group[0::2] for group in groups]
         measured = [group[1::2] for group in groups]
     else:
-        calibrated = measured = groups
+        calibrated = groups
+        measured = groups
     return Feeds(
         feed(data, calibrated),
         feed(eval_data or data, measured),

@@ -151,8 +151,10 @@ class _Converter:
         float_cell = node.inputs[cell_at]
         assert float_hidden is not None and float_cell is not None
         output_scaling = Scaling(output.scale, output.zero_point)
-        hidden = inputs[hidden_at] = _quantized(float_hidden, output_scaling)
-        cell = inputs[cell_at] = _quantized(float_cell, self._cell_scaling(float_cell), np.int16)
+        hidden = _quantized(float_hidden, output_scaling)
+        inputs[hidden_at] = hidden
+        cell = _quantized(float_cell, self._cell_scaling(float_cell), np.int16)
+        inputs[cell_at] = cell
         for operands in traits_of(node.kind).weighted:
             self._quantize_weights(inputs, operands)
         if node.options.get(STARTS_FROM_ZERO):

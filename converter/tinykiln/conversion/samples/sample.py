@@ -45,7 +45,8 @@ def _random(graph: Graph, tensor: Tensor, generator: np.random.Generator) -> Arr
     # A float input is quantized at once, and should cover the range that it is quantized to.
     for node in graph.nodes:
         if node.kind == "QUANTIZE" and tensor in node.inputs:
-            steps, target = _random(graph, node.outputs[0], generator), node.outputs[0]
+            steps = _random(graph, node.outputs[0], generator)
+            target = node.outputs[0]
             real = (steps.astype(np.float64) - target.zero_point) * target.scale
             return real.astype(tensor.dtype).reshape(tensor.shape)
     return generator.integers(0, 2, tensor.shape).astype(tensor.dtype)

@@ -100,7 +100,8 @@ class DataSource:
                 raise InputError(error.message, evidence=evidence, hint=error.hint) from error
 
     def _read(self, shapes: Shapes, headings: Sequence[str], stateful: bool) -> Dataset:
-        path, name = self.path, self.name
+        path = self.path
+        name = self.name
         suffix = path.suffix.lower()
         try:
             if path.is_dir():

@@ -145,7 +145,9 @@ def _copy(source: Tensor, copy: Tensor) -> Routine:
 
 def _pad(layer: Pad) -> Routine:
     """Padding that no window has taken over is a routine like any other."""
-    source, target, before = layer.source, layer.target, layer.before
+    source = layer.source
+    target = layer.target
+    before = layer.before
     start = before.width * target.channels + before.channels
     params = {
         "fill": layer.fill,
@@ -187,12 +189,14 @@ def _kernel(backend: Backend, layer: Layer, shares_weights: bool) -> Kernel:
         case Conv():
             summary = _filter_summary("dense" if layer.is_global else "conv", layer)
             traversal = backend.conv_traversal(layer)
-            height, reads = traversal.height, traversal.reads
+            height = traversal.height
+            reads = traversal.reads
             variants = backend.conv(_closed_up(layer), traversal, shares_weights)
         case Depthwise():
             summary = _filter_summary("depthwise", layer)
             traversal = Traversal.of(layer)
-            height, reads = traversal.height, traversal.reads
+            height = traversal.height
+            reads = traversal.reads
             variants = backend.depthwise(_closed_up(layer), traversal)
         case Pool():
             summary = f"{layer.y.size}x{layer.x.size} {layer.kind} pooling"
@@ -212,13 +216,17 @@ def _kernel(backend: Backend, layer: Layer, shares_weights: bool) -> Kernel:
             variants = backend.lookup(layer, reads)
         case Add() | Mul() | Chain():
             chain = Elementwise(layer)
-            summary, inputs, height, reads = chain.summary, chain.inputs, chain.height, chain.reads
+            summary = chain.summary
+            inputs = chain.inputs
+            height = chain.height
+            reads = chain.reads
             variants = backend.elementwise(chain)
         case _:
             routine = _pad(layer) if isinstance(layer, Pad) else layer
             assert isinstance(routine, Routine)
             summary = routine.code.template.replace("_", " ")
-            height, reads = routine.height, routine.reads
+            height = routine.height
+            reads = routine.reads
             variants = backend.routine(routine)
     kept = _unbeaten(variants)
     weights_id = hash(layer.weights.tobytes()) if isinstance(layer, Filter) else None

@@ -120,7 +120,8 @@ def with_resource_variables(nodes: Sequence[Node]) -> tuple[list[Node], list[Nod
         state = node.inputs[0] if node.kind == READ else node.outputs[0]
         assert state is not None
         if state not in handles:
-            handle = handles[state] = Tensor("", (), np.dtype(object))
+            handle = Tensor("", (), np.dtype(object))
+            handles[state] = handle
             options = {"container": b"", "shared_name": f"state{len(handles)}".encode()}
             declaration = Node(_HANDLE, node.name, (), (handle,), options)
             declarations.append(declaration)

@@ -248,7 +248,8 @@ class _LoopWriter:
                     arguments.append(self._argument(alternative.calls, name, alternative.tables))
             texts.append(_call_text(definition.name, arguments))
 
-        choice = use = None
+        choice = None
+        use = None
         if len(alternatives) > 1:
             choice = self._value(calls, "choice", choices)
             use = self._value(calls, "use", uses) if any(uses) else None

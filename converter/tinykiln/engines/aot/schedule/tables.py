@@ -65,7 +65,8 @@ def _progression(values: Sequence[int]) -> _Progression:
 
 
 def _narrowest(values: Sequence[int]) -> Array:
-    low, high = min(values), max(values)
+    low = min(values)
+    high = max(values)
     fitting = (
         name for name in _READERS if np.iinfo(name).min <= low and high <= np.iinfo(name).max
     )

@@ -263,7 +263,8 @@ def _quick_scales(multiplier: Ints, shift: Ints) -> Array:
 
 
 def _code(tiling: Tiling, functions: list[ThumbTileFunction]) -> AssemblyCode:
-    layer, tile = tiling.layer, tiling.tile
+    layer = tiling.layer
+    tile = tiling.tile
     multiplier, shift, bias = np.broadcast_arrays(
         layer.rescale.multiplier, -layer.rescale.shift, layer.folded_bias
     )

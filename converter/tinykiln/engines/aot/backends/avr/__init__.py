@@ -51,7 +51,8 @@ class AvrBackend(Backend):
 
     def reduce(self, layer: Reduce, reads: tuple[Rows, ...]) -> Iterable[KernelVariant]:
         code = pooling.reduce_code(self.pool_tuning, layer)
-        height, each_call = layer.source.height, costs.reduce_call(layer)
+        height = layer.source.height
+        each_call = costs.reduce_call(layer)
         return costs.c_variants(code, height, reads, costs.reduce(layer), each_call=each_call)
 
     def lookup(self, layer: Lookup, reads: tuple[Rows, ...]) -> Iterable[KernelVariant]:

@@ -176,7 +176,8 @@ def dense_by_rows(layer: Conv, dot: Dot) -> Callable[[int], Work]:
 
 
 def tiles(tiling: Tiling, functions: Sequence[_TileFunction]) -> Callable[[int], Work]:
-    layer, tile = tiling.layer, tiling.tile
+    layer = tiling.layer
+    tile = tiling.tile
     if tile.clamp.down == 0:
         epilogue = counted(tile_result=1, tile_estimate=positive_share(layer))
     else:

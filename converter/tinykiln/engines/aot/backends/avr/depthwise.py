@@ -204,7 +204,8 @@ def _quick_scales(layer: Filter) -> Array:
 
 
 def _code(tiling: Tiling, functions: list[AvrTileFunction], scales: Array) -> AssemblyCode:
-    layer, tile = tiling.layer, tiling.tile
+    layer = tiling.layer
+    tile = tiling.tile
     weights = layer.weights.reshape(tile.outputs, tile.lines, tile.taps)[:, :, tile.tap_order]
     parts = [
         bias_bytes(layer),

@@ -254,7 +254,8 @@ def _repays_its_code(variant: KernelVariant, smaller: KernelVariant) -> bool:
 
 
 def _tile(layer: Filter, traversal: Traversal, pixels: int) -> DepthwiseTile:
-    x, y = layer.x, layer.y
+    x = layer.x
+    y = layer.y
     tile = DepthwiseTile(
         pixels=pixels,
         lines=y.size,
