@@ -42,13 +42,19 @@ def link(library: Library, core: Cpu, flags: Sequence[str] = ("-O2",)) -> bytes:
         roots = [f"-Wl,--require-defined={library.name}_{function}" for function in _API]
         subprocess.run(
             [
-                *("arm-none-eabi-gcc", "-mthumb", f"-mcpu={core}", *flags, "-ffunction-sections"),
+                *("arm-none-eabi-gcc", *core.flags, *flags, "-ffunction-sections"),
                 *("-fdata-sections", "-nostartfiles", *roots, *write_files(library, elf.parent)),
                 *(f"-Wl,--gc-sections,-Ttext={FLASH:#x},-e,{library.name}_invoke", "-o", elf),
             ],
             check=True,
         )
         return elf.read_bytes()
+
+
+def _unicorn_model(core: Cpu) -> int:
+    """Unicorn's number for the core that GCC is told to generate code for."""
+    (name,) = [flag.removeprefix("-mcpu=") for flag in core.flags if flag.startswith("-mcpu=")]
+    return getattr(arm, f"UC_CPU_ARM_{name.upper().replace('-', '_')}")
 
 
 def _pages(size: int) -> int:
@@ -71,8 +77,7 @@ class Machine:
         self._return = round_up(self.flash_end, 4) + 4
 
         self.cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
-        model = core.name.upper().replace("-", "_")
-        self.cpu.ctl_set_cpu_model(getattr(arm, f"UC_CPU_ARM_{model}"))
+        self.cpu.ctl_set_cpu_model(_unicorn_model(core))
         readable = unicorn.UC_PROT_READ
         self.cpu.mem_map(FLASH, _pages(self._return - FLASH), readable | unicorn.UC_PROT_EXEC)
         for section in sections:

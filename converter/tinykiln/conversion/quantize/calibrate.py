@@ -84,8 +84,8 @@ class _GraphPlayer:
         values = {tensor: get(index) for tensor, index in self._watched.items()}
         for variable, source in self._assigned.items():
             assert source is not None
-            self._variables[variable] = get(self._indices[source])
-            values[variable] = self._variables[variable]
+            values[variable] = get(self._indices[source])
+            self._variables[variable] = values[variable]
         return values
 
     def output(self, result: Values, name: str) -> Array:
