@@ -22,10 +22,11 @@ def _in_a_folder_with_a_model(tmp_path, monkeypatch):
 
 
 def test_reserved_space_comes_off_the_limit_to_the_byte():
-    spare = 16384 - fields(f"check {AVR}")["flash"]["used"]
-    report = fields(f"check {AVR} --max-flash 16KiB --reserve-flash {spare} --reserve-ram 25%")
+    line = f"check {AVR} --optimize flash"
+    spare = 16384 - fields(line)["flash"]["used"]
+    report = fields(f"{line} --max-flash 16KiB --reserve-flash {spare} --reserve-ram 25%")
     assert (report["ram"]["limit"], report["ram"]["reserved"]) == (1536, 512)
-    assert not fields(f"check {AVR} --max-flash 16KiB --reserve-flash {spare + 1}", 1)["fits"]
+    assert not fields(f"{line} --max-flash 16KiB --reserve-flash {spare + 1}", 1)["fits"]
 
 
 def test_one_board_of_several_fails_the_check_and_every_report_is_still_written():

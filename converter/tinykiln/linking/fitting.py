@@ -21,10 +21,8 @@ PlanLibrary = Callable[[Goal, int | None, int | None], Library]
 #: The same, with the limit on flash settled.
 _PlanForRam = Callable[[Goal, int | None], Library]
 
-#: How often the limit on flash is lowered, before the smallest code is tried.
-_FLASH_ATTEMPTS = 3
-#: Smaller kernels may save up to twice what the planner estimates, and this many bytes more.
-_FLASH_DOUBT = 2048
+#: How many plans are linked in search of the fastest that a limit on flash allows.
+_FLASH_ATTEMPTS = 4
 
 #: Past this many times a board's memory, compiling would take long and tell nothing new.
 _LARGEST_SHARE_TO_LINK = 4
@@ -87,18 +85,34 @@ def _fit(
         return _within_ram(limits.ram, plan_for_ram, measure, goal)
 
     fitted = within(None)
-    attempt = 0
-    while (excess := fitted.budget.flash.excess) and goal != "flash":
-        attempt += 1
-        planned = fitted.library.planned_flash
-        savable = planned - fitted.library.least_planned_flash
-        if savable <= 0:
-            break
-        if attempt > _FLASH_ATTEMPTS or excess > 2 * savable + _FLASH_DOUBT:
-            return within(0)
-        # Code that layers share is counted for each of them, so a saving may fall short.
-        fitted = within(planned - attempt * excess)
+    library = fitted.library
+    has_smaller_code = goal != "flash" and library.planned_flash > library.least_planned_flash
+    if fitted.budget.flash.excess and has_smaller_code:
+        return _within_flash(within, fitted)
     return fitted
+
+
+def _within_flash(within: Callable[[int], Fitted], too_large: Fitted) -> Fitted:
+    """Closes in on the limit from both sides, since the planner can only estimate flash."""
+    best = under = within(0)
+    if under.budget.flash.excess:
+        return under
+    over = too_large
+    # The planner's limits that gave those two.
+    low, high = under.library.planned_flash, over.library.planned_flash
+    for _ in range(_FLASH_ATTEMPTS):
+        gap = over.budget.flash.used - under.budget.flash.used
+        room = gap - over.budget.flash.excess
+        aim = low + (high - low) * room // gap
+        if aim <= low:
+            break
+        fitted = within(aim)
+        if fitted.budget.flash.excess:
+            over, high = fitted, min(aim, fitted.library.planned_flash)
+        else:
+            under, low = fitted, aim
+            best = min(best, fitted, key=lambda each: (each.budget.ram.excess, each.library.cycles))
+    return best
 
 
 def _lean(plan: _PlanForRam, measure: Callable[[Library], Fitted]) -> Fitted:

@@ -112,8 +112,8 @@ class Compiler:
         choice = self._chooser.choose(optimize, max_arena, max_flash)
         if choice.plan not in self._libraries:
             self._libraries[choice.plan] = self._generate(choice)
-        # Speed takes what the limits allow, so only the default plan has a cost of fitting them.
-        wanted = self.plan() if optimize == "balanced" else choice.plan
+        # Speed takes what the limits allow, so only the other goals have a cost of fitting them.
+        wanted = choice.plan if optimize == "speed" else self.plan(optimize)
         slowdown = max(choice.plan.cycles / wanted.cycles - 1, 0.0)
         library = self._libraries[choice.plan]
         return replace(library, slowdown=slowdown, least_planned_flash=self._chooser.least_flash)

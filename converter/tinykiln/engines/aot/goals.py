@@ -4,6 +4,7 @@ The planner trades cycles against the arena. Flash enters as a price, in cycles 
 resident weights are settled before it runs, since they hold their RAM all the time.
 """
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -91,6 +92,8 @@ class Chooser:
         self._problem_options = (cpu, keep_inputs, input_line)
         self._usual_arena = cache(usual_arena)
         self._plannings: dict[Hashable, _Planning] = {}
+        #: For each price and limit of flash, a chooser that has only the variants which keep to it.
+        self._smaller: dict[tuple[float, int], Chooser] = {}
 
     @cached_property
     def smallest(self) -> PlanChoice:
@@ -106,8 +109,18 @@ class Chooser:
     def choose(self, goal: Goal, max_arena: int | None, max_flash: int | None) -> PlanChoice:
         """`max_flash` bounds a plan's own estimate. A limit that nothing fits gives the least."""
         price = {"speed": 0.0, "flash": _HIGHEST_PRICE}.get(goal, self._balanced_price)
-        if max_flash is not None:
-            price = max(price, self._price_within(max_flash))
+        choice = self._within_ram(goal, price, max_arena)
+        if max_flash is None or choice.plan.flash <= max_flash:
+            return choice
+        if (price, max_flash) not in self._smaller:
+            kernels = tuple(self._kernels_within(price, max_flash))
+            lowered = replace(self._lowered, kernels=kernels)
+            self._smaller[price, max_flash] = Chooser(
+                lowered, *self._problem_options, self._usual_arena
+            )
+        return self._smaller[price, max_flash]._within_ram(goal, price, max_arena)
+
+    def _within_ram(self, goal: Goal, price: float, max_arena: int | None) -> PlanChoice:
         planning = self._planning(price)
         planner = planning.planner
         limit = math.inf if max_arena is None else max_arena
@@ -202,10 +215,34 @@ class Chooser:
 
     def _flash_at(self, price: float) -> int:
         """The flash of each kernel's cheapest variant, summed."""
-        return sum(
-            min(_with_resident(kernel, 0), key=lambda variant: _cost(variant, price)).flash
-            for kernel in self._lowered.kernels
-        )
+        kernels = self._lowered.kernels
+        return sum(_cheapest(_with_resident(kernel, 0), price).flash for kernel in kernels)
+
+    def _kernels_within(self, price: float, max_flash: int) -> Iterator[Kernel]:
+        """Shares a limit among the kernels, and leaves each the variants within its share.
+
+        Each starts with its least. The rest goes first to the steps that save most for each byte.
+        """
+        kernels = self._lowered.kernels
+        ladders = [_ladder(_with_resident(kernel, 0), price) for kernel in kernels]
+        shares = [ladder[0].flash for ladder in ladders]
+        spare = max_flash - sum(shares)
+        steps = [
+            (
+                (_cost(low, price) - _cost(high, price)) / (high.flash - low.flash),
+                number,
+                high.flash,
+            )
+            for number, ladder in enumerate(ladders)
+            for low, high in itertools.pairwise(ladder)
+        ]
+        for _, number, flash in sorted(steps, reverse=True):
+            if 0 < flash - shares[number] <= spare:
+                spare -= flash - shares[number]
+                shares[number] = flash
+        for kernel, share in zip(kernels, shares, strict=True):
+            kept = tuple(variant for variant in kernel.variants if variant.flash <= share)
+            yield replace(kernel, variants=kept)
 
     def _price_within(self, max_flash: int) -> float:
         """The lowest price at which each kernel's cheapest variant keeps the sum within a limit."""
@@ -241,6 +278,25 @@ def _choice(planning: _Planning, plan: Plan) -> PlanChoice:
 
 def _cost(variant: KernelVariant, price: float) -> float:
     return variant.cycles + price * variant.flash
+
+
+def _cheapest(variants: Sequence[KernelVariant], price: float) -> KernelVariant:
+    return min(variants, key=lambda variant: _cost(variant, price))
+
+
+def _ladder(variants: Sequence[KernelVariant], price: float) -> list[KernelVariant]:
+    """From the least flash up, each time the variant that saves most for each byte that it adds."""
+    ladder = [min(variants, key=lambda each: (each.flash, each.cycles))]
+    while True:
+        last = ladder[-1]
+        gains = {
+            each: (_cost(last, price) - _cost(each, price)) / (each.flash - last.flash)
+            for each in variants
+            if each.flash > last.flash and _cost(each, price) < _cost(last, price)
+        }
+        if not gains:
+            return ladder
+        ladder.append(max(gains, key=gains.__getitem__))
 
 
 def _with_resident(kernel: Kernel, size: int) -> Sequence[KernelVariant]:

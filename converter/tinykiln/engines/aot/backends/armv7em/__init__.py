@@ -32,9 +32,13 @@ class Armv7emBackend(Backend):
     def conv(
         self, layer: Conv, traversal: Traversal, shares_weights: bool
     ) -> Iterable[KernelVariant]:
-        yield from conv.variants(self.cpu, layer, traversal, shares_weights)
+        tuned = list(conv.variants(self.cpu, layer, traversal, shares_weights))
         if not shares_weights:
-            yield from winograd.variants(self.cpu, layer, traversal)
+            tuned += winograd.variants(self.cpu, layer, traversal)
+        # Scratch is read again and again, so it would stall outside the fast RAM, if there is any.
+        in_fast_ram = [each for each in tuned if each.scratch <= self.cpu.prices.fast_ram_bytes]
+        has_fast_ram = self.cpu.prices.fast_ram_bytes > 0
+        yield from in_fast_ram if has_fast_ram and in_fast_ram else tuned
         if traversal.kind != "along":
             yield from self._at_our_pace(super().conv(layer, traversal, shares_weights))
 
