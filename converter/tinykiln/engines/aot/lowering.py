@@ -153,6 +153,7 @@ def _pad(layer: Pad) -> Routine:
         "fill": layer.fill,
         "source": source,
         "target": target,
+        "source_row_bytes": source.width * source.channels,
         "row_bytes": target.width * target.channels,
         "start": start,
     }
