@@ -3,7 +3,7 @@
 import pytest
 
 import tinykiln
-from tests.support.firmware import board_from, small_cnn, wide_cnn
+from tests.support.firmware import board_from, heavy_dense, small_cnn, wide_cnn
 from tinykiln.errors import InputError
 from tinykiln.targets import bare_chip
 
@@ -50,3 +50,12 @@ def test_an_export_for_sdram_says_what_the_mpu_must_do(tmp_path, caplog):
     model, board = saved(tmp_path, wide_cnn()), board_from(tmp_path, SDRAM)
     assert tinykiln.export(model, tmp_path / "library", board=board).budget.fits
     assert "SDRAM, which is Device memory" in caplog.text
+
+
+def test_speed_does_not_move_the_arena_off_the_chip_to_hold_more_weights(tmp_path):
+    model = saved(tmp_path, heavy_dense(256, 64))
+    board = board_from(tmp_path, SDRAM.replace("1 KiB", "8 KiB"))
+    options = tinykiln.BuildOptions(optimize="speed")
+    assert tinykiln.check(model, "stm32f7", options=options).ram.used > 8192
+    budget = tinykiln.build(model, board, tmp_path / "firmware", options=options).budget
+    assert budget.banks["SDRAM"].used == 0

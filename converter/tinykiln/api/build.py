@@ -17,6 +17,7 @@ from tinykiln.linking import (
     Budget,
     Firmware,
     Fitted,
+    Limits,
     PlanLibrary,
     fit_board,
     fit_library,
@@ -140,6 +141,8 @@ def gate(
         return extend(plan(goal, max_arena, max_flash))
 
     fitted = fit_board(plan_extended, board, limits, options.optimize)
+    if options.optimize == "speed":
+        fitted = _preferring_chip_ram(fitted, plan_extended, board, limits)
     if fitted.firmware and board.port.is_device_memory(fitted.firmware.arena_bank):
         _log.warning(
             "the arena goes to %s, which is Device memory until firmware says otherwise, and "
@@ -148,6 +151,24 @@ def gate(
             fitted.firmware.arena_bank.name,
         )
     return fitted
+
+
+def _preferring_chip_ram(
+    fastest: Fitted, plan: PlanLibrary, board: Board, limits: Limits
+) -> Fitted:
+    """External RAM is slower than the planner supposes, so speed is no reason to move there.
+
+    The arena stays on the chip unless that would be slower than the default plan.
+    """
+    if fastest.firmware is None or not board.port.is_external(fastest.firmware.arena_bank):
+        return fastest
+    sizes = [bank.usable for bank in board.ram.all_banks if not board.port.is_external(bank)]
+    most = min(max(sizes, default=0), fastest.budget.ram.used)
+    on_chip = fit_board(plan, board, replace(limits, ram=most), "speed")
+    default = plan("balanced", limits.ram, None)
+    if on_chip.budget.fits and on_chip.library.rough_cycles <= default.rough_cycles:
+        return on_chip
+    return fastest
 
 
 def _planner(model: Model, cpu: Cpu, options: BuildOptions, pointer: int = 4) -> PlanLibrary:
