@@ -94,12 +94,14 @@ def _fit(
 
 def _within_flash(within: Callable[[int], Fitted], too_large: Fitted) -> Fitted:
     """Closes in on the limit from both sides, since the planner can only estimate flash."""
-    best = under = within(0)
-    if under.budget.flash.excess:
-        return under
+    best = within(0)
+    if best.budget.flash.excess:
+        return best
+    under = best
     over = too_large
     # The planner's limits that gave those two.
-    low, high = under.library.planned_flash, over.library.planned_flash
+    low = under.library.planned_flash
+    high = over.library.planned_flash
     for _ in range(_FLASH_ATTEMPTS):
         gap = over.budget.flash.used - under.budget.flash.used
         room = gap - over.budget.flash.excess
@@ -108,9 +110,11 @@ def _within_flash(within: Callable[[int], Fitted], too_large: Fitted) -> Fitted:
             break
         fitted = within(aim)
         if fitted.budget.flash.excess:
-            over, high = fitted, min(aim, fitted.library.planned_flash)
+            over = fitted
+            high = min(aim, fitted.library.planned_flash)
         else:
-            under, low = fitted, aim
+            under = fitted
+            low = aim
             best = min(best, fitted, key=lambda each: (each.budget.ram.excess, each.library.cycles))
     return best
 

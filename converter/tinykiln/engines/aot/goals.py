@@ -248,7 +248,8 @@ class Chooser:
         """The lowest price at which each kernel's cheapest variant keeps the sum within a limit."""
         if self._flash_at(0) <= max_flash:
             return 0
-        low, high = _LOWEST_PRICE, _HIGHEST_PRICE
+        low = _LOWEST_PRICE
+        high = _HIGHEST_PRICE
         for _ in range(_BISECTIONS):
             middle = math.sqrt(low * high)
             if self._flash_at(middle) <= max_flash:

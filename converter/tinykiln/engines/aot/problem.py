@@ -5,7 +5,7 @@ from functools import cached_property
 
 from tinykiln.cpus import Cpu
 from tinykiln.engines.aot.kernels import Kernel, KernelVariant
-from tinykiln.engines.aot.plan import Problem, RowAccess, Slot, Task, TaskOption
+from tinykiln.engines.aot.plan import Problem, RowAccess, Slot, SlowRam, Task, TaskOption
 from tinykiln.model.graph import Tensor
 from tinykiln.model.layers import WHOLE, Axis, Net, Rows
 
@@ -48,7 +48,7 @@ def problem_of(lowered: Lowered, cpu: Cpu, keep_inputs: bool, input_line: int) -
         keep_inputs=keep_inputs,
         input_line=input_line,
         refill=cpu.refill_cycles,
-        prices=cpu.prices,
+        slow_ram=SlowRam(cpu.prices.fast_ram_bytes, cpu.prices.cache_bytes, cpu.prices.ram_miss),
     )
 
 

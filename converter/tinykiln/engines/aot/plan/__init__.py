@@ -1,7 +1,15 @@
 """The memory planner: it turns sizes, lifetimes and row windows into a timing and arena offsets."""
 
 from tinykiln.engines.aot.plan.checker import UnsafePlanError, check
-from tinykiln.engines.aot.plan.model import Plan, Problem, RowAccess, Slot, Task, TaskOption
+from tinykiln.engines.aot.plan.model import (
+    Plan,
+    Problem,
+    RowAccess,
+    Slot,
+    SlowRam,
+    Task,
+    TaskOption,
+)
 from tinykiln.engines.aot.plan.planner import Planner
 
 __all__ = [
@@ -10,6 +18,7 @@ __all__ = [
     "Problem",
     "RowAccess",
     "Slot",
+    "SlowRam",
     "Task",
     "TaskOption",
     "UnsafePlanError",

@@ -127,7 +127,7 @@ class _Placer:
         self._large_scratch = {
             Allocation("scratch", slot.task): slot.option
             for slot in itertools.chain.from_iterable(segments)
-            if slot.option.scratch > problem.prices.cache_bytes * _CROWDING_SHARE
+            if slot.option.scratch > problem.slow_ram.cache_bytes * _CROWDING_SHARE
         }
         #: During a segment of one call, all that it touches is live, so those are left out.
         self._liveness = {
@@ -160,12 +160,12 @@ class _Placer:
 
     def _slow_scratch_cycles(self, packing: Packing) -> int:
         """What it costs that kernels read large scratch over and over from RAM that stalls."""
-        prices = self._problem.prices
+        slow_ram = self._problem.slow_ram
         cycles = 0.0
         for allocation, option in self._large_scratch.items():
-            slow_bytes = packing.offsets[allocation] + option.scratch - prices.fast_ram_bytes
-            if slow_bytes > prices.cache_bytes * _CROWDING_SHARE:
-                cycles += option.cycles * _CROWDED_MISSES * prices.ram_miss
+            slow_bytes = packing.offsets[allocation] + option.scratch - slow_ram.start
+            if slow_bytes > slow_ram.cache_bytes * _CROWDING_SHARE:
+                cycles += option.cycles * _CROWDED_MISSES * slow_ram.miss_cycles
         return round(cycles)
 
     def _scatter_around(self, offsets: Mapping[Allocation, int]) -> dict[int, tuple[int, ...]]:

@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tinykiln.arithmetic import divide_up
-from tinykiln.cpus import MemoryPrices
 
 #: Everything in the arena starts at a multiple of this many bytes.
 ALIGNMENT = 4
@@ -76,6 +75,14 @@ class Lifetime(NamedTuple):
     last: int
 
 
+class SlowRam(NamedTuple):
+    """The part of the arena, from `start` on, that is behind a cache."""
+
+    start: int = 0
+    cache_bytes: int = 0
+    miss_cycles: float = 0
+
+
 @dataclass(frozen=True)
 class Problem:
     #: The bytes of each buffer.
@@ -91,8 +98,8 @@ class Problem:
     input_line: int = 1
     #: The cycles that a call pays to bring its code back into a cache after other kernels.
     refill: int = 0
-    #: The chip's memory, which decides where scratch is best placed.
-    prices: MemoryPrices = field(default_factory=MemoryPrices)
+    #: Decides where scratch is best placed. By default, no part of RAM is slower than another.
+    slow_ram: SlowRam = field(default_factory=SlowRam)
 
     @cached_property
     def kept(self) -> frozenset[int]:

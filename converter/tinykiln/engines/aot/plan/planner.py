@@ -70,7 +70,7 @@ class Planner:
         partition = self._search.cheapest(limit)
         if partition is None:
             return None
-        has_slow_ram = self._problem.prices.ram_miss > 0
+        has_slow_ram = self._problem.slow_ram.miss_cycles > 0
         key = (partition, spare_share if has_slow_ram else 0)
         if key not in self._plans:
             self._plans[key] = allocate(self._problem, partition, spare_share)
