@@ -57,8 +57,9 @@ def render_library(name: str, backend: Backend, model: Scheduled, least_arena: i
     constants = ConstantPool(schedule, symbols)
     source = source_of(schedule, constants, symbols)
     calls = list(each_call(schedule))
-    steps = tuple(_steps(model, constants))
     residents = _resident_copies(calls, constants)
+    resident_bytes = sum(len(span) for span in {copy.span for copy in residents})
+    steps = tuple(_steps(model, constants, resident_bytes))
     blocks = (
         *arena_blocks(problem, plan),
         *(
@@ -141,7 +142,7 @@ def _stack_bytes(backend: Backend, calls: Sequence[Call], source: Source) -> int
     return round_up(backend.stack_frame_bytes + backend.stack_slot_bytes * slots, _STACK_ALIGNMENT)
 
 
-def _steps(model: Scheduled, constants: ConstantPool) -> Iterator[Step]:
+def _steps(model: Scheduled, constants: ConstantPool, resident_bytes: int) -> Iterator[Step]:
     plan = model.plan
     usage = [used for segment, used in zip(plan.segments, plan.usage, strict=True) for _ in segment]
     for call in each_call(model.schedule):
@@ -151,7 +152,7 @@ def _steps(model: Scheduled, constants: ConstantPool) -> Iterator[Step]:
             name=call.kernel.name,
             flash_bytes=constants.own_bytes[call.step],
             symbols=tuple(constants.own_names[call.step]),
-            ram_bytes=usage[call.step],
+            ram_bytes=usage[call.step] + resident_bytes,
             cycles=call.variant.cycles,
             tensor=output if stands_for_tensor else None,
             channels=model.lowered.net.kept.get(output),
