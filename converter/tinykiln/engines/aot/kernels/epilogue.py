@@ -8,6 +8,9 @@ from tinykiln.engines.aot.kernels.requantize import RequantizeForm, cheapest_req
 from tinykiln.model.graph import Array
 from tinykiln.model.layers import Filter
 
+#: A channel's constants in the general epilogue: an int32 bias and multiplier, and an int8 shift.
+GENERAL_CHANNEL_BYTES = 9
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Epilogue:

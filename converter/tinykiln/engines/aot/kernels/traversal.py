@@ -59,7 +59,3 @@ class Traversal:
             if last_pixels:
                 tiles[last_pixels] += line_count
         return tiles
-
-    def tile_sizes(self, size: int, band: int) -> list[int]:
-        """The sizes in `tiling`, the largest first."""
-        return sorted(self.tiling(size, band), reverse=True)

@@ -47,7 +47,7 @@ def _callers(symbols: Symbols, *templates: str) -> list[str]:
     return [
         layer.name
         for definition in symbols.definitions.values()
-        if definition.name.rpartition("_")[0] in templates
+        if definition.template in templates
         for layer in definition.users
     ]
 

@@ -31,6 +31,11 @@ _LOW_WEIGHTS = _WEIGHTS[:2]
 #: The largest number that ADDS or SUBS can hold, and the largest that the macro TK_ADD takes.
 _MOST_IMMEDIATE = 255
 _MOST_ADDED = 65535
+#: A channel's constants, besides its weights: a bias, a byte each for its input step and its
+#: shift, and four words of scales.
+_BIAS_BYTES = 4
+_SINGLE_BYTES = 2
+_SCALE_BYTES = 16
 #: LDRB reaches this many weights.
 _MOST_TAPS = 32
 #: A conditional branch goes back over at most this many instructions, itself included.
@@ -38,19 +43,22 @@ _BRANCH_REACH = 127
 #: The bytes of one pixel's epilogue, and of the rest of a function without its line.
 _EPILOGUE_BYTES = 54
 _FUNCTION_BYTES = 100
-#: Those of the C around the functions, and of each run of tiles there.
+#: The bytes of the C around the functions, and of each run of tiles there.
 _KERNEL_BYTES = 150
 _RUN_BYTES = 30
 #: The cycles of a call with the C around it, and of a channel without its lines and results.
 _CALL_CYCLES = 62
 _CHANNEL_CYCLES = 28
-#: Those of storing a result, of estimating it, and of taking its sign and putting that back.
+#: The cycles of storing a result, of estimating it, and of taking its sign and putting that back.
 _RESULT_CYCLES = 9
 _ESTIMATE_CYCLES = 12
 _SIGN_CYCLES = 3
-#: Those of testing, before each pixel but the first, whether a short tile has ended.
+#: The cycles of testing, before each pixel but the first, whether a short tile has ended.
 _SHORT_CYCLES = 4
-#: Those of the C that finds a line, that checks one row of a sequence, and that copies one.
+#: The cycles of starting a line that is all padding, and of each of its taps.
+_PADDED_LINE_CYCLES = 12
+_PADDED_TAP_CYCLES = 4
+#: The cycles of the C that finds a line, that checks one row of a sequence, and that copies one.
 _LINE_CYCLES = 8
 _ROW_CYCLES = 7
 _COPY_CYCLES = 25
@@ -107,12 +115,13 @@ class ThumbTileFunction:
     @property
     def gap_bytes(self) -> int:
         """The zeros after a channel's weights, which with two more bytes complete a word."""
-        used = self.tile.lines * self.tile.taps + 2
+        used = self.tile.lines * self.tile.taps + _SINGLE_BYTES
         return round_up(used, 4) - used
 
     @property
     def channel_bytes(self) -> int:
-        return 4 + self.tile.lines * self.tile.taps + self.gap_bytes + 2 + 16
+        weights = self.tile.lines * self.tile.taps
+        return _BIAS_BYTES + weights + self.gap_bytes + _SINGLE_BYTES + _SCALE_BYTES
 
     @property
     def layout(self) -> str:
@@ -155,7 +164,7 @@ class ThumbTileFunction:
 
     @cached_property
     def line_instructions(self) -> int:
-        """Those of the loop over lines, with its branch. Each has two bytes."""
+        """The instructions of the loop over lines, with its branch. Each has two bytes."""
         count = 4
         for move, multiplies in self.loads:
             if move is None:
@@ -181,7 +190,7 @@ class ThumbTileFunction:
         tile = self.tile
         # A load, and a branch that is taken, have a second cycle.
         line = self.line_instructions + len(self.loads) - len(self.outside) + tile.taps + 2
-        padded_line = 12 + 4 * tile.taps + tile.pixels
+        padded_line = _PADDED_LINE_CYCLES + _PADDED_TAP_CYCLES * tile.taps + tile.pixels
         lines = tile.lines * (line + padded_share * (padded_line - line))
         channel = _CHANNEL_CYCLES + tile.pixels + lines
         if self.may_be_short:

@@ -143,7 +143,10 @@ def _four_at_a_time(
         inner_loops = calls * math.prod(loop.times for loop in chain.loops[1:])
         if block:
             inner_loops *= divide_up(length, block)
-    alone = values * (length % _LANES) / length if length > _LANES or block else 0
+    # The values that are left over at the end of an inner loop go one at a time.
+    alone = 0.0
+    if length > _LANES or block:
+        alone = values * (length % _LANES) / length
 
     counts: Counter[str] = Counter()
     counts["chain: channel of a block" if block else "chain: inner loop"] = inner_loops
@@ -153,7 +156,8 @@ def _four_at_a_time(
             counts["chain: load"] += values
     for stage in stages:
         is_prepared = stage.second_is_fixed and stage.form != "lookup"
-        counts[f"chain: {stage.form}{', prepared' if is_prepared else ''}"] += values
+        kind = f"{stage.form}, prepared" if is_prepared else stage.form
+        counts[f"chain: {kind}"] += values
         if stage.clamp != (-128, 127):
             counts["chain: narrow clamp"] += values
         if isinstance(stage.numbers.get("shift"), str):

@@ -20,13 +20,15 @@ from tinykiln.engines.aot.backends.armv7em.loop_nest import UNROLLED_BYTES, Over
 from tinykiln.engines.aot.backends.armv7em.tile import Tile, describe_weights, pack, packing_for
 from tinykiln.engines.aot.backends.portable.filters import dense_rows_params
 from tinykiln.engines.aot.kernels import AssemblyCode, KernelVariant, bands, call_cycles
-from tinykiln.engines.aot.kernels.epilogue import Epilogue
+from tinykiln.engines.aot.kernels.epilogue import GENERAL_CHANNEL_BYTES, Epilogue
 from tinykiln.engines.aot.kernels.geometry import WindowGeometry
 from tinykiln.engines.aot.kernels.requantize import cheapest_requantizer
 from tinykiln.engines.aot.kernels.traversal import Traversal
+from tinykiln.engines.aot.kernels.variants import TYPICAL_CODE_BYTES
 from tinykiln.model.layers import Axis, Code, Conv
 
-#: Pixels by channels. More than eight accumulators leave too few registers for the operands.
+#: The shapes of tile, as pixels by channels. More than eight accumulators would leave too few
+#: registers for the operands.
 _SHAPES = ((2, 4), (3, 2), (4, 2))
 _ONE_PIXEL_SHAPES = ((1, 6), (1, 8))
 _ONE_CHANNEL_SHAPES = ((4, 1),)
@@ -38,14 +40,21 @@ _FLAT_CHUNK = 128
 _COMPACT_BYTES = 500
 #: A method that saves less than this share of the cycles is not worth more memory.
 _NEGLIGIBLE_SAVING = 0.002
-#: Four channels of 16-bit weights.
+#: The most bytes of weights that a tile reads for one input: four channels of 16 bits.
 _MOST_TILE_BYTES_FOR_INPUT = 8
+#: How far a tile's pointer to its inputs may lag behind the first column that it reads.
+_MOST_POINTER_LAG = 128
+#: The channels of the one-pixel tile with which a Dense layer takes its input by rows.
+_DENSE_TILE_CHANNELS = 6
 
 
 def variants(
     cpu: Cpu, layer: Conv, traversal: Traversal, shares_weights: bool
 ) -> Iterator[KernelVariant]:
-    """Layers that share weights keep their scales apart from them, so that one copy serves all."""
+    """The variants of a convolution: each method that is worthwhile, with each band that suits it.
+
+    Layers that share weights keep their scales apart from them, so that one copy serves all.
+    """
     low, high = layer.sum_range()
     requantizer = None if shares_weights else cheapest_requantizer(layer.rescale, low, high)
     conv = ConvLayer(layer, WindowGeometry.of(layer), cpu.prices, requantizer)
@@ -125,22 +134,29 @@ def _best_methods(
         if methods:
             yield min(methods, key=lambda method: method.cycles)
 
+    # Only tiles that requantize can be looped over a chunk of several tiles.
+    has_chunks = conv.form is not None and traversal.pixels > 1
     for im2col in im2col_choices(conv.layer, traversal):
         sizes = dict.fromkeys((min(pixels, most), channels) for pixels, channels in shapes)
         wide = [Tile(cpu, *size, packing, im2col.taps, pitch=1) for size in sizes]
         narrow = [Tile(cpu, *size, packing, im2col.taps, pitch=1) for size in single_shapes]
         # Each wide tile is offered by itself, since one of fewer pixels needs less scratch.
-        families = [narrow, *([tile] for tile in wide)] if most > 1 else [narrow]
+        families = [narrow]
+        if most > 1:
+            families += [[tile] for tile in wide]
         if traversal.kind == "flat" and im2col.run_rest == 0:
             families.append([replace(tile, pitch=0) for tile in narrow])
         for place in _places(conv):
-            for tiles in families if place != "staged" else ():
-                for method in quickest(im2col, tiles, None, place):
-                    yield method
-                    if place == "flash":
-                        yield replace(method, room=_COMPACT_BYTES)
-            for chunk in sorted(chunk_sizes) if conv.form and traversal.pixels > 1 else ():
-                yield from quickest(im2col, wide, chunk, place)
+            # A chunk of a single tile reads each weight once, so staging would gain nothing.
+            if place != "staged":
+                for tiles in families:
+                    for method in quickest(im2col, tiles, None, place):
+                        yield method
+                        if place == "flash":
+                            yield replace(method, room=_COMPACT_BYTES)
+            if has_chunks:
+                for chunk in sorted(chunk_sizes):
+                    yield from quickest(im2col, wide, chunk, place)
 
 
 def _places(conv: ConvLayer) -> list[WeightPlace]:
@@ -156,16 +172,20 @@ def _places(conv: ConvLayer) -> list[WeightPlace]:
 
 def _is_possible(method: ConvMethod) -> bool:
     """Whether its offsets are in reach, and its tiles have registers enough."""
-    tile, conv = method.shape, method.conv
+    tile = method.shape
+    conv = method.conv
     if method.is_single_tile and method.place == "staged":
         return False
     if not method.is_single_tile and (conv.form is None or tile.direct):
         return False
     last_output = (tile.pixels - 1) * conv.outputs + tile.channels
     last_column = tile.column(tile.pixels - 1, tile.taps.size - 1)
-    if max(last_output * (1 if conv.form else 4), 4 * last_column + 128) > MOST_OFFSET:
+    output_offset = last_output if conv.form else 4 * last_output
+    input_offset = 4 * last_column + _MOST_POINTER_LAG
+    if max(output_offset, input_offset) > MOST_OFFSET:
         return False
     try:
+        # Pricing a method schedules its tiles, and that is what shows a lack of registers.
         return method.cycles > 0
     except OutOfRegistersError:
         return False
@@ -180,7 +200,7 @@ def dense_by_rows(cpu: Cpu, layer: Conv, traversal: Traversal) -> Iterator[Kerne
     packing = packing_for(layer.weights, low - layer.folded_bias, high - layer.folded_bias)
     for band in sorted(even_bands):
         im2col = Im2col(Axis(), Axis(), layer.weights[0, 0].size * band)
-        tile = Tile(cpu, 1, 6, packing, pitch=1 if im2col.run_rest else 0)
+        tile = Tile(cpu, 1, _DENSE_TILE_CHANNELS, packing, pitch=1 if im2col.run_rest else 0)
         nest = OverChannels(tile, im2col.steps, layer.target.channels, None, UNROLLED_BYTES)
         yield from _rows_variants(layer, traversal, band, im2col, nest)
 
@@ -221,12 +241,13 @@ def _rows_variants(
         cycles += calls * im2col.run_cycles(1, im2col.run) * tile.cpu.c_pace
     cycles += call_cycles(tile.cpu, traversal.height, band, traversal.reads)
     stalls = tile.cpu.prices.read_cycles(weight_bytes)
+    constant_bytes = weight_bytes + GENERAL_CHANNEL_BYTES * nest.outputs
     in_flash = KernelVariant(
         method=f"SMLAD tile of {tile.pixels}x{tile.channels}",
         band=band,
         cycles=round(cycles + stalls),
         scratch=0 if tile.direct else 4 * im2col.steps,
-        flash=weight_bytes + 9 * nest.outputs + nest.code_bytes + 200,
+        flash=constant_bytes + nest.code_bytes + TYPICAL_CODE_BYTES,
         code=lambda: code(resident=False),
     )
     yield in_flash

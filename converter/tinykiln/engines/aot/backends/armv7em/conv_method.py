@@ -12,7 +12,7 @@ from tinykiln.engines.aot.backends.armv7em.im2col import Chunking, Im2col
 from tinykiln.engines.aot.backends.armv7em.loop_nest import LoopNest, OverChannels, OverPixels
 from tinykiln.engines.aot.backends.armv7em.tile import Tile, describe_weights, pack
 from tinykiln.engines.aot.kernels import AssemblyCode
-from tinykiln.engines.aot.kernels.epilogue import Epilogue
+from tinykiln.engines.aot.kernels.epilogue import GENERAL_CHANNEL_BYTES, Epilogue
 from tinykiln.engines.aot.kernels.geometry import WindowGeometry
 from tinykiln.engines.aot.kernels.prices import Price
 from tinykiln.engines.aot.kernels.requantize import RequantizeForm, Requantizer
@@ -66,7 +66,7 @@ class ConvMethod:
     conv: ConvLayer
     im2col: Im2col
     chunking: Chunking
-    #: The tile of most pixels, with its pitch yet to be set unless it is direct.
+    #: The widest tile that is used. Unless it is direct, `_tile` gives it its true pitch.
     shape: Tile
     place: WeightPlace
     #: The bytes that each assembly function may fill by unrolling.
@@ -93,28 +93,39 @@ class ConvMethod:
 
     @cached_property
     def main(self) -> LoopNest:
-        """What runs the whole tiles of a chunk."""
+        """The loop nest that runs the whole tiles of a chunk."""
         if self.is_single_tile:
             return self._one_tile(self.shape.pixels)
         tile = self._tile(self.shape.pixels)
-        stride = 4 * tile.pixels * (self.im2col.steps if self._kind == "flat" else tile.taps.stride)
-        lines: tuple[int, ...] = ()
+        pixel_words = self.im2col.steps if self._kind == "flat" else tile.taps.stride
+        line_tiles = line_stride = line_rest = 0
         if self._has_lines:
             line_tiles, line_rest = divmod(self.chunking.pixels, tile.pixels)
-            lines = (line_tiles, 4 * self.line_columns, line_rest)
-        common = (tile, self.im2col.steps, self.conv.outputs, self.conv.form, self.room)
-        return _over_pixels(*common, self.place == "staged", stride, *lines)
+            line_stride = 4 * self.line_columns
+        return _over_pixels(
+            tile,
+            self.im2col.steps,
+            self.conv.outputs,
+            self.conv.form,
+            self.room,
+            staged=self.place == "staged",
+            tile_stride=4 * tile.pixels * pixel_words,
+            line_tiles=line_tiles,
+            line_stride=line_stride,
+            line_rest=line_rest,
+        )
 
     @cached_property
     def rests(self) -> dict[int, LoopNest]:
-        """What runs the pixels that are left over at the end of a line, by their number."""
+        """The loop nests for the pixels that are left over at a line's end, by their number."""
         counts = {self._line(*shape)[1] % self.shape.pixels for shape in self.chunking.shapes}
         return {count: self._one_tile(count) for count in sorted(counts - {0})}
 
     @cached_property
     def scratch(self) -> dict[str, int]:
         """Where each part of the scratch starts, in words, and where it ends."""
-        im2col, chunking = self.im2col, self.chunking
+        im2col = self.im2col
+        chunking = self.chunking
         stage = self.main.stage_bytes // 4 if isinstance(self.main, OverPixels) else 0
         columns = 0 if self.shape.direct else im2col.steps * chunking.rows * self.line_columns
         sums = 0 if self.conv.form else self.shape.pixels * self.conv.outputs
@@ -129,15 +140,18 @@ class ConvMethod:
     @cached_property
     def flash(self) -> int:
         nests = (self.main, *self.rests.values())
-        constants = self.main.weight_bytes + (0 if self.conv.form else 9 * self.conv.outputs)
+        constants = self.main.weight_bytes
+        if self.conv.form is None:
+            constants += GENERAL_CHANNEL_BYTES * self.conv.outputs
         return constants + self._c_bytes + sum(nest.code_bytes for nest in nests)
 
     @cached_property
     def cycles(self) -> float:
-        """For the whole layer, with its stalls, and without the calls of the kernel itself."""
+        """The cycles of the whole layer, with its stalls and without the calls of the kernel."""
         shapes = self.chunking.shapes
         total = sum(count * self._chunk_cycles(*shape) for shape, count in shapes.items())
-        prices, weight_bytes = self.conv.prices, self.main.weight_bytes
+        prices = self.conv.prices
+        weight_bytes = self.main.weight_bytes
         calls = divide_up(self.chunking.traversal.height, self.chunking.band)
         if self.place != "resident" and weight_bytes <= prices.cache_bytes:
             # The weights stay in the cache from one chunk to the next.
@@ -148,8 +162,11 @@ class ConvMethod:
         return total
 
     def code(self) -> Code:
-        conv, im2col, traversal = self.conv, self.im2col, self.chunking.traversal
-        layer, requantizer = conv.layer, conv.requantizer
+        conv = self.conv
+        im2col = self.im2col
+        traversal = self.chunking.traversal
+        layer = conv.layer
+        requantizer = conv.requantizer
         bias = layer.folded_bias - (requantizer.centre if requantizer else 0)
         weights = pack(self.shape, im2col.arrange(layer.weights, traversal), bias, requantizer)
         args: dict[str, int | Array] = {"weights": weights}
@@ -206,13 +223,16 @@ class ConvMethod:
 
     @property
     def _source_bytes(self) -> int:
-        """Those of a row, or of a whole sequence."""
+        """The bytes of a row of the input, or of all of it if it is read as one sequence."""
         height, width, channels = self.conv.layer.source
         return (height if self._kind == "along" else width) * channels
 
     @cached_property
     def _edge(self) -> Literal["row", "chunk"] | None:
-        """If runs may be partly padding: whether whole rows are padded, or chunks at the edges."""
+        """What is copied beside its padding before it is widened: each row, or chunks at the edges.
+
+        It is None if no run of bytes is partly input and partly padding, so that nothing is copied.
+        """
         window = self.conv.window
         if self._kind == "along":
             return "chunk" if window.rows_overhang else None
@@ -299,7 +319,8 @@ class ConvMethod:
         line = _LINE_CYCLES + im2col.columns(pixels) * im2col.run_cycles(1, column_bytes)
         if self._edge == "row":
             line += self._source_bytes * _EDGE_BYTE_CYCLES
-            line += 0 if self._source_bytes <= _SHORT_ROW_BYTES else _EDGE_CYCLES / 2
+            if self._source_bytes > _SHORT_ROW_BYTES:
+                line += _EDGE_CYCLES / 2
         elif self._edge == "chunk":
             traversal = self.chunking.traversal
             length = traversal.height if self._kind == "along" else traversal.width

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,7 +34,7 @@ _MOST_LINES = 136
 _MOST_TAPS = 128
 #: How many of the widest possible tiles are priced.
 _WIDTHS_TRIED = 2
-#: What a call of a tile takes on a Cortex-M4, and what each of its pointers adds.
+#: The cycles of a call of a tile on a Cortex-M4, what each of its pointers adds, and its bytes.
 _CALL_CYCLES = 45
 _LINE_CYCLES = 6
 _CALL_BYTES = 70
@@ -65,6 +66,15 @@ class _TileCosts:
     code_bytes: int
 
 
+class _ChannelCosts(NamedTuple):
+    """What a tile takes for one channel, which is one turn of its loop."""
+
+    cycles: int
+    #: The words of weights that it loads.
+    loads: int
+    code_bytes: int
+
+
 def _tile(axis: Axis, pixels: range, source_size: float) -> _DspTileRun:
     starts = [pixel * axis.stride - axis.pad for pixel in pixels]
     windows = [range(start, start + axis.span, axis.dilation) for start in starts]
@@ -86,7 +96,7 @@ def _row_tiles(axis: Axis, source_width: int, width: int, size: int) -> tuple[_D
 
 
 def _tiles(layer: Depthwise, traversal: Traversal, size: int, band: int) -> tuple[_DspTileRun, ...]:
-    """Those of one row, or for a tensor that is one pixel wide, of the whole layer."""
+    """The tiles of one row. For a tensor that is one pixel wide, those of the whole layer."""
     if traversal.kind != "down":
         return _row_tiles(layer.x, layer.source.width, traversal.width, size)
     axis = replace(layer.y, pad=0)
@@ -95,15 +105,13 @@ def _tiles(layer: Depthwise, traversal: Traversal, size: int, band: int) -> tupl
 
 
 @cache
-def _channel_costs(
-    layout: DepthwiseLayout, pixels: tuple[TapColumns, ...]
-) -> tuple[int, int, int] | None:
-    """The cycles, loads of weights and bytes of one turn, or None if registers are too few."""
+def _channel_costs(layout: DepthwiseLayout, pixels: tuple[TapColumns, ...]) -> _ChannelCosts | None:
+    """Returns None if the tile needs more registers than there are."""
     try:
         block, loads = channel_loop(layout, pixels, 1, 1)
     except OutOfRegistersError:
         return None
-    return block.cycles + branch_cycles(layout.cpu), loads, block.size
+    return _ChannelCosts(block.cycles + branch_cycles(layout.cpu), loads, block.size)
 
 
 def _costs(
@@ -124,10 +132,10 @@ def _costs(
             return None
         count = repeats * tile.count
         call = (_CALL_CYCLES + _LINE_CYCLES * lines) * layout.cpu.c_pace
-        cycles += count * (layer.target.channels * costs[0] + copies * call)
+        cycles += count * (layer.target.channels * costs.cycles + copies * call)
         calls += count
-        loads += count * layer.target.channels * costs[1]
-        code_bytes += costs[2] + _CALL_BYTES
+        loads += count * layer.target.channels * costs.loads
+        code_bytes += costs.code_bytes + _CALL_BYTES
     return _TileCosts(cycles, calls, loads, code_bytes)
 
 
@@ -186,6 +194,7 @@ def variants(cpu: Cpu, layer: Depthwise, traversal: Traversal) -> Iterator[Kerne
     if not requantizer or layer.weights[0].size > _MOST_TAPS or not sees_input:
         return
     down = traversal.kind == "down"
+    # There is a bias for each pattern of taps that are inside the input.
     biases = dict.fromkeys(tuple(c is not None for c in tile.pixels[0]) for tile in singles)
     rows, taps = (1, layer.y.size) if down else (layer.y.size, layer.x.size)
     layout = DepthwiseLayout(cpu, requantizer.form, rows, taps, tuple(biases), down)
@@ -207,10 +216,8 @@ def variants(cpu: Cpu, layer: Depthwise, traversal: Traversal) -> Iterator[Kerne
         overhead = call_cycles(cpu, traversal.height, band, traversal.reads)
         for tiles, costs in tilings(band if down else 1):
             fetches = calls if weight_bytes <= prices.cache_bytes else costs.calls
-            stalls: dict[WeightPlace, float] = {
-                "flash": costs.loads * prices.flash_read
-                + fetches * prices.miss_cycles(weight_bytes)
-            }
+            misses = fetches * prices.miss_cycles(weight_bytes)
+            stalls: dict[WeightPlace, float] = {"flash": costs.loads * prices.flash_read + misses}
             if stalls["flash"]:
                 copy = weight_bytes / 4 * _STAGING_CYCLES * cpu.c_pace
                 stalls["staged"] = calls * (copy + prices.read_cycles(weight_bytes))

@@ -60,7 +60,8 @@ class DepthwiseLayout:
     @property
     def pairs(self) -> list[tuple[tuple[int, int], tuple[int, int]]]:
         """The row and tap of the two weights in each word."""
-        last_row, taps = self.rows - 1, self.taps
+        last_row = self.rows - 1
+        taps = self.taps
         pairs = [
             ((row, tap), (row + 1, tap)) for row in range(0, last_row, 2) for tap in range(taps)
         ]
@@ -202,7 +203,8 @@ def channel_loop(
     form = layout.form
     scales = [channel.after_biases(len(layout.pairs) + index) for index in range(form.words)]
     shift = scales[2] if form.shift is None else None
-    out, end = Register(), Register()
+    out = Register()
+    end = Register()
     instructions = channel.instructions
     instructions += [Instruction("ldr", out, _OUT), Instruction("ldr", end, _WEIGHTS_END)]
     instructions += add_constant(_WEIGHTS, _WEIGHTS, 4 * layout.words)

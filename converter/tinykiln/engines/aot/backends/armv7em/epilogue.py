@@ -7,7 +7,7 @@ from tinykiln.engines.aot.kernels.requantize import RequantizeForm
 def scale(
     form: RequantizeForm, total: Register, multiplier: Register, addend: Register
 ) -> list[Instruction]:
-    """The first half, in place. The sum must have been shifted left by `form.fraction`."""
+    """Multiplies an accumulator in place. It must have been shifted left by `form.fraction`."""
     mnemonic = "smmlar" if form.rounds else "smmla"
     if not form.signed:
         return [Instruction(mnemonic, total, total, multiplier, addend)]
@@ -22,7 +22,7 @@ def scale(
 def store(
     form: RequantizeForm, total: Register, shift: Register | None, to: Address
 ) -> list[Instruction]:
-    """The second half: shift, clamp and store. `shift` is needed if the form has none."""
+    """Shifts, clamps and stores what `scale` left. `shift` is needed if the form has none."""
     instructions = [Instruction("asr", total, total, shift)] if shift else []
     pending = [Shift("asr", form.shift)] if form.shift else []
     # Saturating clamps only at 0 or -128 and at 127, so other limits are moved there and back.

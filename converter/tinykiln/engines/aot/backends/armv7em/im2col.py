@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tinykiln.arithmetic import Int8Array, divide_up, round_up
+from tinykiln.arithmetic import Int8Array, Ints, divide_up, round_up
 from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.model.layers import Axis, Conv
 
@@ -25,12 +25,20 @@ _TURN_CYCLES = 6
 _RUN_CYCLES = 8
 
 
+def widened_order(count: int) -> Ints:
+    """The order in which SXTB16 gives `count` bytes: each word's even bytes, and then its odd."""
+    return np.arange(count).reshape(-1, 4)[:, [0, 2, 1, 3]].ravel()
+
+
 @dataclass(frozen=True)
 class Im2col:
-    """A column is `lines` of `run` adjoining bytes. A pixel has a column at each of its `taps`."""
+    """How a window of the input is cut into columns."""
 
+    #: An output pixel reads one column at each of these taps, and shares them with its neighbours.
     taps: Axis
+    #: A column takes one run of bytes from each of these lines of the input.
     lines: Axis
+    #: The bytes in a run, which adjoin in the input.
     run: int
     #: The input pixels from the start of one column to that of the next.
     spacing: int = 1
@@ -79,14 +87,15 @@ class Im2col:
 
         That is the whole words of every line, each as bytes 0, 2, 1 and 3, and then their rests.
         """
-        outputs, taps = len(weights), self.taps.size
+        outputs = len(weights)
+        taps = self.taps.size
         if traversal.kind == "across":
             weights = weights.reshape(outputs, self.lines.size, taps, self.run).transpose(
                 0, 2, 1, 3
             )
         lines = weights.reshape(outputs, taps, self.lines.size, self.run)
         in_words = 4 * self.run_words
-        order = np.arange(in_words).reshape(-1, 4)[:, [0, 2, 1, 3]].ravel()
+        order = widened_order(in_words)
         filler = np.zeros((outputs, taps, self.lines.size * self.run % 2), np.int8)
         parts = [
             part.reshape(outputs, taps, -1) for part in (lines[..., order], lines[..., in_words:])
@@ -96,7 +105,9 @@ class Im2col:
 
 def im2col_choices(layer: Conv, traversal: Traversal) -> Iterator[Im2col]:
     """Taps let pixels share columns. Without them runs are longer, which suits few channels."""
-    y, x, channels = layer.y, layer.x, layer.source.channels
+    y = layer.y
+    x = layer.x
+    channels = layer.source.channels
     if traversal.kind == "flat":
         yield Im2col(Axis(), Axis(), layer.weights[0].size)
     elif traversal.kind == "along":

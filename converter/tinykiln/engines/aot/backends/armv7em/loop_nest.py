@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, NamedTuple
 
 from tinykiln.engines.aot.backends.armv7em import tile as tiles
 from tinykiln.engines.aot.backends.armv7em.assembler import (
@@ -35,12 +35,24 @@ from tinykiln.engines.aot.kernels.requantize import RequantizeForm
 #: The bytes that a function may fill by unrolling: the smallest instruction cache of these chips.
 UNROLLED_BYTES = 1024
 #: The labels of the loops.
-_GROUP, _LINE, _TILE, _STEPS, _COPY = 1, 2, 3, 4, 5
+_GROUP = 1
+_LINE = 2
+_TILE = 3
+_STEPS = 4
+_COPY = 5
 #: Staging moves this many words with each LDM and STM, and counts its turns in the last register.
 _COPY_REGISTERS = REGISTERS[2:-1]
 #: What a tile's loop tests and pointers take on a Cortex-M4, and their bytes.
 _BOOKKEEPING_CYCLES = 7
 _BOOKKEEPING_BYTES = 28
+#: What the test at the end of each turn of the loop over steps takes on a Cortex-M4.
+_LOOP_TEST_CYCLES = 2
+#: What a loop saves on its last turn, whose branch is not taken.
+_LAST_TURN_SAVING = 2
+#: Samples of code are priced with these, which stand for any layer's: the bytes from one pixel's
+#: outputs to the next one's, and a pitch that is wider than the tile.
+_TYPICAL_PIXEL_BYTES = 64
+_TYPICAL_WIDE_PITCH = 32
 
 
 class _TileCost(NamedTuple):
@@ -54,33 +66,35 @@ class _TileCost(NamedTuple):
 @cache
 def _samples(tile: Tile, form: RequantizeForm | None) -> tuple[_TileCost, _TileCost]:
     """Cycles and bytes from short samples of the code, which are quicker to make than all of it."""
-    start: Literal["biases", "zero"] = "biases" if form else "zero"
+    start: tiles.Start = "biases" if form else "zero"
     unit = tile.step_unit
-    short, long = (_products_block(tile, units * unit, start) for units in (1, 4))
+    short = _products_block(tile, unit, start)
+    long = _products_block(tile, 4 * unit, start)
     out = Register()
     instructions = [Instruction("ldr", out, Frame().word(0))]
     if form:
-        instructions += tiles.requantize(tile, form, out, pixel_bytes=64)
+        instructions += tiles.requantize(tile, form, out, _TYPICAL_PIXEL_BYTES)
     else:
-        instructions += tiles.store_sums(tile, out, 64, adding=tile.packing != "halves")
+        adding = tile.packing != "halves"
+        instructions += tiles.store_sums(tile, out, _TYPICAL_PIXEL_BYTES, adding)
     end = schedule(tile.cpu, "", instructions, tile.free_registers)
 
-    def cost(first: int, fourth: int, last: int) -> _TileCost:
-        step = (fourth - first) / (3 * unit)
-        return _TileCost(first - step * unit, step, last)
+    def cost(one_unit: int, four_units: int, epilogue: int) -> _TileCost:
+        step = (four_units - one_unit) / (3 * unit)
+        return _TileCost(one_unit - step * unit, step, epilogue)
 
     return cost(short.cycles, long.cycles, end.cycles), cost(short.size, long.size, end.size)
 
 
 @cache
-def _products_block(tile: Tile, steps: int, start: Literal["biases", "zero"]) -> BasicBlock:
+def _products_block(tile: Tile, steps: int, start: tiles.Start) -> BasicBlock:
     note = "Start with the biases" if start == "biases" else "Start from zero"
     return schedule(tile.cpu, note, tiles.products(tile, steps, start), tile.free_registers)
 
 
 @cache
 def _steps_loop(tile: Tile, steps: int, pointer: Register, end: Address) -> BasicBlock:
-    instructions = [*tiles.products(tile, steps, "sums"), *_compare(pointer, end)]
+    instructions = [*tiles.products(tile, steps, "accumulators"), *_compare(pointer, end)]
     block = schedule(tile.cpu, f"{steps} steps a turn", instructions, tile.free_registers)
     return block._replace(label=_STEPS, repeats_from=_STEPS)
 
@@ -102,11 +116,14 @@ def _advance(place: Address, amount: int) -> list[Instruction]:
 
 
 class _ChannelGroupLoop(NamedTuple):
-    """`repeats` groups of the tile's channels. Steps come `ahead` of a loop of `body` steps."""
+    """A loop over equal groups of output channels, each of which one tile covers."""
 
     tile: Tile
+    #: How many groups there are.
     repeats: int
+    #: The steps that are unrolled ahead of the tile's loop.
     ahead: int
+    #: The steps in each turn of that loop, or 0 if there is no loop.
     body: int
 
 
@@ -141,13 +158,14 @@ class LoopNest(ABC):
     def tile_cycles(self) -> float:
         """For one tile of pixels in all the channels, if memory never waits."""
         cpu = self.tile.cpu
-        turn = branch_cycles(cpu) + 2 * cpu.c_pace
+        turn = branch_cycles(cpu) + _LOOP_TEST_CYCLES * cpu.c_pace
         total = 0.0
         for tile, repeats, _, body in self.groups:
             cycles, _ = self._costs(tile)
             turns = self.steps // body if body else 0
             work = cycles.start + cycles.step * self.steps + cycles.epilogue
-            loops = max(turns * turn - 2, 0) + _BOOKKEEPING_CYCLES * cpu.c_pace + branch_cycles(cpu)
+            steps_loop = max(turns * turn - _LAST_TURN_SAVING, 0)
+            loops = steps_loop + _BOOKKEEPING_CYCLES * cpu.c_pace + branch_cycles(cpu)
             total += repeats * (work + loops)
         return total
 
@@ -178,7 +196,7 @@ class LoopNest(ABC):
 
     def _costs(self, tile: Tile) -> tuple[_TileCost, _TileCost]:
         # Pitches differ only in how often the pointer moves, so two of them stand for all.
-        pitch = tile.pitch if tile.pitch <= tile.pixels else 32
+        pitch = tile.pitch if tile.pitch <= tile.pixels else _TYPICAL_WIDE_PITCH
         return _samples(replace(tile, pitch=pitch), self.form.typical if self.form else None)
 
     def _block_bytes(self, tile: Tile) -> int:
@@ -304,6 +322,8 @@ class OverPixels(LoopNest):
 
     frame = Frame(own_words=4)
     outer_bytes = 0
+    #: What finding the ends of the loops takes on a Cortex-M4.
+    SETUP_CYCLES: ClassVar = 10
     #: What starting and ending a group of channels takes on a Cortex-M4, in cycles and in bytes.
     GROUP_CYCLES: ClassVar = 24
     GROUP_BYTES: ClassVar = 96
@@ -316,8 +336,9 @@ class OverPixels(LoopNest):
     def call_cycles(self) -> float:
         cpu = self.tile.cpu
         groups = sum(group.repeats for group in self.groups)
-        cycles = (FRAME_CYCLES + 10 + groups * self.GROUP_CYCLES) * cpu.c_pace
+        cycles = (FRAME_CYCLES + self.SETUP_CYCLES + groups * self.GROUP_CYCLES) * cpu.c_pace
         if self.staged:
+            # A turn of the copy is an LDM and an STM, a subtraction, and a branch.
             turn = 2 * (1 + len(_COPY_REGISTERS)) + 1 + branch_cycles(cpu)
             cycles += self.weight_bytes / 4 / len(_COPY_REGISTERS) * turn * cpu.c_pace
         return cycles
@@ -419,12 +440,14 @@ class OverPixels(LoopNest):
 
 
 def _copy_words(count: int) -> list[Instruction]:
-    """From the pointer to the weights, to where the pointer to the inputs is. Both move on."""
+    """Copies words from `WEIGHTS` to `INPUTS`, and moves both pointers past them."""
     source = Address(WEIGHTS, 4, "after", "weights")
     target = Address(INPUTS, 4, "after", "inputs")
-    if count < 2:
+    if count == 0:
+        return []
+    if count == 1:
         word = _COPY_REGISTERS[0]
-        return [Instruction("ldr", word, source), Instruction("str", word, target)][: 2 * count]
+        return [Instruction("ldr", word, source), Instruction("str", word, target)]
     words = RegisterList(_COPY_REGISTERS[:count])
     return [Instruction("ldm", source, words), Instruction("stm", target, words)]
 

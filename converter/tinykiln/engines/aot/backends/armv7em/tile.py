@@ -39,6 +39,8 @@ _ONE_TAP = Axis()
 _ODD_BYTES = Shift("ror", 8)
 
 Accumulators = Sequence[Sequence[Register]]
+#: What a tile's first products are added to.
+Start = Literal["biases", "zero", "accumulators"]
 
 
 @dataclass(frozen=True)
@@ -82,12 +84,12 @@ class Tile:
         return steps // self.step_unit * self.unit_bytes
 
     def weight_bytes(self, steps: int) -> int:
-        """Those of the weights alone, for one group of channels."""
+        """The bytes of the weights alone, for one group of channels."""
         words = self.channels if self.packing == "halves" else divide_up(self.channels, 2)
         return 4 * steps * self.taps.size * words
 
     def block_bytes(self, steps: int, form: RequantizeForm | None) -> int:
-        """The same with the group's biases and scales, which only a proved form has among them."""
+        """The bytes of a group's weights, with its biases and scales if the tile requantizes."""
         if form is None:
             return self.weight_bytes(steps)
         scales = form.words * (1 if form.uniform else self.channels)
@@ -153,7 +155,7 @@ class _Reader:
 class _Products:
     """Builds the instructions of some steps, with each load just before its first use."""
 
-    def __init__(self, tile: Tile, start: Literal["biases", "zero", "sums"]) -> None:
+    def __init__(self, tile: Tile, start: Start) -> None:
         self._tile = tile
         self.instructions: list[Instruction] = []
         self._weights = _Reader(WEIGHTS, "weights", self.instructions)
@@ -166,7 +168,8 @@ class _Products:
         for channel in self._accumulators:
             # The last pixel's accumulator is the last to be written, so it can hold the bias.
             bias = self._weights.next(channel[-1]) if start == "biases" else None
-            self._so_far.update({total: total if start == "sums" else bias for total in channel})
+            for total in channel:
+                self._so_far[total] = total if start == "accumulators" else bias
 
     def build(self, steps: int) -> list[Instruction]:
         tile = self._tile
@@ -226,7 +229,7 @@ class _Products:
         return pair
 
     def _multiply(self, unit: int, tap: int, weights: dict[int, Register]) -> None:
-        """Every pixel by these channels' weights."""
+        """Multiplies each pixel's column by the weights of these channels, and accumulates."""
         for pixel in range(self._tile.pixels):
             column = self._tile.column(pixel, tap)
             if column not in self._loaded:
@@ -242,7 +245,7 @@ class _Products:
                     self.instructions.append(Instruction("smlad", *operands, before))
 
 
-def products(tile: Tile, steps: int, start: Literal["biases", "zero", "sums"]) -> list[Instruction]:
+def products(tile: Tile, steps: int, start: Start) -> list[Instruction]:
     """Some steps, which add to the biases, to nothing, or to what the accumulators hold."""
     return _Products(tile, start).build(steps)
 
@@ -301,7 +304,8 @@ def store_sums(tile: Tile, out: Register, pixel_bytes: int, adding: bool) -> lis
 
 def packing_for(weights: Int8Array, low: Ints, high: Ints) -> Literal["mixed", "bytes"]:
     """Mixed, if every odd channel's sums fit 24 bits and every mixed halfword fits 16."""
-    odd, even = weights[1::2], weights[:-1:2]
+    odd = weights[1::2]
+    even = weights[:-1:2]
     sums_fit = (low[1::2] >= -(2**23)).all() and (high[1::2] < 2**23).all()
     halves_fit = not ((odd == -128) & (even < 0)).any()
     return "mixed" if sums_fit and halves_fit else "bytes"
@@ -316,7 +320,8 @@ def pack(tile: Tile, weights: Array, bias: Ints, requantizer: Requantizer | None
     channels_in_word = 1
     if tile.packing != "halves":
         channels_in_word = 2
-        odd, halves = halves[1::2], halves[::2]
+        odd = halves[1::2]
+        halves = halves[::2]
         even = halves[: len(odd)]
         halves[: len(odd)] = 256 * odd + (even if tile.packing == "mixed" else even & 255)
     words = np.ascontiguousarray(halves.astype("<i2")).view("<i4").reshape(len(halves), -1)

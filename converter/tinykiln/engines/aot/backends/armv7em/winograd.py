@@ -22,6 +22,7 @@ import numpy as np
 
 from tinykiln.arithmetic import divide_up
 from tinykiln.cpus import Cpu
+from tinykiln.engines.aot.backends.armv7em.im2col import widened_order
 from tinykiln.engines.aot.backends.armv7em.loop_nest import UNROLLED_BYTES, OverPositions
 from tinykiln.engines.aot.backends.armv7em.tile import Tile
 from tinykiln.engines.aot.kernels import AssemblyCode, KernelVariant, bands, call_cycles
@@ -56,12 +57,15 @@ _OUTPUT = Price(m4=385, m7=260)
 #: What C takes on a Cortex-M4 to find a block's rows, and to pad a channel of one at an edge.
 _BLOCK_CYCLES = 120
 _EDGE_CYCLES = 40
+#: About what the C takes in flash, and the most that a channel's bias and scales take.
 _C_BYTES = 2200
+_CHANNEL_BYTES = 16
 
 
 def variants(cpu: Cpu, layer: Conv, traversal: Traversal) -> Iterator[KernelVariant]:
     """Yields nothing for a layer that does not suit it."""
-    inputs, outputs = layer.source.channels, layer.target.channels
+    inputs = layer.source.channels
+    outputs = layer.target.channels
     is_3x3 = all(
         (axis.size, axis.stride, axis.dilation) == (3, 1, 1) for axis in (layer.y, layer.x)
     )
@@ -93,13 +97,14 @@ def variants(cpu: Cpu, layer: Conv, traversal: Traversal) -> Iterator[KernelVari
         cycles = sum(band_blocks) * block + passes * outputs / _TILE_CHANNELS * group
         cycles += call_cycles(cpu, traversal.height, band, traversal.reads)
         stalls = prices.read_cycles(weight_bytes, passes)
-        for resident in (False, True) if stalls else (False,):
+        residences = (False, True) if stalls else (False,)
+        for resident in residences:
             yield KernelVariant(
                 method="Winograd, weights resident" if resident else "Winograd",
                 band=band,
                 cycles=round(cycles if resident else cycles + stalls),
                 scratch=4 * _scratch(inputs)["end"],
-                flash=weight_bytes + 16 * outputs + nest.code_bytes + _C_BYTES,
+                flash=weight_bytes + _CHANNEL_BYTES * outputs + nest.code_bytes + _C_BYTES,
                 resident=weight_bytes if resident else 0,
                 code=partial(_code, layer, traversal, requantizer, nest, resident),
             )
@@ -127,8 +132,7 @@ def _pack(layer: Conv) -> Array:
     matrix = _FILTER_TRANSFORM
     # Positions are by column and then by row, as the input's second pass makes them.
     transformed = np.einsum("ry,cx,oyxi->ocri", matrix, matrix, layer.weights.astype(np.int64))
-    # A word of the input gives a pair of its even bytes, and then a pair of its odd bytes.
-    order = np.arange(inputs).reshape(-1, 4)[:, [0, 2, 1, 3]].ravel()
+    order = widened_order(inputs)
     pairs = transformed[..., order].reshape(-1, _TILE_CHANNELS, _POSITIONS, inputs // 2, 2)
     halves = np.ascontiguousarray(pairs.transpose(0, 2, 3, 1, 4).astype("<i2"))
     assert halves.size == _POSITIONS * inputs * outputs

@@ -8,6 +8,8 @@ from typing import NamedTuple
 BRANCH_REACH = 64
 #: The farthest that LDD reaches from its pointer, in bytes.
 LDD_REACH = 63
+#: The cycles of pushing a register and popping it again.
+SAVE_CYCLES = 4
 
 
 class CountedLoop(NamedTuple):
@@ -32,4 +34,8 @@ class CountedLoop(NamedTuple):
         """What the counting and branching of all its passes take."""
         if self.times == 1:
             return 0
-        return self.times * ((3 if self.is_near else 4) + self.counts_in_two_bytes)
+        # A pass ends with a decrement and a taken branch, or else a branch not taken and an RJMP.
+        each_pass = 3 if self.is_near else 4
+        if self.counts_in_two_bytes:
+            each_pass += 1
+        return self.times * each_pass

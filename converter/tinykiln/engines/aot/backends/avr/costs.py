@@ -24,6 +24,8 @@ from tinykiln.model.layers import Add, Code, Conv, Filter, Lookup, Pool, Reduce,
 
 #: An accumulator this large has a third byte, and takes the longer way through an epilogue.
 _LONG_SUM = 2**16
+#: What an epilogue in assembly takes for each whole byte of its shift.
+_BYTE_SHIFT_CYCLES = 6
 
 
 class _TileFunction(Protocol):
@@ -100,7 +102,9 @@ def loop_nest(times: Sequence[int]) -> Work:
 def append(count: int) -> Work:
     """One use of `TK_APPEND`, which has a loop if it copies eight bytes or more."""
     passes = count // 4 if count >= 8 else 0
-    return counted(cycle=4 * count + (4 if count >= 1024 else 3) * passes)
+    # A byte is a load and a store, of two cycles each. From 256 passes on, counting takes longer.
+    pass_cycles = 4 if passes >= 256 else 3
+    return counted(cycle=4 * count + pass_cycles * passes)
 
 
 def _im2col(layer: Filter) -> Work:
@@ -113,9 +117,10 @@ def _im2col(layer: Filter) -> Work:
     inner_columns = width - edge_columns if window.has_whole_lines else 0
 
     row_copy = append(window.line_bytes)
-    row_copy += (
-        counted(im2col_unrolled_row=1) if window.has_few_whole_rows else counted(im2col_row=1)
-    )
+    if window.has_few_whole_rows:
+        row_copy += counted(im2col_unrolled_row=1)
+    else:
+        row_copy += counted(im2col_row=1)
     row_fill = counted(im2col_fill=1, filled_byte=window.line_bytes)
     work = (row_copy * (rows - padded_rows) + row_fill * padded_rows) * inner_columns
 
@@ -129,7 +134,8 @@ def _im2col(layer: Filter) -> Work:
 
 
 def _c_epilogue(scaling: Rescale, is_shared: bool = False) -> Work:
-    return rescale(scaling.shift.tolist()) + counted(c_epilogue=1, shared_epilogue=is_shared)
+    epilogue = counted(c_epilogue=1, shared_epilogue=1 if is_shared else 0)
+    return rescale(scaling.shift.tolist()) + epilogue
 
 
 def _dot_epilogue(layer: Filter) -> Work:
@@ -142,13 +148,13 @@ def _dot_epilogue(layer: Filter) -> Work:
             skipped_scale=1 - positive,
             short_scale=positive - long,
             long_scale=long,
-            cycle=6 * byte_shifts * positive,
+            cycle=_BYTE_SHIFT_CYCLES * byte_shifts * positive,
         )
     return counted(
         short_scale=positive - long,
         long_scale=long + 1 - positive,
         signed_clamp=1,
-        cycle=6 * byte_shifts,
+        cycle=_BYTE_SHIFT_CYCLES * byte_shifts,
     )
 
 

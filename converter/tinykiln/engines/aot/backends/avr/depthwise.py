@@ -9,7 +9,7 @@ import numpy as np
 
 from tinykiln.arithmetic import divide_up
 from tinykiln.engines.aot.backends.avr import costs
-from tinykiln.engines.aot.backends.avr.assembly import LDD_REACH, CountedLoop
+from tinykiln.engines.aot.backends.avr.assembly import LDD_REACH, SAVE_CYCLES, CountedLoop
 from tinykiln.engines.aot.backends.avr.filters import STREAM, bias_bytes
 from tinykiln.engines.aot.backends.portable.naming import function_name
 from tinykiln.engines.aot.backends.portable.tiles import (
@@ -39,9 +39,21 @@ _FUNCTION_BYTES = 230
 _PIXEL_BYTES = 22
 _PADDING_BYTES = 42
 _SIGN_BYTES = 38
-#: Those of the C around the functions, and of each run of tiles there.
+#: The bytes of the C around the functions, and of each run of tiles there.
 _KERNEL_BYTES = 200
 _RUN_BYTES = 50
+#: The words and the cycles of one product, which is MULS, SBC and three additions.
+_PRODUCT_WORDS = 5
+_PRODUCT_CYCLES = 6
+#: The cycles of reading one weight from flash.
+_WEIGHT_CYCLES = 3
+#: The cycles of a line that is all padding: to start it, for each tap, and for each product.
+_PADDED_LINE_CYCLES = 11
+_PADDED_TAP_CYCLES = 9
+_PADDED_PRODUCT_CYCLES = 3
+#: The cycles of a function's start and end, and of a channel without its lines and its pixels.
+_FRAME_CYCLES = 16
+_CHANNEL_CYCLES = 47
 
 
 class _MaskedLoad(NamedTuple):
@@ -120,7 +132,8 @@ class AvrTileFunction:
         """The words from the load of a line's pointer to its last product."""
         tile = self.tile
         pointer = 6 if tile.has_padded_lines else 4
-        return pointer + len(self.loads) + self._extra_words + tile.taps * (1 + 5 * tile.pixels)
+        tap = 1 + _PRODUCT_WORDS * tile.pixels
+        return pointer + len(self.loads) + self._extra_words + tile.taps * tap
 
     @property
     def line_loop(self) -> CountedLoop:
@@ -140,11 +153,13 @@ class AvrTileFunction:
         """What one call takes, without the epilogue of each pixel."""
         tile = self.tile
         pointer = 9 if tile.has_padded_lines else 6
-        line = pointer + 2 * len(self.loads) + self._extra_words + tile.taps * (3 + 6 * tile.pixels)
-        padded_line = 11 + tile.taps * (9 + 3 * tile.pixels)
+        tap = _WEIGHT_CYCLES + _PRODUCT_CYCLES * tile.pixels
+        line = pointer + 2 * len(self.loads) + self._extra_words + tile.taps * tap
+        padded_tap = _PADDED_TAP_CYCLES + _PADDED_PRODUCT_CYCLES * tile.pixels
+        padded_line = _PADDED_LINE_CYCLES + tile.taps * padded_tap
         lines = tile.lines * (line + padded_share * (padded_line - line)) + self.line_loop.cycles
-        channel = 47 + 2 * (tile.pixels + self.mask_bytes) + lines
-        return 16 + 4 * len(self.saved) + tile.outputs * channel
+        channel = _CHANNEL_CYCLES + 2 * (tile.pixels + self.mask_bytes) + lines
+        return _FRAME_CYCLES + SAVE_CYCLES * len(self.saved) + tile.outputs * channel
 
     @property
     def _extra_words(self) -> int:

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from tinykiln.arithmetic import divide_up
-from tinykiln.engines.aot.backends.avr.assembly import CountedLoop
+from tinykiln.engines.aot.backends.avr.assembly import SAVE_CYCLES, CountedLoop
 from tinykiln.engines.aot.backends.portable.naming import function_name
 from tinykiln.engines.aot.backends.portable.tiles import Clamp
 from tinykiln.model.graph import Array
@@ -19,6 +19,8 @@ _Y = (28, 29)
 #: The words of the epilogue of one channel, and those of a function's start and end.
 _EPILOGUE_WORDS = 14
 _FRAME_WORDS = 5
+#: The cycles of a function's start and end, without the registers that it saves.
+_FRAME_CYCLES = 13
 
 
 class ChannelGroups(NamedTuple):
@@ -111,7 +113,7 @@ class Dot:
         load = 2 if self.step == 1 else 4
         # An accumulator is read from flash, or else it is read from RAM and written back.
         start = (3 if self.clamp else 4) * self.accumulator_bytes
-        cycles = 13 + 4 * len(self.saved)
+        cycles = _FRAME_CYCLES + SAVE_CYCLES * len(self.saved)
         for groups in self.groups:
             each = self.length * (load + groups.size * product) + groups.size * start
             each += groups.input_loop.cycles + (2 if groups.rewind else 0)

@@ -16,6 +16,8 @@ _Formula = Callable[[Routine, _Values], Work]
 
 #: The formula for each template, under the template's name.
 FORMULAS: dict[str, _Formula] = {}
+#: How many of a concatenation's input pointers the compiler can keep in registers.
+_POINTERS_IN_REGISTERS = 8
 
 
 def routine(layer: Routine) -> Work:
@@ -42,7 +44,7 @@ def _rescales(factors: Sequence[tuple[int, int]]) -> Work:
 
 def _pairs(layer: Routine, values: _Values, each: Work) -> Work:
     """The loops of `pairwise.j2` around some work."""
-    each += counted(pair_constant="constant" in values["names"])
+    each += counted(pair_constant=1 if "constant" in values["names"] else 0)
     times = [loop.times for loop in values["loops"]]
     row = counted(pair_row=1, pair_pass=loop_nest(times).counts["outer_pass"])
     return each * layer.output.size + row * layer.height
@@ -51,7 +53,8 @@ def _pairs(layer: Routine, values: _Values, each: Work) -> Work:
 @_formula
 def concatenate(layer: Routine, values: _Values) -> Work:
     widths = values["widths"]
-    parts = counted(joined_piece=1, joined_part=len(widths), spilled_part=max(len(widths) - 8, 0))
+    spilled = max(len(widths) - _POINTERS_IN_REGISTERS, 0)
+    parts = counted(joined_piece=1, joined_part=len(widths), spilled_part=spilled)
     piece = sum(map(append, widths), parts)
     return piece * int(values["pieces"]) * layer.height
 
@@ -97,7 +100,7 @@ def pad(layer: Routine, values: _Values) -> Work:
 @_formula
 def extreme(layer: Routine, values: _Values) -> Work:
     operands_differ = len(set(layer.inputs)) == len(layer.inputs)
-    return _pairs(layer, values, counted(extreme=1, second_operand=operands_differ))
+    return _pairs(layer, values, counted(extreme=1, second_operand=1 if operands_differ else 0))
 
 
 @_formula

@@ -84,7 +84,8 @@ class Instruction:
 
     def shares_memory_with(self, other: "Instruction") -> bool:
         """Whether the two may touch the same byte, and one of them writes it."""
-        mine, theirs = self.address, other.address
+        mine = self.address
+        theirs = other.address
         if mine is None or theirs is None:
             return False
         if "store" not in (self.opcode.access, other.opcode.access):
@@ -112,7 +113,8 @@ class Instruction:
     def _has_short_form(self, names: Mapping[Register, str]) -> bool:
         if self.mnemonic == "cmp":
             return True
-        value, address = self.operands[0], self.address
+        value = self.operands[0]
+        address = self.address
         if not (self.opcode.has_short_forms and address and isinstance(value, Register)):
             return False
         size = self.opcode.access_bytes

@@ -86,11 +86,13 @@ class _DualIssue:
             self._issue(_preferred(options, self._uses("mac")))
 
     def _has_operands(self, instruction: Instruction) -> bool:
+        # The shifter is a stage ahead of the adder, so it needs its register a cycle sooner.
+        shifts_for_adder = instruction.shifted and not instruction.opcode.units
         for register, early in instruction.reads.items():
-            # The shifter is a stage ahead of the adder.
-            if instruction.shifted and not instruction.opcode.units:
-                early += register is instruction.operands[-2]
-            if self._available.get(register, 0) + early > self._cycle:
+            ready_at = self._available.get(register, 0) + early
+            if shifts_for_adder and register is instruction.operands[-2]:
+                ready_at += 1
+            if ready_at > self._cycle:
                 return False
         return True
 

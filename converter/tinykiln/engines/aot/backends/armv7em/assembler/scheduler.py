@@ -57,7 +57,10 @@ class _RegisterPool:
         """How many more values would be live after the instruction, if it came next."""
         growth = 0
         for value in self._values[instruction]:
-            growth += (value not in self._held) - (self._uses[value] == 1)
+            if value not in self._held:
+                growth += 1
+            if self._uses[value] == 1:
+                growth -= 1
         return growth
 
     def has_room(self, instruction: Instruction, position: int) -> bool:
@@ -115,12 +118,12 @@ class Scheduler:
         kinds = {register.kind for each in instructions for register in each.writes}
         self._pools = [_RegisterPool(kind, free, instructions) for kind in kinds]
         #: For each instruction, those that must come after it, and how many it still waits for.
-        self._followers: dict[Instruction, list[Instruction]] = defaultdict(list)
+        self._successors: dict[Instruction, list[Instruction]] = defaultdict(list)
         self._blockers: dict[Instruction, int] = {}
         for instruction, earlier in _dependencies(instructions):
             self._blockers[instruction] = len(earlier)
             for each in earlier:
-                self._followers[each].append(instruction)
+                self._successors[each].append(instruction)
 
     def ready(self, wanted: Callable[[Instruction], bool] = bool) -> Iterator[Instruction]:
         """The instructions that could come next, of those that are `wanted`."""
@@ -133,8 +136,8 @@ class Scheduler:
     def place(self, instruction: Instruction) -> None:
         position = self.waiting.index(instruction)
         del self.waiting[position]
-        for follower in self._followers[instruction]:
-            self._blockers[follower] -= 1
+        for successor in self._successors[instruction]:
+            self._blockers[successor] -= 1
         for pool in self._pools:
             pool.place(instruction, position, self._names)
         self.placed.append(instruction.spelling(self._names))
