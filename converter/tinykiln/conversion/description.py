@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tinykiln.conversion import installation
+from tinykiln.conversion.accuracy import Form
 from tinykiln.conversion.job import ModelFile
 from tinykiln.conversion.sources import format_of
 from tinykiln.errors import InputError, TinykilnError
@@ -25,6 +26,8 @@ class ModelDescription:
     layers: list[LayerConfig]
     #: None if only Keras can tell, as for a subclassed model.
     input_shapes: DeclaredShapes | None
+    #: How its output decides between classes, if its loss says that it gives logits.
+    logits: Form | None
 
 
 def describe(file: ModelFile) -> ModelDescription | None:
@@ -34,10 +37,11 @@ def describe(file: ModelFile) -> ModelDescription | None:
         return None
     read = _read_archive if kind == "keras" else _read_hdf5
     try:
-        version, text = read(file)
-        model = json.loads(text)
+        version, model, training = read(file)
         legacy = version.startswith(("1.", "2."))
-        description = ModelDescription(legacy, list(_layers_in(model)), _input_shapes(model))
+        description = ModelDescription(
+            legacy, list(_layers_in(model)), _input_shapes(model), _logits_form(training)
+        )
     except TinykilnError:
         raise
     except Exception as error:  # zipfile, zlib, h5py and json share no base class
@@ -60,15 +64,16 @@ def title(layer: LayerConfig) -> str:
     return f"{layer['config'].get('name')} ({layer['class_name']})"
 
 
-def _read_archive(file: ModelFile) -> tuple[str, str]:
-    """The version of Keras that saved the file, and the model's JSON."""
+def _read_archive(file: ModelFile) -> tuple[str, LayerConfig, Any]:
+    """The version of Keras that saved the file, the model, and how that was compiled."""
     with zipfile.ZipFile(file.path) as archive:
         version = json.loads(archive.read("metadata.json"))["keras_version"]
-        return version, archive.read("config.json").decode()
+        model = json.loads(archive.read("config.json"))
+        return version, model, model.get("compile_config")
 
 
-def _read_hdf5(file: ModelFile) -> tuple[str, str]:
-    """The version of Keras that saved the file, and the model's JSON."""
+def _read_hdf5(file: ModelFile) -> tuple[str, LayerConfig, Any]:
+    """The version of Keras that saved the file, the model, and how that was compiled."""
     with installation.require("h5py").File(file.path, "r") as archive:
         if "model_config" not in archive.attrs:
             raise InputError(
@@ -76,7 +81,19 @@ def _read_hdf5(file: ModelFile) -> tuple[str, str]:
                 hint="Save the whole model with model.save(), not save_weights().",
             )
         version = archive.attrs.get("keras_version", "2.0")
-        return _text(version), _text(archive.attrs["model_config"])
+        model = json.loads(archive.attrs["model_config"])
+        return _text(version), model, json.loads(archive.attrs.get("training_config", "null"))
+
+
+def _logits_form(training: Any) -> Form | None:
+    """`training` is the JSON of the arguments of `compile`, or None."""
+    match training:
+        case {"loss": {"class_name": str(name), "config": {"from_logits": True}}}:
+            if "Categorical" in name:
+                return Form.SCORES
+            if "Binary" in name:
+                return Form.THRESHOLD
+    return None
 
 
 def _text(attribute: str | bytes) -> str:

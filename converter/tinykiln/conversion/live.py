@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from tinykiln.conversion.description import describe
 from tinykiln.conversion.installation import require
 from tinykiln.conversion.job import ModelFile
 from tinykiln.conversion.sources import is_custom
@@ -29,6 +30,10 @@ def save(model: Any, folder: Path, script: Path | None) -> ModelFile:
             raise ValueError("it has not been built; start it with a keras.Input, or call it once")
         model.save(str(path))
     namespace, digest = identify(model)
+    # The loss tells the accuracy check whether the model gives logits.
+    description = describe(ModelFile(path, model.name, trusted=True))
+    if description and description.logits:
+        digest += description.logits.name
     return ModelFile(path, model.name, True, script, namespace, digest)
 
 

@@ -1,6 +1,6 @@
 """What quantizing cost a model, and whether that is too much. See docs/accuracy.md."""
 
-from tinykiln.conversion.accuracy.classifier import Truth
+from tinykiln.conversion.accuracy.classifier import Form, Truth
 from tinykiln.conversion.accuracy.compare import Comparison, labelled_output
 from tinykiln.conversion.accuracy.layers import layer_errors
 from tinykiln.conversion.accuracy.limits import AccuracyError, AccuracyLimits
@@ -23,6 +23,7 @@ __all__ = [
     "Classification",
     "Comparison",
     "Finding",
+    "Form",
     "LayerError",
     "MeasuredAccuracy",
     "Output",

@@ -105,8 +105,10 @@ class Classifier:
         return tuple(str(number) for number in range(self.classes))
 
 
-def recognize(graph: Graph, output: Tensor, values: Array, truth: Truth) -> Classifier | None:
-    """Probabilities show in the graph. Logits are known only by the labels that they fit."""
+def recognize(
+    graph: Graph, output: Tensor, values: Array, truth: Truth, logits: Form | None
+) -> Classifier | None:
+    """Probabilities show in the graph. Logits are known from the loss, or by labels that fit."""
     last = last_operators(graph, output)
     kinds = {node.kind for node in last}
     width = values.shape[-1]
@@ -125,7 +127,7 @@ def recognize(graph: Graph, output: Tensor, values: Array, truth: Truth) -> Clas
     is_sigmoid = kinds == {"LOGISTIC"}
     if width > 1:
         highest = Classifier(Form.SCORES, width, output.size // width, is_sigmoid)
-        if is_softmax or _fits_labels(highest, graph, values, truth):
+        if is_softmax or logits is Form.SCORES or _fits_labels(highest, graph, values, truth):
             return highest
     threshold = Classifier(Form.THRESHOLD, 2, output.size, is_sigmoid)
     answers = threshold.answers(truth)
@@ -133,6 +135,8 @@ def recognize(graph: Graph, output: Tensor, values: Array, truth: Truth) -> Clas
         is_regression = truth.labels is None and truth.targets is not None
         is_binary = output.size == 1 and not is_regression
         return threshold if is_binary or answers is not None else None
+    if logits is Form.THRESHOLD and (answers is not None or not truth.is_given):
+        return threshold
     # A regression on 0 and 1 stays near them, where logits go far to either side.
     if answers is not None and (values.min() < -1 or (answers.all() and values.max() > 2)):
         return threshold

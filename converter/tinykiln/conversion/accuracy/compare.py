@@ -38,6 +38,8 @@ class Comparison:
     truth: Truth = field(default_factory=Truth)
     #: The model's input, if it has as many values as this output, as in an autoencoder.
     input: Array | None = None
+    #: How the output decides between classes, if it is known to hold logits.
+    logits: Form | None = None
 
     @property
     def tensor(self) -> Tensor:
@@ -59,7 +61,7 @@ class Comparison:
 
     @cached_property
     def classifier(self) -> Classifier | None:
-        return recognize(self.graph, self.tensor, self.expected, self.truth)
+        return recognize(self.graph, self.tensor, self.expected, self.truth, self.logits)
 
     @cached_property
     def answers(self) -> Array | None:
@@ -168,6 +170,7 @@ def labelled_output(comparisons: Sequence[Comparison]) -> Comparison | None:
 
 
 def _likeness_to_labels(comparison: Comparison) -> tuple[float, ...]:
+    """A key to sort by, with the weightiest sign first."""
     classifier = comparison.classifier
     answers = comparison.answers
     assert classifier

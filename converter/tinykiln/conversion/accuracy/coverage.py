@@ -37,14 +37,22 @@ def present_classes(comparison: Comparison) -> dict[str, bool]:
 
 def _found(classifier: Classifier, values: Array) -> Array:
     """The classes that the float model finds, for samples that have no labels."""
-    if classifier.probabilities:
+    if classifier.form is not Form.INDEX:
         scores = classifier.scores(values)
+        if not classifier.probabilities:
+            scores = _softmax(scores)
         highest = scores.max(axis=-1, keepdims=True)
         if np.median(highest) < _SURE:
             # One sigmoid that is seldom near 0 or 1 may be a regression.
-            least = 0.0 if classifier.form is Form.THRESHOLD else _CONTENDER
+            is_sigmoid = classifier.form is Form.THRESHOLD and classifier.probabilities
+            least = 0.0 if is_sigmoid else _CONTENDER
             return np.asarray((scores >= least * highest).any(axis=(0, 1)))
     return np.isin(range(classifier.classes), classifier.choices(values))
+
+
+def _softmax(logits: Array) -> Array:
+    weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
 
 
 def coverage_fault(
@@ -73,7 +81,7 @@ def coverage_fault(
     )
     if comparison.answers is None:
         how = "the float model finds"
-        remedy += " If the samples do have every class, give their labels."
+        remedy += " If the samples do have every class, give their labels or targets."
     return Finding.breaking(
         AccuracyRule.COVERAGE,
         f"{source} leaves out {len(missing)} of the {len(present)} classes of "
@@ -83,7 +91,7 @@ def coverage_fault(
 
 
 def one_class_warning(comparison: Comparison, source: str) -> str | None:
-    """With no labels, logits cannot be told from a regression, so this is only a warning."""
+    """With no labels and no loss, logits cannot be told from a regression: this only warns."""
     values = comparison.expected
     is_flat = values.ndim == 2 and values.shape[1] > 1
     if comparison.classifier or comparison.truth.is_given or comparison.has_probabilities:

@@ -6,12 +6,13 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
+from tinykiln.conversion.accuracy import Form
 from tinykiln.conversion.description import LayerConfig, ModelDescription, describe, title
 from tinykiln.conversion.installation import require
 from tinykiln.conversion.job import ModelFile
@@ -42,6 +43,8 @@ class FloatModel:
     keras: Any = None
     #: The batch size, if the model runs with no other.
     batch: int | None = None
+    #: How its output decides between classes, if its loss says that it gives logits.
+    logits: Form | None = None
 
     def layers(self) -> list[Any]:
         return list(self.keras._flatten_layers()) if self.keras else []
@@ -72,7 +75,7 @@ def load(file: ModelFile) -> FloatModel:
     with explained(f"cannot load {file.name}", hint):
         if description is None:
             return _saved_model(file)
-        return _keras_file(file, description)
+        return replace(_keras_file(file, description), logits=description.logits)
 
 
 def _keras_file(file: ModelFile, description: ModelDescription) -> FloatModel:

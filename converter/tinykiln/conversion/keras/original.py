@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tinykiln.conversion.accuracy import Form
 from tinykiln.conversion.job import Conversion, Job
 from tinykiln.conversion.keras.load import FloatModel, explained, load
 from tinykiln.conversion.keras.trace import trace
@@ -36,6 +37,10 @@ class KerasOriginal:
     @property
     def shapes(self) -> Mapping[str, tuple[int | None, ...] | None]:
         return self._model.shapes
+
+    @property
+    def logits(self) -> Form | None:
+        return self._model.logits
 
     def trace(self, shapes: Shapes, *, without_leading: bool = False) -> Traced:
         return trace(self._model, shapes, without_leading=without_leading)

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from tinykiln.conversion.accuracy import Form
 from tinykiln.conversion.samples import Preprocessing, Shapes
 from tinykiln.model.graph import Array, Graph
 
@@ -55,6 +56,10 @@ class Original(Protocol):
     @property
     def shapes(self) -> Mapping[str, tuple[int | None, ...] | None]:
         """The shape of one sample of each input, as far as the model fixes it."""
+
+    @property
+    def logits(self) -> Form | None:
+        """How its outputs decide between classes, if it is known to give logits."""
 
     def trace(self, shapes: Shapes, *, without_leading: bool = False) -> Traced:
         """Its graph, for inputs of these shapes. `without_leading` leaves out `Traced.leading`."""

@@ -261,7 +261,9 @@ class _Pipeline:
         expected = self._predict(measured.name, samples, self.steps)
         expected = expected.reshape(-1, *measured.expected.shape[1:])
         truth = Truth.of(samples.dataset, samples.indices)
-        return present_classes(Comparison(measured.graph, measured.name, expected, expected, truth))
+        return present_classes(
+            replace(measured, expected=expected, actual=expected, truth=truth, input=None)
+        )
 
 
 def _renumbered(samples: Feed, classes: tuple[str, ...]) -> Feed:

@@ -45,6 +45,8 @@ class Trial:
         # State is judged by what it does to the other outputs, if there are any.
         states = set(self.candidate.record.states.values())
         unjudged = states if len(states) < len(graph.outputs) else set()
+        # Of several outputs, a loss may be for only some.
+        logits = self.candidate.original.logits if len(graph.outputs) == 1 else None
         comparisons = []
         for name, expected, actual in zip(graph.outputs, self.expected, outputs, strict=True):
             if name in unjudged:
@@ -53,7 +55,13 @@ class Trial:
             source = self._input_of_size(graph.outputs[name].size)
             comparisons.append(
                 Comparison(
-                    graph, name, expected.reshape(shape), actual.reshape(shape), truth, source
+                    graph,
+                    name,
+                    expected.reshape(shape),
+                    actual.reshape(shape),
+                    truth,
+                    source,
+                    logits,
                 )
             )
         return labelled_once(comparisons)
