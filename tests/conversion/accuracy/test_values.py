@@ -55,10 +55,41 @@ def test_scores_that_happen_to_lie_on_two_steps_have_still_lost_their_resolution
 
 
 def test_dead_constant_and_faint_channels_are_no_loss(rng):
-    values = rng.normal(size=(200, 16))
+    values = rng.normal(size=(200, 32))
     values[:, :3] = [0, 0.3, 0] + values[:, :3] * [0, 0, 0.002]
     assert not broken(compare(values))
     assert not broken(compare(values[:, [0, 1, 4]]))
+
+
+@pytest.mark.parametrize("shape", [(12,), (31,), (20, 10)])
+def test_a_small_quantity_cannot_hide_among_many(rng, shape):
+    values = rng.normal(size=(200, *shape))
+    values[..., 7] *= 0.004
+    assert "7] spans" in broken(compare(values))["values"]
+
+
+def test_the_outputs_steps_are_not_blamed_for_an_error_from_further_up(rng):
+    values = rng.normal(-20, 0.05, (200, 2))
+    assert "steps" in broken(compare(values))["values"]
+    assert "steps" not in broken(compare(values, values + 1.4))["values"]
+
+
+def test_a_faint_value_that_predicts_its_target_is_a_quantity(rng):
+    values = rng.normal(size=(200, 100))
+    values[:, 7] *= 0.004
+    assert not broken(compare(values))
+    assert "out[7]" in broken(compare(values, targets=values))["values"]
+
+
+def test_a_sigmoid_that_never_crosses_a_half_must_keep_its_values(rng):
+    risks = rng.random((200, 1))
+    labels = (risks[:, 0] > 0.9).astype(int)
+    assert (
+        "sigmoid has steps"
+        in broken(compare(risks / 999, made_by="LOGISTIC", labels=labels))["values"]
+    )
+    assert "values" in broken(compare(0.7 + risks / 999, made_by="LOGISTIC"))
+    assert not broken(compare(risks / 3, made_by="LOGISTIC", labels=labels))
 
 
 def test_an_output_that_is_usually_zero_is_no_loss(rng):

@@ -183,6 +183,25 @@ def test_the_first_rows_of_a_sorted_file_fail_with_or_without_labels(quantize, d
             quantize(path, data)
 
 
+@pytest.mark.filterwarnings("ignore:You are saving")
+@pytest.mark.parametrize("file", [None, "model.h5"])
+def test_logits_are_known_by_their_loss_and_need_every_class(
+    either_keras, quantize, tmp_path, file
+):
+    keras = either_keras
+    source = keras.Sequential([keras.Input((3,)), keras.layers.Dense(3)])
+    source.set_weights([3 * np.eye(3), np.full(3, 0.1)])
+    rows = np.random.default_rng(0).normal(size=(90, 3)) + 4 * np.repeat(np.eye(3), 30, axis=0)
+    assert "if these are logits" in quantize(source, rows[:30]).report.warnings[0]
+    source.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    if file:
+        source.save(tmp_path / file)
+        source = tmp_path / file
+    with pytest.raises(AccuracyError, match="leaves out 2 of the 3 classes"):
+        quantize(source, rows[:30])
+    assert quantize(source, rows).report.outputs[0].same_class == 1
+
+
 def test_a_class_too_rare_to_be_sampled_is_no_fault_of_the_data(keras, quantize):
     source = keras.Sequential([keras.Input((3,)), keras.layers.Softmax()])
     labels = np.r_[2, np.arange(20_000) % 2]
@@ -196,6 +215,14 @@ def test_an_untrained_model_passes_on_noise_and_says_that_it_is_untrained(keras,
     report = quantize(source, (noise, np.arange(40) % 2)).report
     assert report.untrained
     assert max(layer.loss for layer in report.layers) < 0.1
+
+
+def test_weights_that_no_initializer_would_leave_are_not_excused_as_untrained(keras, quantize):
+    source = keras.Sequential([keras.Input((8,)), keras.layers.Dense(1, "sigmoid")])
+    weights, bias = source.get_weights()
+    source.set_weights([weights / 500, bias])
+    with pytest.raises(AccuracyError, match="likeliest classes are usually"):
+        quantize(source)
 
 
 def test_an_untrained_file_from_fit_is_known_by_its_mark(keras, quantize, tmp_path):

@@ -24,6 +24,11 @@ class Kinds:
     #: The axis of `shape` that counts the kinds, or None if each value is a kind.
     axis: int | None
 
+    @property
+    def is_last(self) -> bool:
+        """Whether the kinds are the columns or channels of the output, or its single values."""
+        return self.axis in (None, len(self.shape) - 1)
+
     def split(self, values: Array) -> Array:
         """The values by sample, kind, and position within the kind."""
         if self.axis is None:

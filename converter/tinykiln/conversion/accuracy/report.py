@@ -154,7 +154,9 @@ class AccuracyReport:
         return ranked[:count]
 
     def summary(self) -> list[str]:
-        which = "held-out samples" if self.held_out else "of the same samples, as there are few"
+        which = "held-out samples"
+        if not self.held_out:
+            which = "of the same samples (too few samples or recordings to hold some out)"
         lines = [
             f"int8 against float: calibrated on {self.calibration_samples}, "
             f"measured on {self.samples} {which}"

@@ -36,6 +36,8 @@ _OUTPUT_AXIS = {
 #: little over the RMS of their normal ones.
 _INITIAL_BOUND = math.sqrt(6)
 _INITIAL_RMS = 1.6
+#: Likewise, and well under the RMS that any usual initializer gives.
+_LEAST_INITIAL_RMS = 0.01
 _WEIGHTS_EXAMINED = 100
 
 
@@ -84,4 +86,5 @@ def _is_initial(weights: Array, output_axis: int) -> bool:
     root_fan_in = math.sqrt(weights.size / weights.shape[output_axis])
     largest = np.abs(weights).max() * root_fan_in
     rms = np.sqrt(np.mean(np.square(weights))) * root_fan_in
-    return bool(is_random and (largest <= _INITIAL_BOUND or rms <= _INITIAL_RMS))
+    is_small = largest <= _INITIAL_BOUND or rms <= _INITIAL_RMS
+    return bool(is_random and is_small and rms >= _LEAST_INITIAL_RMS)

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from tinykiln.conversion.accuracy.classifier import Form
 from tinykiln.conversion.accuracy.compare import EXPLAINED, TIED_PROBABILITY, Comparison
+from tinykiln.conversion.accuracy.coverage import present_classes
 from tinykiln.conversion.accuracy.kinds import Kinds, divisions, within_unit_range
 from tinykiln.conversion.accuracy.report import AccuracyRule, Finding, ValueLoss
 from tinykiln.conversion.accuracy.structure import is_rescaled
@@ -20,8 +22,10 @@ _WORST_SHARE = 0.02
 #: size is that of the largest one, taken to be between `_LEAST_SIZE` and 1.
 _CONSTANT = 1e-6
 _LEAST_SIZE = 0.01
-#: An axis longer than this holds pixels or features, and not a few separate quantities.
-_FEW_KINDS = 8
+#: An axis holds pixels or features, and not separate quantities, if it is this long. Quantities
+#: usually lie along the last axis, so that one must be longer.
+_MANY_KINDS = 9
+_MANY_LAST_KINDS = 32
 #: A unit seldom fires if this share of its values is zero.
 _SELDOM_FIRES = 0.9
 #: The error that a faint kind may have, as a share of the median kind's variation.
@@ -63,7 +67,7 @@ def _worst_of(kinds: Kinds, comparison: Comparison, by_size: bool) -> ValueLoss:
     if comparison.targets is not None:
         matters &= _explained(expected, kinds.split(comparison.targets)) > EXPLAINED
 
-    harmless = _harmless_error(kinds, comparison, expected, variation[matters])
+    harmless = _harmless_error(kinds, comparison, expected, variation[matters], by_size)
     yardstick = np.maximum(size if by_size else variation, harmless / _MOST_ERROR)
     judged = np.full_like(error, rounding) if by_size else error
     shares = np.divide(judged, yardstick, out=np.zeros_like(error), where=matters)
@@ -80,27 +84,39 @@ def _worst_of(kinds: Kinds, comparison: Comparison, by_size: bool) -> ValueLoss:
 
 
 def _harmless_error(
-    kinds: Kinds, comparison: Comparison, expected: Array, variations: Array
+    kinds: Kinds, comparison: Comparison, expected: Array, variations: Array, by_size: bool
 ) -> Array:
     """For each kind, an error that passes however little the kind varies."""
     count = expected.shape[1]
     harmless = np.zeros(count)
-    is_one_of_many = count > _FEW_KINDS
-    if len(variations):
-        # A pixel at the border of an image, or a unit that seldom fires, may be faint.
+    # A pixel at the border of an image, or a unit that seldom fires, may be faint. A value that
+    # predicts a target of its own is a quantity, however faint it is.
+    targets = comparison.truth.targets
+    if len(variations) and (targets is None or not comparison.predicts(targets)):
+        is_one_of_many = count >= (_MANY_LAST_KINDS if kinds.is_last else _MANY_KINDS)
         may_be_faint = is_one_of_many | (np.mean(expected == 0, axis=(0, 2)) > _SELDOM_FIRES)
         median = np.percentile(variations, 50, method="lower")
         harmless[may_be_faint] = min(_FAINT_SHARE * median, TIED_PROBABILITY)
-    is_regression = comparison.targets is not None and not comparison.classifier
-    if comparison.has_probabilities and not is_regression:
+    if comparison.has_probabilities and (by_size or not _is_read_by_value(comparison)):
         harmless[within_unit_range(expected)] = TIED_PROBABILITY
-    if is_one_of_many and comparison.input is not None:
+    if count >= _MANY_KINDS and comparison.input is not None:
         # An output that mostly resembles the input is an autoencoder's, read by how far it misses.
         source = kinds.split(comparison.input)
         missed = _rms(expected - source)
         if np.mean(missed < _rms(source) / 2) > 0.5:
             harmless = np.maximum(harmless, _SHARE_OF_MISS * missed)
     return harmless
+
+
+def _is_read_by_value(comparison: Comparison) -> bool:
+    """Whether a probability's small changes matter, and not just the class that it picks."""
+    classifier = comparison.classifier
+    if classifier is None:
+        return comparison.targets is not None
+    # A sigmoid that never crosses 0.5, on samples of both classes, must have another threshold.
+    never_crosses = len(np.unique(classifier.choices(comparison.expected))) == 1
+    has_every_class = all(present_classes(comparison).values())
+    return classifier.form is Form.THRESHOLD and never_crosses and has_every_class
 
 
 def _rms(by_kind: Array) -> Array:
@@ -132,11 +148,15 @@ def _fault(comparison: Comparison, loss: ValueLoss) -> Finding:
         cause += f" (and likewise {loss.others} more)"
     fault = Finding.breaking(AccuracyRule.VALUES, cause)
     step = comparison.step
-    if step / math.sqrt(12) <= _MOST_ERROR * loss.variation:
+    # The output's own steps are not the cause if they are fine enough, or finer than the error.
+    if step / math.sqrt(12) <= _MOST_ERROR * loss.variation or step < loss.error:
         return fault
     low = float(comparison.expected.min())
     high = float(comparison.expected.max())
-    if max(-low, high) > 2 * max(-loss.low, loss.high):
+    if {node.kind for node in comparison.last_operators} == {"LOGISTIC"}:
+        why = f"an int8 sigmoid has steps of {step:.3g}"
+        remedy = "End the model at its logits, ahead of the sigmoid."
+    elif max(-low, high) > 2 * max(-loss.low, loss.high):
         why = f"it shares int8 steps of {step:.3g} with values that span {_span(low, high)}"
         remedy = (
             "Give each quantity an output of its own, or scale them alike and undo that after "
