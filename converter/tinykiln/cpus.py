@@ -109,7 +109,7 @@ class Cpu:
 
 CORTEX_M4 = Cpu(
     name="cortex-m4",
-    aliases=("cortex-m4f", "cortex-m33", "cortex-m55", "cortex-m85"),
+    aliases=("cortex-m4f", "cortex-m33"),
     architecture=Architecture.CORTEX_M,
     backend="armv7em",
     flags=("-mthumb", "-mcpu=cortex-m4"),
@@ -129,6 +129,17 @@ CORTEX_M7 = Cpu(
     c_pace=0.6,
     refill_cycles=50,
     prices=_STM32F746,
+)
+CORTEX_M55 = Cpu(
+    name="cortex-m55",
+    aliases=("cortex-m85",),
+    architecture=Architecture.CORTEX_M,
+    backend="helium",
+    # Helium uses the floating-point registers, which GCC's default calling convention turns off.
+    flags=("-mthumb", "-mcpu=cortex-m55", "-mfloat-abi=softfp"),
+    fpus=("auto",),
+    has_dwt_counter=True,
+    c_pace=0.8,
 )
 CORTEX_M0PLUS = Cpu(
     name="cortex-m0plus",
@@ -158,7 +169,7 @@ RV32IMAC = Cpu(
 )
 GENERIC = Cpu(name="generic", architecture=Architecture.NATIVE, backend="portable")
 
-CPUS = (CORTEX_M4, CORTEX_M7, CORTEX_M0PLUS, AVR, RV32IMAC, GENERIC)
+CPUS = (CORTEX_M4, CORTEX_M7, CORTEX_M55, CORTEX_M0PLUS, AVR, RV32IMAC, GENERIC)
 
 
 @cache

@@ -1,9 +1,9 @@
 """An instruction with its operands: what it reads and writes, and how it is spelt."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
-from tinykiln.engines.aot.backends.armv7em.assembler.opcodes import OPCODES, OperandRole
+from tinykiln.engines.aot.backends.armv7em.assembler.opcodes import OPCODES, Opcode, OperandRole
 from tinykiln.engines.aot.backends.armv7em.assembler.operands import (
     CORE,
     FLAGS,
@@ -36,9 +36,12 @@ class Instruction:
 
     __slots__ = ("address", "mnemonic", "opcode", "operands", "reads", "shifted", "words", "writes")
 
+    #: The instructions of the architecture, which an extension of it adds to.
+    table: ClassVar[Mapping[str, Opcode]] = OPCODES
+
     def __init__(self, mnemonic: str, *operands: InstructionOperand) -> None:
         self.mnemonic = mnemonic
-        self.opcode = OPCODES[mnemonic]
+        self.opcode = self.table[mnemonic]
         self.operands = operands
         #: The registers that it reads, each with its role's earliness.
         self.reads: dict[Register, int] = {}
