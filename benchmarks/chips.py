@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tinykiln.cpus import CORTEX_M4, CORTEX_M7
 
 
-class Cache(NamedTuple):
+class CacheShape(NamedTuple):
     """A set-associative cache that replaces the line that was used longest ago."""
 
     line_bytes: int
@@ -22,8 +22,8 @@ class Cache(NamedTuple):
 class Chip:
     name: str
     fpu: str
-    code_cache: Cache
-    data_cache: Cache
+    code_cache: CacheShape
+    data_cache: CacheShape
     #: The stall of a load from flash that finds its line in the data cache, and of one that misses.
     flash_hit: int
     flash_miss: int
@@ -41,8 +41,8 @@ class Chip:
 STM32L4R5 = Chip(
     name="STM32L4R5",
     fpu="fpv4-sp-d16",
-    code_cache=Cache(line_bytes=16, sets=1, ways=64),
-    data_cache=Cache(line_bytes=16, sets=1, ways=16),
+    code_cache=CacheShape(line_bytes=16, sets=1, ways=64),
+    data_cache=CacheShape(line_bytes=16, sets=1, ways=16),
     flash_hit=1,
     flash_miss=4,
     code_miss=1,
@@ -53,8 +53,8 @@ STM32L4R5 = Chip(
 STM32F746 = Chip(
     name="STM32F746",
     fpu="fpv5-sp-d16",
-    code_cache=Cache(line_bytes=32, sets=64, ways=2),
-    data_cache=Cache(line_bytes=32, sets=32, ways=4),
+    code_cache=CacheShape(line_bytes=32, sets=64, ways=2),
+    data_cache=CacheShape(line_bytes=32, sets=32, ways=4),
     flash_hit=0,
     flash_miss=9,
     code_miss=9,

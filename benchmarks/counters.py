@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import unicorn
 
-from benchmarks.chips import Cache, Chip
+from benchmarks.chips import CacheShape, Chip
 from benchmarks.machine import ARENA, FLASH, Machine
 
 #: How many pairs of a basic block and a step there is room for. A prime spreads them evenly.
@@ -19,7 +19,7 @@ _CAPACITY = 262_139
 _NO_ADDRESS = 0xFFFF_FFFF
 
 
-class Tally(NamedTuple):
+class BlockTally(NamedTuple):
     """What happened in one basic block, during one step of the model."""
 
     address: int
@@ -48,7 +48,7 @@ class _CacheState(ctypes.Structure):
     )
 
 
-class _Run(ctypes.Structure):
+class _RunState(ctypes.Structure):
     _fields_ = (
         ("code", _CacheState),
         ("data", _CacheState),
@@ -75,12 +75,12 @@ def _hooks() -> ctypes.CDLL:
         return ctypes.CDLL(f"{folder}/c.so")
 
 
-def _empty(shape: Cache) -> _CacheState:
+def _empty(shape: CacheShape) -> _CacheState:
     lines = (ctypes.c_uint32 * (shape.sets * shape.ways))()
     return _CacheState(*shape, lines)
 
 
-def counted_invoke(machine: Machine, chip: Chip, step_of_call: Sequence[int]) -> list[Tally]:
+def counted_invoke(machine: Machine, chip: Chip, step_of_call: Sequence[int]) -> list[BlockTally]:
     """The caches start empty. `step_of_call` has the step of each kernel call, in their order."""
     kernels = {step.variant.function for step in machine.library.steps if step.variant}
     starts_kernel = np.zeros((machine.flash_end - FLASH) // 2 + 1, np.uint8)
@@ -89,9 +89,9 @@ def counted_invoke(machine: Machine, chip: Chip, step_of_call: Sequence[int]) ->
         if name.partition(".")[0] in kernels:
             starts_kernel[(address - FLASH) // 2] = True
     steps = np.array(step_of_call, np.uint32)
-    tallies = np.zeros((_CAPACITY, len(Tally._fields)), np.uint64)
+    tallies = np.zeros((_CAPACITY, len(BlockTally._fields)), np.uint64)
     fast_bytes = chip.fast_arena_bytes
-    run = _Run(
+    run = _RunState(
         code=_empty(chip.code_cache),
         data=_empty(chip.data_cache),
         flash_start=FLASH,
@@ -111,4 +111,4 @@ def counted_invoke(machine: Machine, chip: Chip, step_of_call: Sequence[int]) ->
         raise RuntimeError("Unicorn refused the counting hooks")
     if run.calls_returned != run.calls:
         raise RuntimeError(f"{run.calls_returned} kernel calls ran, and the plan has {run.calls}")
-    return [Tally(*row) for row in tallies[tallies[:, 0] != 0].tolist()]
+    return [BlockTally(*row) for row in tallies[tallies[:, 0] != 0].tolist()]

@@ -23,8 +23,8 @@ ARENA = 0x3000_0000
 _PAGE = 4096
 _STACK_BYTES = 64 * 1024
 #: RAM is filled with this, so that what was written shows afterwards.
-_PAINT = b"\xc9"
-_API = ("init", "input", "output", "invoke")
+PAINT = b"\xc9"
+API = ("init", "input", "output", "invoke")
 _PRESERVED = [getattr(arm, f"UC_ARM_REG_R{number}") for number in range(4, 12)]
 
 
@@ -39,7 +39,7 @@ def link(library: Library, core: Cpu, flags: Sequence[str] = ("-O2",)) -> bytes:
     """The library alone as an ELF file, with nothing that its API does not need."""
     with tempfile.TemporaryDirectory() as temporary:
         elf = Path(temporary, "library.elf")
-        roots = [f"-Wl,--require-defined={library.name}_{function}" for function in _API]
+        roots = [f"-Wl,--require-defined={library.name}_{function}" for function in API]
         subprocess.run(
             [
                 *("arm-none-eabi-gcc", *core.flags, *flags, "-ffunction-sections"),
@@ -84,7 +84,7 @@ class Machine:
             self.cpu.mem_write(section["sh_addr"], section.data())
         for start, size in ((STACK, _STACK_BYTES), (ARENA, _pages(library.arena_bytes))):
             self.cpu.mem_map(start, size, readable | unicorn.UC_PROT_WRITE)
-            self.cpu.mem_write(start, _PAINT * size)
+            self.cpu.mem_write(start, PAINT * size)
         if self.call("init"):
             raise RuntimeError("init failed")
 
@@ -105,7 +105,7 @@ class Machine:
 
     def read_outputs(self) -> list[Array]:
         size = self.library.arena_bytes
-        if self.cpu.mem_read(ARENA + size, _pages(size) - size).strip(_PAINT):
+        if self.cpu.mem_read(ARENA + size, _pages(size) - size).strip(PAINT):
             raise RuntimeError("the library wrote past its arena")
         return [
             np.frombuffer(self.cpu.mem_read(self.call("output", index), t.nbytes), t.dtype)
@@ -120,4 +120,4 @@ class Machine:
     @property
     def stack_bytes(self) -> int:
         """The most that any call so far has used."""
-        return len(self.cpu.mem_read(STACK, _STACK_BYTES).lstrip(_PAINT))
+        return len(self.cpu.mem_read(STACK, _STACK_BYTES).lstrip(PAINT))

@@ -10,7 +10,7 @@ import capstone
 import numpy as np
 
 from benchmarks.chips import CHIPS
-from benchmarks.counters import Tally, counted_invoke
+from benchmarks.counters import BlockTally, counted_invoke
 from benchmarks.machine import Machine, link
 from benchmarks.timing import M4_REFILL, m4_cycles, m7_cycles
 from tests.support.builder import random_inputs
@@ -86,7 +86,7 @@ def _steps_in_call_order(library: Library, plan: Plan) -> Iterator[int]:
             yield step
 
 
-def _priced(machine: Machine, core: Cpu, tallies: Sequence[Tally]) -> dict[Account, float]:
+def _priced(machine: Machine, core: Cpu, tallies: Sequence[BlockTally]) -> dict[Account, float]:
     decoder = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS)
     decoder.detail = True
     blocks = {}

@@ -40,7 +40,7 @@ def _figures(path: Path, cpu_name: str, goal: Mapping[str, Any]) -> Figures | st
     return Figures(result.chip_cycles, estimate, result.ram, result.flash, result.wrong_bytes)
 
 
-class _Bench:
+class _Measurer:
     """Measures models in several processes, and keeps count of their wrong output bytes."""
 
     def __init__(self, folders: Sequence[Path]) -> None:
@@ -78,7 +78,7 @@ def _read_published(path: Path, columns: Sequence[str]) -> Published:
         raise InputError(f"cannot read {path}: {error}", hint=hint) from None
 
 
-def _report_estimates(bench: _Bench, write: bool) -> None:
+def _report_estimates(bench: _Measurer, write: bool) -> None:
     results = bench.on_both(bench.paths)
     summary = tables.range_of_estimates(results)
     print(tables.estimates(results), summary, sep="\n\n")
@@ -86,7 +86,7 @@ def _report_estimates(bench: _Bench, write: bool) -> None:
         write_section(_PERFORMANCE_PAGE, "estimates", summary)
 
 
-def _report_plans(bench: _Bench, peers: Published, chart_path: Path | None, write: bool) -> None:
+def _report_plans(bench: _Measurer, peers: Published, chart_path: Path | None, write: bool) -> None:
     missing = [name for name in peers if name not in bench.paths]
     if write and missing:
         raise InputError(f"--write needs every model of the peers, and lacks {', '.join(missing)}")
@@ -132,7 +132,7 @@ def main() -> int:
     arguments = _parse_arguments()
     try:
         peers = _read_published(arguments.peers, list(tables.COLUMNS)) if arguments.peers else {}
-        bench = _Bench(arguments.folders)
+        bench = _Measurer(arguments.folders)
         if not any(name in bench.paths for name in peers or bench.paths):
             folders = ", ".join(map(str, arguments.folders))
             raise InputError(f"there is no .tflite file to measure in {folders}")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.measure import measure
-from benchmarks.small_machines import Avr, CortexM0Plus, Rv32, SmallMachine
+from benchmarks.small_cores import counting_machine
 from tests.support.builder import Builder, random_inputs
 from tests.support.unrolled import unrolled_model
 from tinykiln.cpus import cpu_named
@@ -62,12 +62,7 @@ def costs(model: str, core: str) -> Costs:
         measured = measure(graph, cpu_named(core))
         return Costs(measured.chip_cycles, measured.ram, measured.flash)
     library = compile_graph(graph, cpu_named(core))
-    machine: SmallMachine
-    if core == "avr":
-        machine = Avr(library, "atmega1284p", ["-Os"])
-    else:
-        machine = (Rv32 if core == "rv32imac" else CortexM0Plus)(library, ["-O2"])
-        machine.count_blocks()
+    machine = counting_machine("atmega1284p" if core == "avr" else core, library)
     machine.run(random_inputs(graph, 1)[0])
     ram = library.arena_bytes + machine.stack_bytes
     return Costs(machine.profile.total(), ram, machine.flash_bytes)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.small_machines import Avr, CortexM0Plus, Rv32, SmallMachine
+from benchmarks.small_machines import Avr, CortexM0Plus, Rv32imac, SmallMachine
 from tests.support.builder import random_inputs
 from tinykiln.cpus import AVR, CORTEX_M0PLUS, GENERIC
 from tinykiln.engines import Library, compile_graph
@@ -20,12 +20,14 @@ from tinykiln.model.reference import Reference
 
 CORES = {"cortex-m0plus": CORTEX_M0PLUS, "rv32imac": GENERIC}
 CORES |= dict.fromkeys(Avr.CHIPS, AVR)
+_FUNCTIONS_SHOWN = 14
 
 
 def counting_machine(target: str, library: Library) -> SmallMachine:
     if target in Avr.CHIPS:
         return Avr(library, target, ["-Os"])
-    machine = (Rv32 if target == "rv32imac" else CortexM0Plus)(library, ["-O2"])
+    machine_class = Rv32imac if target == "rv32imac" else CortexM0Plus
+    machine = machine_class(library, ["-O2"])
     machine.count_blocks()
     return machine
 
@@ -38,17 +40,22 @@ def _macs(graph: Graph) -> int:
 def report(target: str, name: str, graph: Graph, functions: bool) -> bool:
     """Prints a line of the table, and says whether every output byte was right."""
     library = compile_graph(graph, CORES[target])
-    machine, (sample,) = counting_machine(target, library), random_inputs(graph, 1)
-    outputs, expected = machine.run(sample), Reference(graph).run(sample)
-    exact = all(map(np.array_equal, outputs, (expected[t].ravel() for t in graph.outputs.values())))
-    cost, estimate = machine.profile.total(), library.cycles
+    machine = counting_machine(target, library)
+    (sample,) = random_inputs(graph, 1)
+    outputs = machine.run(sample)
+    expected = Reference(graph).run(sample)
+    wanted = [expected[tensor].ravel() for tensor in graph.outputs.values()]
+    exact = all(map(np.array_equal, outputs, wanted))
+    cost = machine.profile.total()
+    estimate = library.cycles
     print(
         f"{name:<24}{cost:>13,}{cost / max(_macs(graph), 1):>8.2f}{estimate / cost:>10.2f}"
         f"{machine.flash_bytes:>9,}{library.arena_bytes:>9,}{machine.stack_bytes:>7,}"
         f"{'' if exact else '  WRONG'}"
     )
-    for function, share in machine.profile.most_common(14 * functions):
-        print(f"  {function:<22.22}{share:>13,}")
+    if functions:
+        for function, share in machine.profile.most_common(_FUNCTIONS_SHOWN):
+            print(f"  {function:<22.22}{share:>13,}")
     return exact
 
 

@@ -24,6 +24,14 @@ from tinykiln.model.graph import Graph, parse
 _LEAN = 1.02
 #: How strongly the fit holds to the present prices, which settles those that it cannot tell apart.
 _STEADINESS = 0.2
+#: Added to each price where it is used as a scale, so that a price of zero can still move.
+_LEAST_SCALE = 5
+#: An error of this size counts twice as much as a tiny one. Past the second, it gains no weight.
+_NOTABLE_ERROR = 0.07
+_LARGEST_WEIGHED_ERROR = 0.3
+#: How often the weights are worked out again, and how often each price then moves.
+_REWEIGHINGS = 20
+_MOVES = 10
 #: The stack that a model must leave room for.
 _STACK_BYTES = 400
 
@@ -36,7 +44,7 @@ NETWORKS = {
 KINDS = (*sorted(STEPS), *NETWORKS)
 
 
-class Sample(NamedTuple):
+class EstimateSample(NamedTuple):
     step: str
     seed: int
     cycles: int
@@ -61,7 +69,7 @@ def step_model(step: str, seed: int) -> Graph:
     return parse(b.build(*outputs))
 
 
-def measure(target: str, graph: Graph, step: str = "", seed: int = 0) -> Sample | None:
+def measure(target: str, graph: Graph, step: str = "", seed: int = 0) -> EstimateSample | None:
     """Runs the default plan on a uniformly random input. None if it does not fit the chip."""
     cpu = CORES[target]
     compiler = Compiler(graph, cpu)
@@ -81,10 +89,10 @@ def measure(target: str, graph: Graph, step: str = "", seed: int = 0) -> Sample 
             if variant.work and target in Avr.CHIPS:
                 for kind, count in variant.work.counts.items():
                     work[kind] += count
-    return Sample(step, seed, machine.profile.total(), library.cycles, work)
+    return EstimateSample(step, seed, machine.profile.total(), library.cycles, work)
 
 
-def samples(targets: Sequence[str], seeds: range) -> Iterator[Sample]:
+def samples(targets: Sequence[str], seeds: range) -> Iterator[EstimateSample]:
     """The seeds take the targets in turn."""
     for step in KINDS:
         for seed in seeds:
@@ -93,19 +101,20 @@ def samples(targets: Sequence[str], seeds: range) -> Iterator[Sample]:
                 yield sample
 
 
-def fit(measured: Sequence[Sample]) -> dict[str, float]:
+def fit(measured: Sequence[EstimateSample]) -> dict[str, float]:
     """The prices, none of them negative, that give the least relative errors."""
     kinds = [kind for kind in PRICES if kind != "cycle"]
     present = np.array([PRICES[kind] for kind in kinds], float)
     shares = np.array([[s.work.get(kind, 0) / s.cycles for kind in kinds] for s in measured])
     errors = _LEAN - np.array([sample.ratio for sample in measured])
-    holds = (_STEADINESS / (present + 5)) ** 2
+    holds = (_STEADINESS / (present + _LEAST_SCALE)) ** 2
     prices = present.copy()
-    for _ in range(20):
+    for _ in range(_REWEIGHINGS):
         # The worst estimates matter most, so large errors get more weight.
-        weighted = shares.T * (1 + (errors.clip(-0.3, 0.3) / 0.07) ** 2)
+        bounded = errors.clip(-_LARGEST_WEIGHED_ERROR, _LARGEST_WEIGHED_ERROR)
+        weighted = shares.T * (1 + (bounded / _NOTABLE_ERROR) ** 2)
         # Each price in turn moves to its best value, given all the others.
-        for index in list(range(len(kinds))) * 10:
+        for index in list(range(len(kinds))) * _MOVES:
             column = shares[:, index]
             pull = weighted[index] @ errors + holds[index] * (present[index] - prices[index])
             change = max(pull / (weighted[index] @ column + holds[index]), -prices[index])

@@ -16,18 +16,22 @@ from typing import ClassVar
 import capstone
 import numpy as np
 import unicorn
+from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 from unicorn import arm_const as arm
 from unicorn import riscv_const as riscv
 
-from benchmarks.machine import write_files
+from benchmarks.machine import API, PAINT, write_files
 from tinykiln.engines import Library
 from tinykiln.linking.recipe import Recipe
 from tinykiln.model.graph import Array
 from tinykiln.tools import catalog
 
-_API = ("init", "input", "output", "invoke")
-_PAINT = b"\xc9"
+#: The words of the largest AVR's flash, and the cycles after which a run is taken to have hung.
+_AVR_FLASH_WORDS = 1 << 17
+_MOST_AVR_CYCLES = 2 * 10**9
+#: The flash of the chips that Unicorn emulates.
+_FLASH_BYTES = 0x0100_0000
 
 
 class SmallMachine(ABC):
@@ -39,15 +43,19 @@ class SmallMachine(ABC):
     def __init__(self, library: Library, command: Sequence[str | Path], start_up: str = "") -> None:
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
-            (folder / "start.S").write_text(start_up)
-            sources = [*[folder / "start.S"] * bool(start_up), *write_files(library, folder)]
-            roots = [f"-Wl,--require-defined={library.name}_{function}" for function in _API]
+            sources = write_files(library, folder)
+            if start_up:
+                (folder / "start.S").write_text(start_up)
+                sources.insert(0, folder / "start.S")
+            roots = [f"-Wl,--require-defined={library.name}_{function}" for function in API]
             sections = ["-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections"]
             subprocess.run([*command, *sections, *roots, *sources, "-o", folder / "a"], check=True)
             elf = ELFFile(io.BytesIO((folder / "a").read_bytes()))
         self.library = library
-        loaded = [s for s in elf.iter_sections() if s["sh_flags"] & 2 and s["sh_size"]]
-        self.sections = [section for section in loaded if not section["sh_flags"] & 1]
+        loaded = [
+            s for s in elf.iter_sections() if s["sh_flags"] & SH_FLAGS.SHF_ALLOC and s["sh_size"]
+        ]
+        self.sections = [s for s in loaded if not s["sh_flags"] & SH_FLAGS.SHF_WRITE]
         if any(section.name in (".data", ".bss") for section in loaded):
             raise RuntimeError("the library takes RAM of its own")
         self.flash_bytes = sum(section["sh_size"] for section in self.sections)
@@ -67,10 +75,10 @@ class SmallMachine(ABC):
 
     @abstractmethod
     def costs(self) -> Counter[int]:
-        """Those of the last invoke, by address."""
+        """What the last invoke spent at each address."""
 
     def start(self) -> None:
-        self.write(self.arena, _PAINT * (self.ram_end - self.arena))
+        self.write(self.arena, PAINT * (self.ram_end - self.arena))
         if self.call("init"):
             raise RuntimeError("init failed")
 
@@ -93,7 +101,7 @@ class SmallMachine(ABC):
     def stack_bytes(self) -> int:
         """The most that any call so far has used."""
         start = self.arena + self.library.arena_bytes
-        return len(self.read(start, self.ram_end - start).lstrip(_PAINT))
+        return len(self.read(start, self.ram_end - start).lstrip(PAINT))
 
 
 @cache
@@ -117,7 +125,9 @@ class Avr(SmallMachine):
         "atmega1284p": (0x100, 0x4100, 2),
         "atmega2560": (0x200, 0x2200, 3),
     }
-    _PRESERVED, _STACK_POINTER = (*range(2, 18), 28, 29), 0x5D
+    #: The registers that a function must keep, and the address of the stack pointer.
+    _PRESERVED = (*range(2, 18), 28, 29)
+    _STACK_POINTER = 0x5D
 
     def __init__(self, library: Library, chip: str, flags: Sequence[str], ballast: int = 0) -> None:
         main = f".section .progmem.data\nballast: .fill {ballast}, 1, 0x55\n"
@@ -140,8 +150,9 @@ class Avr(SmallMachine):
         ctypes.memmove(self._data + address, data, len(data))
 
     def _run_from(self, address: int) -> None:
-        self._cycles = np.zeros(1 << 17, np.uint64)
-        table, most = ctypes.c_void_p(self._cycles.ctypes.data), ctypes.c_uint64(2 * 10**9)
+        self._cycles = np.zeros(_AVR_FLASH_WORDS, np.uint64)
+        table = ctypes.c_void_p(self._cycles.ctypes.data)
+        most = ctypes.c_uint64(_MOST_AVR_CYCLES)
         if _simavr().run(self._avr, address, self.addresses["main"], table, most):
             raise RuntimeError("the library crashed or hung")
 
@@ -149,6 +160,8 @@ class Avr(SmallMachine):
         top = self.ram_end - self._return_bytes
         self.write(top, (self.addresses["main"] // 2).to_bytes(self._return_bytes, "big"))
         self.write(self._STACK_POINTER, (top - 1).to_bytes(2, "little"))
+        # Registers are the first 32 bytes of memory. Each is marked with its own number, and then
+        # r22 to r25 are given the arguments.
         self.write(2, bytes(range(2, 32)))
         self.write(22, index.to_bytes(2, "little") + self.arena.to_bytes(2, "little"))
         self._run_from(self.addresses[f"{self.library.name}_{function}"])
@@ -162,18 +175,23 @@ class Avr(SmallMachine):
 
 
 class _InUnicorn(SmallMachine):
-    FLASH, arena, ram_end = 0x0800_0000, 0x2000_0000, 0x2040_0000
+    FLASH = 0x0800_0000
+    arena = 0x2000_0000
+    ram_end = 0x2040_0000
     #: The registers of the two arguments, the stack pointer and the return address.
     REGISTERS: tuple[int, int, int, int]
     PRESERVED: Sequence[int]
-    #: What is set in the addresses of code, and what taking a branch adds to its cost.
-    THUMB = REFILL = 0
+    #: The bit that is set in the addresses of code.
+    THUMB = 0
+    #: What taking a branch adds to its cost.
+    REFILL = 0
 
     def __init__(self, library: Library, command: Sequence[str | Path], cpu: unicorn.Uc) -> None:
         place = f"-Wl,-Ttext={self.FLASH:#x},-e,{library.name}_invoke"
         super().__init__(library, [*command, "-nostartfiles", place])
-        self.cpu, self._return = cpu, self.FLASH + 0x00FF_FFF0
-        cpu.mem_map(self.FLASH, 0x0100_0000, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
+        self.cpu = cpu
+        self._return = self.FLASH + _FLASH_BYTES - 16
+        cpu.mem_map(self.FLASH, _FLASH_BYTES, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
         cpu.mem_map(self.arena, self.ram_end - self.arena)
         for section in self.sections:
             cpu.mem_write(section["sh_addr"], section.data())
@@ -222,13 +240,15 @@ class _InUnicorn(SmallMachine):
 
     @abstractmethod
     def price(self, code: bytes) -> int:
-        """Of a basic block that does not end by branching."""
+        """What a basic block costs if it does not end by branching."""
 
     def costs(self) -> Counter[int]:
         costs = Counter[int]()
-        for (before, (address, size)), count in self.edges.items():
-            taken = sum(before) != address
-            costs[address] += count * (self.price(self.read(address, size)) + taken * self.REFILL)
+        for ((last_address, last_size), (address, size)), count in self.edges.items():
+            price = self.price(self.read(address, size))
+            if address != last_address + last_size:
+                price += self.REFILL
+            costs[address] += count * price
         return costs
 
 
@@ -237,7 +257,8 @@ class CortexM0Plus(_InUnicorn):
 
     REGISTERS = (arm.UC_ARM_REG_R0, arm.UC_ARM_REG_R1, arm.UC_ARM_REG_SP, arm.UC_ARM_REG_LR)
     PRESERVED = tuple(getattr(arm, f"UC_ARM_REG_R{number}") for number in range(4, 12))
-    THUMB = REFILL = 1
+    THUMB = 1
+    REFILL = 1
 
     def __init__(self, library: Library, flags: Sequence[str]) -> None:
         cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
@@ -246,16 +267,20 @@ class CortexM0Plus(_InUnicorn):
         super().__init__(library, [catalog.ARM_GCC.require(), *machine, *flags], cpu)
 
     def price(self, code: bytes) -> int:
-        decoder, cycles = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB), 0
+        decoder = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB)
+        cycles = 0
         for _, _, name, operands in decoder.disasm_lite(code, 0):
             if "{" in operands:
-                cycles += 2 + operands.partition("{")[2].count(",") + ("pc" in operands)
+                registers = operands.partition("{")[2].split(",")
+                cycles += 1 + len(registers)
+                if "pc" in operands:
+                    cycles += 1
             else:
                 cycles += 2 if name.startswith(("ldr", "str")) or name == "bl" else 1
         return cycles
 
 
-class Rv32(_InUnicorn):
+class Rv32imac(_InUnicorn):
     """Costs are instructions of RV32IMAC."""
 
     REGISTERS = tuple(getattr(riscv, f"UC_RISCV_REG_{name}") for name in ("A0", "A1", "SP", "RA"))
@@ -264,11 +289,14 @@ class Rv32(_InUnicorn):
     def __init__(self, library: Library, flags: Sequence[str]) -> None:
         cpu = unicorn.Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32)
         machine = ["-march=rv32imac", "-mabi=ilp32", "--specs=picolibc.specs"]
-        memory = [f"-Wl,--defsym=__flash={self.FLASH:#x},--defsym=__flash_size=0x1000000"]
+        memory = [f"-Wl,--defsym=__flash={self.FLASH:#x},--defsym=__flash_size={_FLASH_BYTES:#x}"]
         super().__init__(library, [catalog.RISCV_GCC.require(), *machine, *memory, *flags], cpu)
 
     def price(self, code: bytes) -> int:
-        instructions, at = 0, 0
+        instructions = 0
+        at = 0
         while at < len(code):
-            instructions, at = instructions + 1, at + (4 if code[at] & 3 == 3 else 2)
+            # An instruction has 32 bits if its lowest two are set, and otherwise it has 16.
+            at += 4 if code[at] & 0b11 == 0b11 else 2
+            instructions += 1
         return instructions

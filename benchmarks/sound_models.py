@@ -31,7 +31,7 @@ _YES_OR_NO_LOGITS = keras.losses.BinaryCrossentropy(from_logits=True)
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ModelRecipe:
     name: str
     data: Data
     #: The layers of the model that is converted.
@@ -113,59 +113,64 @@ def _conv(filters: int, strides: int = 1) -> Any:
     return layers.Conv2D(filters, 3, strides, "same", activation="relu")
 
 
-def _classifiers(rng: Generator) -> Iterator[Recipe]:
+def _classifiers(rng: Generator) -> Iterator[ModelRecipe]:
     iris = _bundled(datasets.load_iris)
     cancer = _bundled(datasets.load_breast_cancer)
     wine = datasets.load_wine(return_X_y=True)
-    yield Recipe("iris", iris, _dense(8, 3, last="softmax"), _CLASSES)
-    yield Recipe("iris_logits", iris, _dense(8, 3, inner="tanh"), _LOGITS)
-    yield Recipe("iris_30", (iris[0][::5], iris[1][::5]), _dense(8, 3, last="softmax"), _CLASSES)
+    yield ModelRecipe("iris", iris, _dense(8, 3, last="softmax"), _CLASSES)
+    yield ModelRecipe("iris_logits", iris, _dense(8, 3, inner="tanh"), _LOGITS)
+    yield ModelRecipe(
+        "iris_30", (iris[0][::5], iris[1][::5]), _dense(8, 3, last="softmax"), _CLASSES
+    )
     scaling = layers.Normalization(mean=wine[0].mean(axis=0), variance=wine[0].var(axis=0))
-    yield Recipe("wine_raw", wine, [scaling, *_dense(8, 3, last="softmax")], _CLASSES)
+    yield ModelRecipe("wine_raw", wine, [scaling, *_dense(8, 3, last="softmax")], _CLASSES)
     one_column = cancer[0], cancer[1][:, None]
-    yield Recipe("cancer_sigmoid", one_column, _dense(8, 1, last="sigmoid"), _YES_OR_NO)
-    yield Recipe("cancer_logit", one_column, _dense(8, 1), _YES_OR_NO_LOGITS)
+    yield ModelRecipe("cancer_sigmoid", one_column, _dense(8, 1, last="sigmoid"), _YES_OR_NO)
+    yield ModelRecipe("cancer_logit", one_column, _dense(8, 1), _YES_OR_NO_LOGITS)
     overlapping = _blobs(rng, [0.2] * 5, 0.35)
-    yield Recipe("overlapping", overlapping, _dense(8, 5, last="softmax"), _CLASSES)
+    yield ModelRecipe("overlapping", overlapping, _dense(8, 5, last="softmax"), _CLASSES)
     imbalanced = _blobs(rng, [0.9, 0.08, 0.02], 1)
-    yield Recipe("imbalanced", imbalanced, _dense(8, 3, last="softmax"), _CLASSES)
+    yield ModelRecipe("imbalanced", imbalanced, _dense(8, 3, last="softmax"), _CLASSES)
     features, alarms = _blobs(rng, [0.97, 0.03], 1)
-    yield Recipe("alarm", (features, alarms[:, None]), _dense(8, 1, last="sigmoid"), _YES_OR_NO)
+    yield ModelRecipe(
+        "alarm", (features, alarms[:, None]), _dense(8, 1, last="sigmoid"), _YES_OR_NO
+    )
     many = _blobs(rng, [1 / 40] * 40, 1.5)
-    yield Recipe("forty_classes", many, _dense(24, 40, last="softmax"), _CLASSES)
+    yield ModelRecipe("forty_classes", many, _dense(24, 40, last="softmax"), _CLASSES)
     tags = features, (features[:, :5] + rng.normal(0, 0.3, (_SAMPLES, 5)) > [0, 0, 1, 1, 1.5])
-    yield Recipe("multi_label", tags, _dense(16, 5, last="sigmoid"), _YES_OR_NO)
-    yield Recipe("multi_label_logits", tags, _dense(16, 5), _YES_OR_NO_LOGITS)
+    yield ModelRecipe("multi_label", tags, _dense(16, 5, last="sigmoid"), _YES_OR_NO)
+    yield ModelRecipe("multi_label_logits", tags, _dense(16, 5), _YES_OR_NO_LOGITS)
 
 
-def _regressions(rng: Generator) -> Iterator[Recipe]:
+def _regressions(rng: Generator) -> Iterator[ModelRecipe]:
     features, progress = datasets.load_diabetes(return_X_y=True)
     diabetes = _standardized(features), progress[:, None]
-    yield Recipe("diabetes", diabetes, [*_dense(8, 1), layers.Rescaling(75, 150)], "mse")
+    yield ModelRecipe("diabetes", diabetes, [*_dense(8, 1), layers.Rescaling(75, 150)], "mse")
     angles = rng.uniform(0, 2 * np.pi, (_SAMPLES, 1))
-    yield Recipe("sine", (angles, np.sin(angles)), _dense(16, 16, 1), "mse")
+    yield ModelRecipe("sine", (angles, np.sin(angles)), _dense(16, 16, 1), "mse")
     x = rng.normal(size=(_SAMPLES, 6))
     mixed = np.tanh(x @ rng.normal(0, 0.4, (6, 3)))
-    yield Recipe("three_units", (x, mixed * [1, 3, 8]), _dense(16, 3), "mse")
-    yield Recipe(
+    yield ModelRecipe("three_units", (x, mixed * [1, 3, 8]), _dense(16, 3), "mse")
+    yield ModelRecipe(
         "room", (x, 21 + 3 * mixed[:, :1]), [*_dense(8, 1), layers.Rescaling(3, 21)], "mse"
     )
-    yield Recipe("share", (x, 0.3 + 0.15 * mixed[:, :1]), _dense(8, 1, last="sigmoid"), "mse")
-    yield Recipe("skewed", (x, np.exp(0.8 * x[:, :1])), _dense(16, 1), "mse")
-    yield Recipe("steering", (x, mixed), _dense(8, 3, last="tanh"), "mse")
+    yield ModelRecipe("share", (x, 0.3 + 0.15 * mixed[:, :1]), _dense(8, 1, last="sigmoid"), "mse")
+    yield ModelRecipe("skewed", (x, np.exp(0.8 * x[:, :1])), _dense(16, 1), "mse")
+    yield ModelRecipe("steering", (x, mixed), _dense(8, 3, last="tanh"), "mse")
     weak = x[:, :1] / 3 + rng.normal(size=(_SAMPLES, 1))
-    yield Recipe("noisy_targets", (x, weak), _dense(4, 1), "mse")
+    yield ModelRecipe("noisy_targets", (x, weak), _dense(4, 1), "mse")
 
 
-def _digits(rng: Generator) -> Iterator[Recipe]:
+def _digits(rng: Generator) -> Iterator[ModelRecipe]:
     pixels, labels = datasets.load_digits(return_X_y=True)
     picked = rng.permutation(len(labels))[:_SAMPLES]
-    flat, labels = pixels[picked] / 16, labels[picked]
+    flat = pixels[picked] / 16
+    labels = labels[picked]
     images = flat.reshape(-1, 8, 8, 1)
     classify = (layers.Dense(10),)
-    yield Recipe("digits_dense", (flat, labels), _dense(24, 10, last="softmax"), _CLASSES)
+    yield ModelRecipe("digits_dense", (flat, labels), _dense(24, 10, last="softmax"), _CLASSES)
     body = [_conv(6), layers.MaxPooling2D(), layers.Flatten(), layers.Dense(10, "softmax")]
-    yield Recipe("digits_conv", (images, labels), body, _CLASSES)
+    yield ModelRecipe("digits_conv", (images, labels), body, _CLASSES)
     body = [
         _conv(8, 2),
         layers.SeparableConv2D(16, 3, padding="same"),
@@ -174,56 +179,68 @@ def _digits(rng: Generator) -> Iterator[Recipe]:
         layers.GlobalAveragePooling2D(),
         layers.Dense(10),
     ]
-    yield Recipe("digits_separable", (images, labels), body, _LOGITS)
-    yield Recipe("autoencoder", (flat, flat), _dense(16, 64), "mse")
-    yield Recipe("autoencoder_sigmoid", (flat, flat), _dense(16, 64, last="sigmoid"), _YES_OR_NO)
+    yield ModelRecipe("digits_separable", (images, labels), body, _LOGITS)
+    yield ModelRecipe("autoencoder", (flat, flat), _dense(16, 64), "mse")
+    yield ModelRecipe(
+        "autoencoder_sigmoid", (flat, flat), _dense(16, 64, last="sigmoid"), _YES_OR_NO
+    )
     body = [layers.Rescaling(1 / 255), *_dense(16, 64), layers.Rescaling(255)]
-    yield Recipe("autoencoder_bytes", (255 * flat, 255 * flat), body, "mse")
+    yield ModelRecipe("autoencoder_bytes", (255 * flat, 255 * flat), body, "mse")
     body = [_conv(6, 2), layers.UpSampling2D(), layers.Conv2D(1, 3, padding="same")]
-    yield Recipe("denoiser", (images + rng.normal(0, 0.1, images.shape), images), body, "mse")
-    yield Recipe("inpainting", (flat[:, :32], flat[:, 32:]), _dense(16, 32), "mse")
-    yield Recipe("embedding", (flat, labels), _dense(24, 16), _LOGITS, classify)
+    yield ModelRecipe("denoiser", (images + rng.normal(0, 0.1, images.shape), images), body, "mse")
+    yield ModelRecipe("inpainting", (flat[:, :32], flat[:, 32:]), _dense(16, 32), "mse")
+    yield ModelRecipe("embedding", (flat, labels), _dense(24, 16), _LOGITS, classify)
     classify = (layers.Dense(10),)
-    yield Recipe("embedding_relu", (flat, labels), _dense(24, 32, last="relu"), _LOGITS, classify)
+    yield ModelRecipe(
+        "embedding_relu", (flat, labels), _dense(24, 32, last="relu"), _LOGITS, classify
+    )
     body = [*_dense(24, 8), layers.UnitNormalization()]
-    yield Recipe("embedding_unit", (flat, labels), body, _LOGITS, (layers.Dense(10),))
+    yield ModelRecipe("embedding_unit", (flat, labels), body, _LOGITS, (layers.Dense(10),))
 
 
-def _sequences(rng: Generator) -> Iterator[Recipe]:
-    long, short = _waves(rng, 24), _waves(rng, 6)
+def _sequences(rng: Generator) -> Iterator[ModelRecipe]:
+    long = _waves(rng, 24)
+    short = _waves(rng, 6)
     body = [layers.Conv1D(8, 5, activation="relu"), layers.GlobalAveragePooling1D()]
-    yield Recipe("conv1d", long, [*body, layers.Dense(3, "softmax")], _CLASSES)
+    yield ModelRecipe("conv1d", long, [*body, layers.Dense(3, "softmax")], _CLASSES)
     body = [layers.Conv1D(6, 3, dilation_rate=2, activation="relu"), layers.Flatten()]
-    yield Recipe("conv1d_logits", long, [*body, layers.Dense(3)], _LOGITS)
+    yield ModelRecipe("conv1d_logits", long, [*body, layers.Dense(3)], _LOGITS)
     for cell in (layers.LSTM, layers.GRU, layers.SimpleRNN):
-        yield Recipe(cell.__name__.lower(), short, [cell(8), layers.Dense(3, "softmax")], _CLASSES)
-    past, future = long[0][:, :8], long[0][:, 8:10]
+        yield ModelRecipe(
+            cell.__name__.lower(), short, [cell(8), layers.Dense(3, "softmax")], _CLASSES
+        )
+    past = long[0][:, :8]
+    future = long[0][:, 8:10]
     body = [layers.Flatten(), *_dense(24, 6), layers.Reshape((2, 3))]
-    yield Recipe("forecast", (past, future), body, "mse")
+    yield ModelRecipe("forecast", (past, future), body, "mse")
     body = [layers.Conv1D(6, 3, padding="same", activation="relu"), layers.Dense(1, "sigmoid")]
-    yield Recipe("peaks", (long[0], long[0][..., :1] > 1.1), body, _YES_OR_NO)
+    yield ModelRecipe("peaks", (long[0], long[0][..., :1] > 1.1), body, _YES_OR_NO)
 
 
-def _scenes(rng: Generator) -> Iterator[Recipe]:
+def _scenes(rng: Generator) -> Iterator[ModelRecipe]:
     images, masks, corners = _squares(rng, 2)
-    yield Recipe("mask", (images, masks), [_conv(6), layers.Dense(3, "softmax")], _CLASSES)
-    yield Recipe("mask_logits", (images, masks), [_conv(6), layers.Dense(3)], _LOGITS)
+    yield ModelRecipe("mask", (images, masks), [_conv(6), layers.Dense(3, "softmax")], _CLASSES)
+    yield ModelRecipe("mask_logits", (images, masks), [_conv(6), layers.Dense(3)], _LOGITS)
     foreground = images, masks[..., None] > 0
-    yield Recipe("mask_sigmoid", foreground, [_conv(6), layers.Dense(1, "sigmoid")], _YES_OR_NO)
+    yield ModelRecipe(
+        "mask_sigmoid", foreground, [_conv(6), layers.Dense(1, "sigmoid")], _YES_OR_NO
+    )
 
     def backbone() -> list[Any]:
         return [_conv(6, 2), _conv(12, 2)]
 
     cells = _cells(corners)
-    yield Recipe("detector", (images, cells), [*backbone(), layers.Dense(3, "sigmoid")], _YES_OR_NO)
+    yield ModelRecipe(
+        "detector", (images, cells), [*backbone(), layers.Dense(3, "sigmoid")], _YES_OR_NO
+    )
     body = [*backbone(), layers.Dense(3), layers.Reshape((-1, 3)), layers.Permute((2, 1))]
     planes = cells.reshape(_SAMPLES, -1, 3).transpose(0, 2, 1)
-    yield Recipe("detector_logits", (images, planes), body, _YES_OR_NO_LOGITS)
+    yield ModelRecipe("detector_logits", (images, planes), body, _YES_OR_NO_LOGITS)
     body = [*backbone(), layers.Flatten(), layers.Dense(2)]
-    yield Recipe("locator", (images, corners), body, "mse")
+    yield ModelRecipe("locator", (images, corners), body, "mse")
 
 
-def recipes(seed: int) -> Iterator[Recipe]:
+def recipes(seed: int) -> Iterator[ModelRecipe]:
     keras.utils.set_random_seed(seed)
     rng = np.random.default_rng(seed)
     for family in (_classifiers, _regressions, _digits, _sequences, _scenes):

@@ -15,20 +15,22 @@ from tinykiln.cpus import CORTEX_M4, cpu_named
 from tinykiln.model.graph import Tensor, parse
 
 
-class Case(NamedTuple):
+class LayerCase(NamedTuple):
     label: str
     shape: tuple[int, ...]
     layer: Callable[[Builder, Tensor], Tensor]
 
 
-def _filter(kind: str, shape: tuple[int, int, int], *arguments: int, **options: object) -> Case:
+def _filter(
+    kind: str, shape: tuple[int, int, int], *arguments: int, **options: object
+) -> LayerCase:
     details = "".join(f" {key}={value}" for key, value in options.items())
     label = f"{kind}{''.join(f' to {n}' for n in arguments)}{details}"
     options.setdefault("activation", "RELU")
-    return Case(label, (1, *shape), lambda b, x: getattr(b, kind)(x, *arguments, **options))
+    return LayerCase(label, (1, *shape), lambda b, x: getattr(b, kind)(x, *arguments, **options))
 
 
-def _convolutions() -> Iterator[Case]:
+def _convolutions() -> Iterator[LayerCase]:
     for size, inputs in itertools.product((1, 3), (1, 2, 3, 5, 8, 13, 32, 130)):
         yield _filter("conv", (12, 12, inputs), 16, size=size)
     for size, outputs in itertools.product((1, 3), (1, 2, 3, 5, 7, 30, 64)):
@@ -49,7 +51,7 @@ def _convolutions() -> Iterator[Case]:
     yield _filter("conv", (1, 200, 16), 16, size=(1, 3), dilation=(1, 16))
 
 
-def _depthwise() -> Iterator[Case]:
+def _depthwise() -> Iterator[LayerCase]:
     for channels in (1, 2, 3, 8, 13, 64, 512):
         yield _filter("depthwise", (12, 12, channels))
     for width in (1, 2, 3, 5, 7, 160):
@@ -64,7 +66,7 @@ def _depthwise() -> Iterator[Case]:
         yield _filter("depthwise", (1, 100, 32), size=(1, taps))
 
 
-def _others() -> Iterator[Case]:
+def _others() -> Iterator[LayerCase]:
     for inputs, outputs in (
         (3, 16),
         (16, 16),
@@ -74,25 +76,27 @@ def _others() -> Iterator[Case]:
         (128, 128),
         (4096, 8),
     ):
-        yield Case(
+        yield LayerCase(
             f"dense to {outputs}", (1, inputs), lambda b, x, n=outputs: b.dense(x, n, "RELU")
         )
     for shape in ((1, 16, 16, 16), (1, 16, 16, 3), (1, 1, 200, 6)):
         size = 2 if shape[1] > 1 else (1, 2)
-        yield Case("add", shape, lambda b, x: b.add(x, b.input(x.shape)))
-        yield Case("add by channel", shape, lambda b, x: b.add(x, b.input(x.shape[-1:])))
-        yield Case("mul", shape, lambda b, x: b.mul(x, b.input(x.shape)))
-        yield Case("mul by channel", shape, lambda b, x: b.mul(x, b.input(x.shape[-1:])))
-        yield Case("logistic", shape, lambda b, x: b.logistic(x))
-        yield Case("mean", shape, lambda b, x: b.mean(x))
-        yield Case("concatenate", shape, lambda b, x: b.concatenate([x, x]))
+        yield LayerCase("add", shape, lambda b, x: b.add(x, b.input(x.shape)))
+        yield LayerCase("add by channel", shape, lambda b, x: b.add(x, b.input(x.shape[-1:])))
+        yield LayerCase("mul", shape, lambda b, x: b.mul(x, b.input(x.shape)))
+        yield LayerCase("mul by channel", shape, lambda b, x: b.mul(x, b.input(x.shape[-1:])))
+        yield LayerCase("logistic", shape, lambda b, x: b.logistic(x))
+        yield LayerCase("mean", shape, lambda b, x: b.mean(x))
+        yield LayerCase("concatenate", shape, lambda b, x: b.concatenate([x, x]))
         for kind in ("max", "average"):
-            yield Case(f"{kind} pool 2", shape, lambda b, x, k=kind, s=size: b.pool(x, k, s))
-            yield Case(f"{kind} pool 3/2", shape, lambda b, x, k=kind: b.pool(x, k, 3, 2, "SAME"))
-    yield Case("add", (1, 32), lambda b, x: b.add(x, b.input(x.shape)))
-    yield Case("mul", (1, 32), lambda b, x: b.mul(x, b.input(x.shape)))
+            yield LayerCase(f"{kind} pool 2", shape, lambda b, x, k=kind, s=size: b.pool(x, k, s))
+            yield LayerCase(
+                f"{kind} pool 3/2", shape, lambda b, x, k=kind: b.pool(x, k, 3, 2, "SAME")
+            )
+    yield LayerCase("add", (1, 32), lambda b, x: b.add(x, b.input(x.shape)))
+    yield LayerCase("mul", (1, 32), lambda b, x: b.mul(x, b.input(x.shape)))
     for shape in ((1, 10), (1, 300), (1, 12, 12, 3)):
-        yield Case("softmax", shape, lambda b, x: b.softmax(x))
+        yield LayerCase("softmax", shape, lambda b, x: b.softmax(x))
 
 
 def main() -> int:

@@ -47,7 +47,9 @@ def _standalone(instruction: CsInsn) -> str:
     """Text that assembles outside its function: with no conditions, and branches to one label."""
     name = instruction.insn_name()
     if name in ("pop", "ldm", "ldr"):
-        return f"{name} {re.sub('^pc|pc}', lambda m: m[0].replace('pc', 'lr'), instruction.op_str)}"
+        # A load of pc is a branch, so lr stands in for it.
+        operands = re.sub("^pc", "lr", instruction.op_str).replace("pc}", "lr}")
+        return f"{name} {operands}"
     if instruction.group(CS_GRP_JUMP) or instruction.group(CS_GRP_CALL):
         return "b top"
     if name == "it":

@@ -35,6 +35,15 @@ def times(number: int) -> str:
     return "" if number == 1 else f" * {number}"
 
 
+def c_type(dtype: Any) -> str:
+    """Returns the C type that holds one value of a NumPy type."""
+    if dtype.kind == "f":
+        return "float"
+    if dtype.kind == "b":
+        return "uint8_t"
+    return f"{dtype.name}_t"
+
+
 def numbers(values: Any) -> str:
     """Writes a NumPy array as the lines of a C initialiser."""
     items = list(map(str, values.tolist()))
@@ -88,6 +97,7 @@ def _environment(folders: tuple[Path, ...]) -> jinja2.Environment:
         auto_reload=False,
         bytecode_cache=_compiled_templates(),
     )
+    environment.filters["c_type"] = c_type
     environment.filters["comment"] = comment
     environment.filters["numbers"] = numbers
     environment.filters["plus"] = plus

@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.small_cores import CORES
-from benchmarks.small_machines import Avr, CortexM0Plus, Rv32
+from benchmarks.small_machines import Avr, CortexM0Plus, Rv32imac
 from tests.support.builder import Builder, random_inputs
 from tests.support.random_graphs import STEPS, RandomBuilder
 from tests.support.runners import WARNINGS
@@ -22,7 +22,7 @@ def machine_for(model, target, level="-Os", ballast=0, **options):
     )
     if target in Avr.CHIPS:
         return Avr(library, target, flags, ballast)
-    return (Rv32 if target == "rv32imac" else CortexM0Plus)(library, flags)
+    return (Rv32imac if target == "rv32imac" else CortexM0Plus)(library, flags)
 
 
 def assert_exact(machine, samples=None):

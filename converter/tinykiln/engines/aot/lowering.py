@@ -179,13 +179,13 @@ def _pad(layer: Pad) -> Routine:
 
 def _kernel(backend: Backend, layer: Layer, shares_weights: bool) -> Kernel:
     inputs = layer.inputs
-    sums = 0
+    accumulators = 0
     match layer:
         case Conv() if _takes_rows_as_they_come(layer):
             summary = _filter_summary("dense", layer)
             height = layer.source.height
             reads: tuple[Rows, ...] = (Rows(height),)
-            sums = 4 * layer.target.channels
+            accumulators = 4 * layer.target.channels
             variants = backend.dense_by_rows(layer, Traversal("flat", height, 1, reads))
         case Conv():
             summary = _filter_summary("dense" if layer.is_global else "conv", layer)
@@ -208,7 +208,7 @@ def _kernel(backend: Backend, layer: Layer, shares_weights: bool) -> Kernel:
             summary = f"{layer.kind} of {layer.source.height}x{layer.source.width} pixels"
             height = layer.source.height
             reads = (Rows(height),)
-            sums = layer.source.channels * (1 if layer.kind == "max" else 4)
+            accumulators = layer.source.channels * (1 if layer.kind == "max" else 4)
             variants = backend.reduce(layer, reads)
         case Lookup():
             summary = "table"
@@ -231,7 +231,9 @@ def _kernel(backend: Backend, layer: Layer, shares_weights: bool) -> Kernel:
             variants = backend.routine(routine)
     kept = _unbeaten(variants)
     weights_id = hash(layer.weights.tobytes()) if isinstance(layer, Filter) else None
-    return Kernel(layer.name, summary, inputs, reads, layer.output, height, kept, sums, weights_id)
+    return Kernel(
+        layer.name, summary, inputs, reads, layer.output, height, kept, accumulators, weights_id
+    )
 
 
 def _takes_rows_as_they_come(layer: Conv) -> bool:

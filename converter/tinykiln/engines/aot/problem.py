@@ -63,7 +63,7 @@ def _task(lowered: Lowered, kernel: Kernel) -> Task:
         output=lowered.buffer_of(kernel.output),
         height=kernel.height,
         options=tuple(map(_option, kernel.variants)),
-        accumulators=kernel.sums,
+        accumulators=kernel.accumulators,
         output_part=_part(lowered.net, kernel.output),
     )
 

@@ -8,13 +8,18 @@ from tinykiln.model.graph import Array
 from tinykiln.model.layers import Code
 
 #: The C types of the parameters that a kernel may ask for by name, in the order that they come.
-_OPTIONAL_PARAMETERS = {"count": "int ", "row": "int ", "scratch": "void *", "sums": "void *"}
+_OPTIONAL_PARAMETERS = {
+    "count": "int ",
+    "row": "int ",
+    "scratch": "void *",
+    "accumulators": "void *",
+}
 
 
 class Parameter(NamedTuple):
     name: str
-    #: What the caller passes: `input`, `rows`, `out`, `count`, `row`, `scratch`, `sums`, `number`,
-    #: `array`, or `stream` for an array that is passed as a `flash_address`.
+    #: What the caller passes: `input`, `rows`, `out`, `count`, `row`, `scratch`, `accumulators`,
+    #: `number`, `array`, or `stream` for an array that is passed as a `flash_address`.
     kind: str
     #: What comes before its name in C.
     c_type: str

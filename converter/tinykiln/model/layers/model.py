@@ -100,7 +100,7 @@ class Code:
     #: and two for each conditional expression.
     stack_slots: int
     #: Any of `count` (how many rows to make), `row` (the first of them), `scratch` (working memory,
-    #: aligned to 4 bytes) and `sums` (memory that is kept from one call to the next).
+    #: aligned to 4 bytes) and `accumulators` (memory that is kept from one call to the next).
     takes: tuple[str, ...] = ("count",)
     #: The arrays among `args` that only assembly reads, which may be too large for a C pointer.
     far_args: tuple[str, ...] = ()

@@ -74,9 +74,9 @@ class Kernel:
     #: How many rows its calls cover in all.
     height: int
     variants: tuple[KernelVariant, ...]
-    #: A kernel that reduces its input's rows to one result keeps running sums between its calls.
+    #: A kernel that reduces its input's rows to one result keeps accumulators between its calls.
     #: This is their size in bytes, and 0 for any other kernel.
-    sums: int = 0
+    accumulators: int = 0
     #: Kernels that have the same weights have the same number here, and others have None.
     weights_id: int | None = None
 

@@ -52,7 +52,7 @@ def _call(
     variant = lowered.variant_of(slot)
     code = variant.code()
     layouts: dict[str, RowLayout] = {}
-    offsets = {"scratch": plan.scratch[slot.task], "sums": plan.accumulators[slot.task]}
+    offsets = {"scratch": plan.scratch[slot.task], "accumulators": plan.accumulators[slot.task]}
     row_tables: dict[str, FlashArray] = {}
 
     def place(name: str, tensor: Tensor, height: int, by_rows: bool) -> None:
@@ -76,7 +76,7 @@ def _call(
             runs=pointer_runs(rows, variant.band),
             stride=rows.window.stride if rows.window else 1,
         )
-    place("out", kernel.output, kernel.height, by_rows=not kernel.sums)
+    place("out", kernel.output, kernel.height, by_rows=not kernel.accumulators)
 
     args: dict[str, int | FlashArray] = {}
     for name, value in code.args.items():

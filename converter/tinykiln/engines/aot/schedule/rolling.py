@@ -84,7 +84,7 @@ def _shape(node: Call | Stream) -> Hashable:
     kernel = node.kernel
     layouts = tuple(node.layouts.items())
     places = (node.output_bytes, layouts, tuple(node.offsets))
-    return kernel.summary, kernel.height, kernel.sums, node.variant.band, places
+    return kernel.summary, kernel.height, kernel.accumulators, node.variant.band, places
 
 
 def _repeats(shapes: Ints) -> Iterator[_Repeat]:

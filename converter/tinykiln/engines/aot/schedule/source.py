@@ -205,7 +205,7 @@ class _LoopWriter:
         count = (
             str(band) if full_rows == height else f"row < {full_rows} ? {band} : {height % band}"
         )
-        if first.kernel.sums:
+        if first.kernel.accumulators:
             bytes_made = f"row + count < {height} ? 0 : {first.output_bytes}"
         else:
             bytes_made = f"count{times(first.layouts['out'].row_bytes)}"
@@ -327,7 +327,7 @@ class _LoopWriter:
         return self._value(calls, name, offsets).added_to("arena")
 
     def _address(self, calls: _Position, name: str) -> str:
-        """Where the band from `row` on is in a tensor, or where the scratch or the sums are."""
+        """Where the band from `row` on is in a tensor, or where the scratch or accumulators are."""
         first = calls[0]
         layout = first.layouts.get(name)
         if layout and layout.scattered:

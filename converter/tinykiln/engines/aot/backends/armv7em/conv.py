@@ -229,7 +229,9 @@ def _rows_variants(
             params | {"band_words": len(words[0])},
             {"weights": np.concatenate(words), **epilogue.args},
             functions=(function,),
-            takes=("count", "row", "sums") if tile.direct else ("count", "row", "scratch", "sums"),
+            takes=("count", "row", "accumulators")
+            if tile.direct
+            else ("count", "row", "scratch", "accumulators"),
             stack_slots=40,
             layouts={"weights": layout},
             resident_args=("weights",) if resident else (),

@@ -128,11 +128,11 @@ class ConvMethod:
         chunking = self.chunking
         stage = self.main.stage_bytes // 4 if isinstance(self.main, OverPixels) else 0
         columns = 0 if self.shape.direct else im2col.steps * chunking.rows * self.line_columns
-        sums = 0 if self.conv.form else self.shape.pixels * self.conv.outputs
-        edge = stage + columns + sums
+        accumulators = 0 if self.conv.form else self.shape.pixels * self.conv.outputs
+        edge = stage + columns + accumulators
         return {
             "columns": stage,
-            "sums": stage + columns,
+            "accumulators": stage + columns,
             "edge": edge,
             "end": edge + divide_up(self._edge_bytes, 4),
         }

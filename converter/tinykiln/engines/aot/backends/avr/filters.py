@@ -71,7 +71,7 @@ def dense_by_rows(layer: Conv, traversal: Traversal) -> Iterator[KernelVariant]:
         {**dense_rows_params(layer, epilogue), "dot": dot},
         {STREAM: _stream_of_weights(dot, layer.weights.swapaxes(0, 1)), **epilogue.args},
         functions=(dot,),
-        takes=("count", "row", "sums"),
+        takes=("count", "row", "accumulators"),
         far_args=(STREAM,),
         stack_slots=8,
         layouts={STREAM: f"For each row of the input in turn. {dot.layout}"},

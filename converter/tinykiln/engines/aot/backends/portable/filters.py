@@ -193,7 +193,7 @@ def _dense_rows(tuning: FilterTuning, layer: Conv) -> Code:
         "dense_rows",
         dense_rows_params(layer, epilogue),
         {"weights": layer.weights.swapaxes(0, 1), **epilogue.args},
-        takes=("count", "row", "sums"),
+        takes=("count", "row", "accumulators"),
         stack_slots=16,
         layouts={"weights": "By row of the input, then by output, then by input within the row."},
     )

@@ -92,7 +92,7 @@ def reduce_code(tuning: PoolTuning, layer: Reduce) -> Code:
         "reciprocal": _reciprocal(height * width),
         "factor": factor(layer.rescale),
     }
-    return Code("reduce", params, takes=("count", "row", "sums"), stack_slots=24)
+    return Code("reduce", params, takes=("count", "row", "accumulators"), stack_slots=24)
 
 
 def reduce(
