@@ -57,6 +57,7 @@ RENODE = Tool(
     elsewhere="Install Renode 1.16 from renode.io, with `renode` on PATH. Real boards, "
     "`tinykiln check` and the emulated atmega328p do not need it.",
 )
+QEMU = Tool("QEMU for Arm", "qemu-system-arm", apt=("qemu-system-arm",), brew="qemu")
 #: simavr is a library, which the host's compiler links to our bridge.
 SIMAVR = Tool(
     "simavr's library, with gcc",
