@@ -97,7 +97,7 @@ class Cpu:
     c_pace: float = 1.0
     #: The cycles lost to flash wait states when one kernel takes over from another.
     refill_cycles: int = 0
-    #: Those of a typical chip with this CPU. A board may have its own.
+    #: The memory prices of a typical chip with this CPU. A board may have its own.
     prices: MemoryPrices = MemoryPrices()
     #: The RAM to leave for Arduino's core with `Serial`: its buffers, its other variables and an
     #: interrupt's stack. It is 0 where chips have many such cores, so that no one figure is right.

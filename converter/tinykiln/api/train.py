@@ -26,7 +26,7 @@ CONVERSION = ConvertOptions()
 class Trained:
     #: The `keras.Model`, as it was after the best epoch.
     keras: Any
-    #: The same in int8, for `flash`. Its `report` and its samples are those of the test split.
+    #: The int8 model, for `flash`. Its `report` and its samples are those of the test split.
     model: Model
     epochs: tuple[Epoch, ...]
     split: DataSplit

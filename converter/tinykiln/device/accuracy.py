@@ -58,7 +58,7 @@ class Scorer:
                 self._received[name].append(content)
 
     def accuracy(self, samples: Callable[[], Iterable[Sample]]) -> DeviceAccuracy | None:
-        """Of the output that the labels are for, if there is one."""
+        """The device's accuracy on the output that the labels are for, if there is one."""
         dataset = self._dataset
         if dataset is None or dataset.labels is None:
             return None

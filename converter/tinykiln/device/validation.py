@@ -75,7 +75,7 @@ class Validation:
     samples: int
     #: How many layers' checksums were compared for one sample, at most.
     layers: int
-    #: Those in the outputs of all samples, and in the first wrong layer if that is an inner one.
+    #: The wrong bytes in all samples' outputs, and in the first wrong layer if it is an inner one.
     wrong_bytes: int
     mismatch: Mismatch | None
     #: The most stack that the firmware has used, where it is painted.

@@ -98,7 +98,7 @@ class Library:
     cycles: int | None = None
     #: The planner's own estimate of the kernels' flash, against which it takes a limit.
     planned_flash: int = 0
-    #: The same for the smallest kernels that there are.
+    #: That estimate for the smallest kernels that there are.
     least_planned_flash: int = 0
     groups: tuple[StepGroup, ...] = ()
     blocks: tuple[ArenaBlock, ...] = ()

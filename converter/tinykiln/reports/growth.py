@@ -32,9 +32,9 @@ class LayerGrowth:
 
 @dataclass(frozen=True)
 class Change:
-    #: Of `flash`, `RAM` and, if both sides have an estimate, `time`.
+    #: The growth of `flash`, `RAM` and, if both sides have an estimate, `time`.
     totals: dict[str, Growth]
-    #: Those that differ, the greatest change of memory first.
+    #: The layers that differ, the greatest change of memory first.
     layers: tuple[LayerGrowth, ...]
     #: A sentence for each field of `Build` that differs, and for what else spoils the comparison.
     causes: dict[str, str]

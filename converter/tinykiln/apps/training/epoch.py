@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Epoch:
     loss: float
     validation_loss: float
-    #: Of the float model, if it is a classifier.
+    #: The float model's accuracy on the validation split, if it is a classifier.
     validation_accuracy: float | None
 
     @property

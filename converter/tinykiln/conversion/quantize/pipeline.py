@@ -107,7 +107,8 @@ class _Pipeline:
         return Trial(candidate, samples, expected, self.has_initial_weights)
 
     def _check_labels(self, trial: Trial) -> None:
-        dataset, labelled = self.evaluation.dataset, trial.labelled
+        dataset = self.evaluation.dataset
+        labelled = trial.labelled
         if dataset.labels is None or (labelled and labelled.answers is not None):
             return
         if labelled and labelled.classifier and labelled.classifier.sites == 1:
@@ -195,7 +196,8 @@ class _Pipeline:
                 return
 
     def _report(self, trial: Trial) -> AccuracyReport:
-        candidate, samples = trial.candidate, self.evaluation
+        candidate = trial.candidate
+        samples = self.evaluation
         losses = {verdict.output.name: verdict.loss for verdict in trial.verdicts}
         report = replace(
             trial.report,
@@ -251,7 +253,8 @@ class _Pipeline:
 
     def _classes_elsewhere(self, measured: Comparison) -> dict[str, bool]:
         """Which classes the data has in the samples that were not measured."""
-        classifier, labels = measured.classifier, self.evaluation.dataset.labels
+        classifier = measured.classifier
+        labels = self.evaluation.dataset.labels
         if classifier and labels is not None and measured.answers is not None:
             names = classifier.names(measured.truth)
             return {name: label in labels for label, name in enumerate(names)}

@@ -268,9 +268,13 @@ class ColumnChooser:
         first, last = self._sheet.survey([columns[0], columns[-1]]).T
         # A feature that is 0 or 1 must not pass for the label, if the other end could be it.
         if are_class_numbers(last) and not may_be_class_numbers(first):
-            label, far_end, far_values = columns[-1], columns[0], first
+            label = columns[-1]
+            far_end = columns[0]
+            far_values = first
         elif are_class_numbers(first) and not may_be_class_numbers(last):
-            label, far_end, far_values = columns[0], columns[-1], last
+            label = columns[0]
+            far_end = columns[-1]
+            far_values = last
         else:
             raise unclear_label(self._sheet.name)
 
@@ -326,7 +330,8 @@ class ColumnChooser:
         second = f"--label-column {label + 1}"
         if self._is_bookkeeping(clock):
             second += f" --ignore-column {_NO_COLUMNS}"
-        clock_title, label_title = self._titles([clock]), self._titles([label])
+        clock_title = self._titles([clock])
+        label_title = self._titles([label])
         return InputError(
             f"{self._sheet.name} can be read in two ways",
             evidence=[

@@ -131,7 +131,7 @@ def _labelled(dataset: Dataset, paths: list[Path], routes: list[_Route], depth: 
 @dataclass(frozen=True)
 class _Images:
     paths: Sequence[Path]
-    #: Of the model's input.
+    #: The shape of the model's input.
     shape: tuple[int, ...]
     #: The height, width and channels of an image.
     pixels: tuple[int, ...]

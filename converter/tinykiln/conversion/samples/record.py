@@ -47,7 +47,8 @@ class Record:
             if not step.is_usable:
                 raise _damaged(f"its preprocessing of '{name}' is out of range")
         for name, output in record.states.items():
-            taken, given = graph.inputs.get(name), graph.outputs.get(output)
+            taken = graph.inputs.get(name)
+            given = graph.outputs.get(output)
             if not taken or not given or (taken.size, taken.dtype) != (given.size, given.dtype):
                 raise _damaged(f"its state '{name}' fits no input and output")
         return record

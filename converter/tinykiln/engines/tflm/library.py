@@ -103,7 +103,10 @@ def compile_tflm(
     runtime: Path | None = None,
     pointer_bytes: int = 4,
 ) -> TflmLibrary:
-    """`arena_bytes` is for pointers of that size. The header has figures for other builds too."""
+    """Makes a library that runs the graph on TFLite Micro.
+
+    Its `arena_bytes` is for pointers of `pointer_bytes`. The header has figures for other builds.
+    """
     check_name(name)
     if core.architecture is Architecture.AVR:
         raise InputError(

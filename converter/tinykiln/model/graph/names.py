@@ -45,7 +45,7 @@ def layer_name(kind: str, tensor_names: Iterable[str]) -> str | None:
 
 
 def _most_telling(kind: str, paths: Sequence[list[str]]) -> list[str]:
-    """Of the operations that were fused into one, the one that names the layer best."""
+    """Picks, from the operations that were fused into one, the one that names the layer best."""
     for operation in _TELLING.get(kind, ()):
         for path in reversed(paths):
             if path[-1].startswith(operation):

@@ -56,11 +56,11 @@ class _GateWeights(NamedTuple):
 class _CellRescales(NamedTuple):
     """The rescale of each of the three elementwise products of a time step."""
 
-    #: Of the forget gate times the old cell.
+    #: It rescales the forget gate times the old cell.
     kept: Rescale
-    #: Of the input gate times the candidate.
+    #: It rescales the input gate times the candidate.
     added: Rescale
-    #: Of the output gate times the tanh of the new cell.
+    #: It rescales the output gate times the tanh of the new cell.
     hidden: Rescale
 
 

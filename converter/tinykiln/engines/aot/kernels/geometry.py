@@ -13,7 +13,7 @@ class WindowGeometry:
 
     y: Axis
     x: Axis
-    #: Those of the input.
+    #: The width and the channels of the input.
     width: int
     channels: int
     #: The column at which the window starts, for each output pixel of a row.

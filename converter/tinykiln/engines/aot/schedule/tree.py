@@ -80,7 +80,7 @@ class Call:
 
     @property
     def resident_arrays(self) -> dict[str, FlashArray]:
-        """Those that it reads from a copy in the arena, at the offsets of the same names."""
+        """The arrays that it reads from a copy in the arena, at the offsets of the same names."""
         return {name: array for name, array in self.arrays.items() if name in self.offsets}
 
     @property

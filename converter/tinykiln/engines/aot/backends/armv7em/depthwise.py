@@ -117,7 +117,7 @@ def _channel_costs(layout: DepthwiseLayout, pixels: tuple[TapColumns, ...]) -> _
 def _costs(
     layer: Depthwise, layout: DepthwiseLayout, tiles: tuple[_DspTileRun, ...], repeats: int
 ) -> _TileCosts | None:
-    """None if a tile is beyond the registers or the reach of an offset."""
+    """Returns None if a tile needs too many registers, or an offset that is out of reach."""
     typical = replace(layout, form=layout.form.typical)
     copies = layer.target.channels // layer.source.channels
     cycles = 0.0

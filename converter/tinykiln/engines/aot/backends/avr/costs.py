@@ -65,7 +65,7 @@ def c_variants(
     each_call: Work | None = None,
     scratch: int = 0,
 ) -> Iterator[KernelVariant]:
-    """The same for plain C. `each_call` is further work, which is done once for each band."""
+    """A variant for each band, of plain C. `each_call` is further work for each of its calls."""
     per_call = counted(argument=len(code.args) + len(reads)) + (each_call or Work())
 
     def work_for(band: int) -> Work:

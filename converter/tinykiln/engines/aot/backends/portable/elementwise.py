@@ -84,7 +84,7 @@ class Elementwise:
 
     @cached_property
     def stages(self) -> tuple[Stage, ...]:
-        """The same as the code has them, which in a small layer names the arguments."""
+        """The stages as the code has them. In a small layer, arguments' names replace numbers."""
         if self.has_own_code:
             return self.numeric_stages
         return tuple(

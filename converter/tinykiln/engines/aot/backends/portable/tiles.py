@@ -50,7 +50,7 @@ class Clamp(NamedTuple):
 
     @property
     def down(self) -> int:
-        """The same for a negative result. After a ReLU it is 0."""
+        """How far a result may be below the zero point. After a ReLU it is 0."""
         return self.zero_point - self.low
 
     @property
