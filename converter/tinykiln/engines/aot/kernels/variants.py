@@ -122,6 +122,12 @@ def bands(height: int, reads: tuple[Rows, ...]) -> Iterator[int]:
             yield band
 
 
+def even_bands(height: int) -> list[int]:
+    """Those for a kernel whose calls must all take the same number of rows."""
+    divisors = [size for size in range(1, height + 1) if height % size == 0]
+    return sorted({min(size for size in divisors if size >= band) for band in bands(height, ())})
+
+
 def c_cycles(cpu: Cpu, m4_cycles: float) -> int:
     """What plain C takes on a CPU, given what it takes on a Cortex-M4."""
     return round(m4_cycles * cpu.c_pace)

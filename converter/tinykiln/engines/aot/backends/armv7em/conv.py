@@ -19,7 +19,7 @@ from tinykiln.engines.aot.backends.armv7em.im2col import Chunking, Im2col, im2co
 from tinykiln.engines.aot.backends.armv7em.loop_nest import UNROLLED_BYTES, OverChannels
 from tinykiln.engines.aot.backends.armv7em.tile import Tile, describe_weights, pack, packing_for
 from tinykiln.engines.aot.backends.portable.filters import dense_rows_params
-from tinykiln.engines.aot.kernels import AssemblyCode, KernelVariant, bands, call_cycles
+from tinykiln.engines.aot.kernels import AssemblyCode, KernelVariant, bands, call_cycles, even_bands
 from tinykiln.engines.aot.kernels.epilogue import GENERAL_CHANNEL_BYTES, Epilogue
 from tinykiln.engines.aot.kernels.geometry import WindowGeometry
 from tinykiln.engines.aot.kernels.requantize import cheapest_requantizer
@@ -192,13 +192,9 @@ def _is_possible(method: ConvMethod) -> bool:
 
 
 def dense_by_rows(cpu: Cpu, layer: Conv, traversal: Traversal) -> Iterator[KernelVariant]:
-    """Every call takes the same number of rows, so each band is one that divides the height."""
-    height = traversal.height
-    divisors = [size for size in range(1, height + 1) if height % size == 0]
-    even_bands = {min(size for size in divisors if size >= band) for band in bands(height, ())}
     low, high = layer.sum_range()
     packing = packing_for(layer.weights, low - layer.folded_bias, high - layer.folded_bias)
-    for band in sorted(even_bands):
+    for band in even_bands(traversal.height):
         im2col = Im2col(Axis(), Axis(), layer.weights[0, 0].size * band)
         tile = Tile(cpu, 1, _DENSE_TILE_CHANNELS, packing, pitch=1 if im2col.run_rest else 0)
         nest = OverChannels(tile, im2col.steps, layer.target.channels, None, UNROLLED_BYTES)

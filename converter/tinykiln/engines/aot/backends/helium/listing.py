@@ -72,30 +72,38 @@ class Listing:
         depth = max(self.depth, other.depth)
         return Listing(self.blocks + other.blocks, self.cycles + other.cycles, depth)
 
-    def repeated(self, count: int, counter: Register) -> "Listing":
-        """A loop of `count` passes. Nothing in it may use the `counter`."""
+    def repeated(self, count: int, counter: Register | Address) -> "Listing":
+        """A loop of `count` passes. Nothing in it may use the `counter`.
+
+        A counter may be a word of the stack, and then lr is lost between the passes.
+        """
         if count <= 1:
             return self if count else Listing()
         # A branch goes to the nearest label of its number, so loops need differ only by depth.
         label = self.depth + 1
+        register = counter if isinstance(counter, Register) else LOOP_COUNTER
+        setting = set_constant(register, count)
+        counting: list[Instruction] = [HeliumInstruction("subs", register, register, 1)]
+        if isinstance(counter, Address):
+            keep = HeliumInstruction("str", register, counter)
+            setting.append(keep)
+            counting = [HeliumInstruction("ldr", register, counter), *counting, keep]
         if counter is LOOP_COUNTER and self.size <= _LONGEST_LOOP_BYTES:
-            ending: tuple[str, ...] = (f"le      lr, {label}b",)
+            end = BasicBlock("the next pass", (f"le      lr, {label}b",), 0, 4)
             overhead = _LOOP_END_CYCLES
         else:
-            ending = (f"subs.w  {counter.name}, {counter.name}, #1", f"bne.w   {label}b")
-            overhead = count * (1 + _BRANCH_CYCLES) - (_BRANCH_CYCLES - 1)
-        start = Listing.of(f"{count} passes", set_constant(counter, count), ())
+            block = schedule("the next pass", counting, ())
+            end = block._replace(repeats_from=label, size=block.size + 4)
+            overhead = count * (block.cycles + _BRANCH_CYCLES) - (_BRANCH_CYCLES - 1)
         head = BasicBlock("each pass", (), 0, 0, label)
-        end = BasicBlock("the next pass", ending, 0, 4 * len(ending))
-        return start + Listing((head, *self.blocks, end), count * self.cycles + overhead, label)
+        loop = Listing((head, *self.blocks, end), count * self.cycles + overhead, label)
+        return Listing.of(f"{count} passes", setting, ()) + loop
 
-    def looped(self, count: int, counters: Sequence[Register]) -> "Listing":
-        """As `repeated`, with the first of `counters` for an innermost loop, and so on outwards."""
-        return (
-            self.repeated(count, counters[self.depth])
-            if count > 1
-            else self.repeated(count, LOOP_COUNTER)
-        )
+    def looped(self, count: int, counters: Sequence[Register | Address]) -> "Listing":
+        """As `repeated`. The first of `counters` is for an innermost loop, and so on outwards."""
+        if count <= 1:
+            return self if count else Listing()
+        return self.repeated(count, counters[self.depth])
 
 
 def joined(listings: Iterable[Listing]) -> Listing:

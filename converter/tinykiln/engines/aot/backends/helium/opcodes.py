@@ -97,6 +97,9 @@ _PREDICATED_ACCESSES = {
 _VECTOR_OPCODES: dict[str, Opcode] = {
     **_ACCESSES,
     **_PREDICATED_ACCESSES,
+    # They take a number from 0 to 255. VMVN inverts its bits.
+    "vmov.i32": VectorOpcode((_OUT, _NUMBER), pipe="multiply", latency=2),
+    "vmvn.i32": VectorOpcode((_OUT, _NUMBER)),
     "vdup.32": VectorOpcode((_OUT, _CORE_IN)),
     "vadd.i32": _INTEGER,
     "vadd.i32 scalar": VectorOpcode((_OUT, _IN, _CORE_IN)),
@@ -121,7 +124,10 @@ _SCALAR_OPCODES = {
     # They set the predicate to as many lanes as their register says.
     "vctp.8": Opcode((_CORE_IN,)),
     "vctp.32": Opcode((_CORE_IN,)),
-    "cmp zero": Opcode((_CORE_IN, _NUMBER), sets_flags=True),
+    # Their number has at most eight significant bits, in any place.
+    "add.w number": Opcode((_CORE_OUT, _CORE_IN, _NUMBER)),
+    "sub.w number": Opcode((_CORE_OUT, _CORE_IN, _NUMBER)),
+    "cmp.w number": Opcode((_CORE_IN, _NUMBER), sets_flags=True),
     # It takes the first of its sources if the last comparison was unequal.
     "csel": Opcode((_CORE_OUT, _CORE_IN, _CORE_IN), reads_flags=True),
     "strd": Opcode((_CORE_IN, _CORE_IN, _ADDRESS), "store", 8),

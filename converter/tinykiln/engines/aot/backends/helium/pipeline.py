@@ -14,7 +14,7 @@ from tinykiln.engines.aot.backends.helium.opcodes import Pipe, VectorOpcode
 _LOAD_LATENCY = 2
 
 
-class _Pipeline:
+class _VectorPipeline:
     def __init__(self) -> None:
         #: The first cycle in which the next instruction could issue.
         self.cycle = 0
@@ -66,7 +66,7 @@ def schedule(
     since that pipe is usually the busiest, and otherwise the first in the order given.
     """
     scheduler = Scheduler(instructions, free)
-    pipeline = _Pipeline()
+    pipeline = _VectorPipeline()
 
     def urgency(instruction: Instruction) -> tuple[int, bool]:
         start = pipeline.start_of(instruction) - _is_predicated(instruction)

@@ -1,0 +1,298 @@
+"""The variants of convolution and Dense: dot products, on a strip or on the input as it lies."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tinykiln.arithmetic import round_up
+from tinykiln.cpus import Cpu
+from tinykiln.engines.aot.backends.helium.dots import (
+    DotProducts,
+    channels_for_one_pixel,
+    dot_function,
+)
+from tinykiln.engines.aot.backends.helium.listing import FUNCTION_STACK_SLOTS, TimedFunction
+from tinykiln.engines.aot.backends.helium.opcodes import LANES, VECTOR_BYTES
+from tinykiln.engines.aot.backends.helium.requantize import (
+    SCALE_BYTES,
+    SCALES_LAYOUT,
+    VectorRequantizer,
+)
+from tinykiln.engines.aot.backends.helium.strip import Strip, strip_function
+from tinykiln.engines.aot.backends.portable.filters import dense_rows_params
+from tinykiln.engines.aot.kernels import AssemblyCode, KernelVariant, bands, call_cycles, even_bands
+from tinykiln.engines.aot.kernels.epilogue import Epilogue
+from tinykiln.engines.aot.kernels.geometry import WindowGeometry
+from tinykiln.engines.aot.kernels.traversal import Traversal
+from tinykiln.model.graph import Array
+from tinykiln.model.layers import Code, Conv
+
+#: The steps that a tile writes out without a loop: for speed, and for small code.
+_UNROLLED_STEPS = (16, 4)
+#: The most pixels that one call takes of a line which has no windows to share. Each needs scratch.
+_LONGEST_LINE = 48
+#: What C takes: to make a call, to requantize a sum, to add one to a total, and to fill a byte.
+_CALL_CYCLES = 12
+_EPILOGUE_CYCLES = 30
+_ACCUMULATE_CYCLES = 5
+_FILL_CYCLES = 1
+#: About the flash of a kernel's C, and of its epilogue's constants for a channel.
+_C_BYTES = 120
+_EPILOGUE_BYTES = 9
+_C_STACK_SLOTS = 28
+
+
+class _Line(NamedTuple):
+    """What a kernel does for a line of pixels."""
+
+    pixels: int
+    dots: DotProducts
+    #: What it copies first, if anything, and how many times.
+    strip: Strip | None
+    copies: int
+
+
+@dataclass(frozen=True, eq=False)
+class _Method:
+    """One way to run a convolution, for one height of band."""
+
+    layer: Conv
+    traversal: Traversal
+    requantizer: VectorRequantizer | None
+    band: int
+    unrolled_steps: int
+    #: The bytes from one column of the window to the next, as the dot products see them.
+    pitch: int
+
+    @cached_property
+    def window(self) -> WindowGeometry:
+        return WindowGeometry.of(self.layer)
+
+    @property
+    def reads_in_place(self) -> bool:
+        window = self.window
+        is_whole_row = not (window.rows_overhang or window.columns_overhang) and window.y.size == 1
+        return self.traversal.kind == "flat" or (self.traversal.kind == "across" and is_whole_row)
+
+    @cached_property
+    def line_counts(self) -> Counter[int]:
+        """How many lines of each length the layer has."""
+        longest = self.traversal.line_pixels(self.band)
+        if self.traversal.kind == "across":
+            return self.traversal.tiling(longest, self.band)
+        # A length that divides the band leaves no rest, which would need a function of its own.
+        lengths = range(min(longest, _LONGEST_LINE), _LONGEST_LINE // 3, -1)
+        length = next((each for each in lengths if longest % each == 0), _LONGEST_LINE)
+        return self.traversal.tiling(min(length, longest), self.band)
+
+    @cached_property
+    def lines(self) -> list[_Line]:
+        """The longest first."""
+        return [self._line(pixels) for pixels in sorted(self.line_counts, reverse=True)]
+
+    @property
+    def columns(self) -> range:
+        """The columns of a row that some window reaches, padding included."""
+        return range(self.window.lefts[0], self.window.lefts[-1] + self.window.x.span)
+
+    @property
+    def strip_bytes(self) -> int:
+        if self.reads_in_place:
+            return 0
+        if self.traversal.kind == "across":
+            return len(self.columns) * self.pitch
+        longest = self.lines[0]
+        return (longest.pixels - 1) * longest.dots.stride + longest.dots.inputs
+
+    @property
+    def fills(self) -> list[range]:
+        """The bytes of the strip that are columns of padding."""
+        if self.traversal.kind != "across" or self.reads_in_place:
+            return []
+        left = self.window.x.pad * self.pitch
+        right = left + self.window.width * self.pitch
+        return [each for each in (range(left), range(right, self.strip_bytes)) if each]
+
+    @property
+    def functions(self) -> list[TimedFunction]:
+        dots = [dot_function(line.dots) for line in self.lines]
+        strips = [strip_function(line.strip) for line in self.lines if line.strip]
+        return list(dict.fromkeys([*dots, *strips]))
+
+    def variant(self, cpu: Cpu) -> KernelVariant:
+        traversal = self.traversal
+        outputs = self.layer.target.channels
+        cycles = call_cycles(cpu, traversal.height, self.band, traversal.reads)
+        calls = len(range(0, traversal.height, self.band))
+        cycles += calls * sum(_CALL_CYCLES + len(fill) * _FILL_CYCLES for fill in self.fills)
+        for line in self.lines:
+            each = line.pixels // line.dots.pixels * (dot_function(line.dots).cycles + _CALL_CYCLES)
+            if line.strip:
+                each += line.copies * (strip_function(line.strip).cycles + _CALL_CYCLES)
+            if not self.requantizer:
+                each += line.pixels * outputs * _EPILOGUE_CYCLES
+            cycles += self.line_counts[line.pixels] * each
+        dots = self.lines[0].dots
+        scales = SCALE_BYTES // LANES if self.requantizer else _EPILOGUE_BYTES
+        code_bytes = _C_BYTES + sum(function.size for function in self.functions)
+        place = "in place" if self.reads_in_place else "on a strip"
+        return KernelVariant(
+            method=f"VMLAVA {place}, {dots.pixels} pixels to a call",
+            band=self.band,
+            cycles=cycles,
+            scratch=dots.sum_bytes + round_up(self.strip_bytes, 4),
+            flash=dots.weight_bytes + scales * round_up(outputs, LANES) + code_bytes,
+            code=self._code,
+        )
+
+    def _line(self, pixels: int) -> _Line:
+        window = self.window
+        y = window.y
+        channels = window.channels
+        strip = None
+        copies = 1
+        inputs = int(self.layer.weights[0].size)
+        if self.traversal.kind == "flat":
+            stride = inputs
+        elif self.traversal.kind == "across":
+            inputs = (window.x.span - 1) * self.pitch + y.size * channels
+            stride = window.x.stride * self.pitch
+            width = min(window.width, self.columns.stop)
+            if not self.reads_in_place:
+                strip = Strip(y.size, y.dilation, width, channels, self.pitch, window.rows_overhang)
+        elif y.dilation == 1:
+            stride = y.stride * channels
+            rows = (pixels - 1) * y.stride + y.size
+            strip = Strip(rows, 1, 1, channels, channels, window.rows_overhang)
+        else:
+            # Dilated windows share no run of rows, so each is copied by itself.
+            stride = round_up(inputs, 4)
+            strip = Strip(y.size, y.dilation, 1, channels, channels, window.rows_overhang)
+            copies = pixels
+
+        outputs = self.layer.target.channels
+        form = self.requantizer.form if self.requantizer else None
+        shares_weights = form is not None and max(self.line_counts) > 1
+        dots = DotProducts(
+            pixels=pixels if shares_weights else 1,
+            inputs=inputs,
+            stride=stride,
+            outputs=outputs,
+            form=form,
+            unrolled_steps=self.unrolled_steps,
+            tile_channels=2 if shares_weights else channels_for_one_pixel(outputs),
+        )
+        return _Line(pixels, dots, strip.quickest() if strip else None, copies)
+
+    def _weights(self) -> Array:
+        """A row for each channel, in the order of a pixel's inputs."""
+        weights = self.layer.weights
+        outputs = len(weights)
+        if self.traversal.kind != "across":
+            return weights.reshape(outputs, -1)
+        x = self.window.x
+        by_column = weights.swapaxes(1, 2).reshape(outputs, x.size, -1)
+        spaced = np.zeros((outputs, x.span, self.pitch), np.int8)
+        spaced[:, :: x.dilation, : by_column.shape[2]] = by_column
+        return spaced.reshape(outputs, -1)[:, : self.lines[0].dots.inputs]
+
+    def _code(self) -> Code:
+        dots = self.lines[0].dots
+        strip = self.lines[0].strip
+        args: dict[str, int | Array] = {"weights": dots.pack(self._weights())}
+        layouts = {"weights": dots.layout}
+        epilogue = None
+        if self.requantizer:
+            args["scales"] = self.requantizer.vectors().ravel().astype(np.int32)
+            args["zero_point"] = self.layer.rescale.zero_point
+            layouts["scales"] = f"For each four channels, {SCALES_LAYOUT}."
+        else:
+            epilogue = Epilogue.shared(self.layer)
+            args |= epilogue.args
+        if strip and strip.may_pad:
+            size = max(strip.load_bytes, VECTOR_BYTES)
+            args["padding"] = np.full(size, self.layer.zero_point, np.int8)
+        if strip and strip.pixels_to_a_load > 1:
+            args["pattern"] = strip.pattern
+        params = {
+            "kind": self.traversal.kind,
+            "width": self.traversal.width,
+            "window": self.window,
+            "outputs": dots.outputs,
+            "epilogue": epilogue,
+            "sum_bytes": dots.sum_bytes,
+            "fills": self.fills,
+            "first_column": self.window.x.pad * self.pitch,
+            "padding": "padding" if "padding" in args else "NULL",
+            "pattern": "pattern" if "pattern" in args else "NULL",
+            "lines": self.lines,
+            "dot_names": [dot_function(line.dots).function.name for line in self.lines],
+            "strip_names": [
+                strip_function(line.strip).function.name for line in self.lines if line.strip
+            ],
+        }
+        return AssemblyCode(
+            "conv_dots",
+            params,
+            args,
+            functions=tuple(each.function for each in self.functions),
+            takes=("count", "scratch"),
+            stack_slots=_C_STACK_SLOTS + FUNCTION_STACK_SLOTS,
+            layouts=layouts,
+        )
+
+
+def variants(cpu: Cpu, layer: Conv, traversal: Traversal) -> Iterator[KernelVariant]:
+    first = _Method(layer, traversal, VectorRequantizer.of(layer), 1, 0, 0)
+    if traversal.kind == "across" and first.columns.stop <= 0:
+        return
+    column_bytes = layer.y.size * layer.source.channels
+    pitches = {column_bytes}
+    if traversal.kind == "across" and not first.reads_in_place:
+        # A few unused bytes in each column may keep every load on a word.
+        pitches.add(round_up(column_bytes, 4))
+    for pitch in sorted(pitches):
+        for steps in _UNROLLED_STEPS:
+            for band in bands(traversal.height, traversal.reads):
+                yield replace(first, band=band, unrolled_steps=steps, pitch=pitch).variant(cpu)
+
+
+def dense_by_rows(cpu: Cpu, layer: Conv, traversal: Traversal) -> Iterator[KernelVariant]:
+    outputs = layer.target.channels
+    for band in even_bands(traversal.height):
+        calls = traversal.height // band
+        inputs = layer.weights[0, 0].size * band
+        tile_channels = channels_for_one_pixel(outputs)
+        dots = DotProducts(1, inputs, inputs, outputs, None, _UNROLLED_STEPS[0], tile_channels)
+        function = dot_function(dots)
+        each_call = function.cycles + _CALL_CYCLES + outputs * _ACCUMULATE_CYCLES
+        cycles = calls * each_call + outputs * _EPILOGUE_CYCLES
+        yield KernelVariant(
+            method=f"VMLAVA tile of 1x{tile_channels}",
+            band=band,
+            cycles=cycles + call_cycles(cpu, traversal.height, band, traversal.reads),
+            scratch=dots.sum_bytes,
+            flash=calls * dots.weight_bytes + outputs * _EPILOGUE_BYTES + function.size + _C_BYTES,
+            code=partial(_rows_code, layer, dots, band),
+        )
+
+
+def _rows_code(layer: Conv, dots: DotProducts, band: int) -> Code:
+    parts = np.split(layer.weights, layer.source.height // band, axis=1)
+    words = [dots.pack(part.reshape(dots.outputs, -1)) for part in parts]
+    epilogue = Epilogue.general(layer)
+    function = dot_function(dots).function
+    params = {"function": function, "band": band, "band_words": len(words[0])}
+    return AssemblyCode(
+        "dense_dots",
+        dense_rows_params(layer, epilogue) | params,
+        {"weights": np.concatenate(words), **epilogue.args},
+        functions=(function,),
+        takes=("count", "row", "scratch", "accumulators"),
+        stack_slots=_C_STACK_SLOTS + FUNCTION_STACK_SLOTS,
+        layouts={"weights": f"A part for each band of {band} rows. {dots.layout}"},
+    )
