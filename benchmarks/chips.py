@@ -7,7 +7,7 @@ estimates with, and are kept apart so that the one can be checked against the ot
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tinykiln.cpus import CORTEX_M4, CORTEX_M7
+from tinykiln.cpus import CORTEX_M4, CORTEX_M7, CORTEX_M55
 
 
 class CacheShape(NamedTuple):
@@ -64,3 +64,6 @@ STM32F746 = Chip(
 )
 
 CHIPS = {CORTEX_M4: STM32L4R5, CORTEX_M7: STM32F746}
+#: What is modelled for each core whose cycles can be measured.
+MODELLED = {cpu: chip.name for cpu, chip in CHIPS.items()}
+MODELLED[CORTEX_M55] = "Cortex-M55 with all memory tightly coupled"

@@ -74,8 +74,10 @@ def newlib_headers() -> Path:
 def compiler_command(compiler: str, flags: Sequence[str]) -> list[str]:
     """`compiler` is "gcc" or "clang". The `flags` may name another core or calling convention."""
     core_flags = list(CORTEX_M55.flags)
-    if any(flag.startswith("-march=") for flag in flags):
-        core_flags = [flag for flag in core_flags if not flag.startswith("-mcpu=")]
+    # GCC links the wrong C library if it is given two calling conventions.
+    for given, replaced in (("-march=", "-mcpu="), ("-mfloat-abi=", "-mfloat-abi=")):
+        if any(flag.startswith(given) for flag in flags):
+            core_flags = [flag for flag in core_flags if not flag.startswith(replaced)]
     if compiler == "gcc":
         return [_GCC, *core_flags, *flags]
     target = ("--target=arm-none-eabi", "-fshort-enums", "-isystem", str(newlib_headers()))
@@ -156,6 +158,12 @@ class Image:
         options = "-Wl,--gc-sections,-e,reset,-z,noexecstack,--no-warn-rwx-segments"
         command = [*gcc, "-nostartfiles", "-T", "image.ld", options, *objects, "-o", self.path.name]
         subprocess.run(command, cwd=folder, check=True)
+
+    @property
+    def flash_bytes(self) -> int:
+        """The code and constants of the libraries, without the harness."""
+        sections = [each for each in self.elf.iter_sections() if each.name in (".text", ".rodata")]
+        return sum(section["sh_size"] for section in sections)
 
     def function_at(self, address: int) -> str:
         starts = [start for start in self.functions if start <= address]

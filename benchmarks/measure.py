@@ -1,9 +1,11 @@
 """Modelled cycles, RAM and flash of one inference, checked against the reference."""
 
 import bisect
-from collections import Counter
+import tempfile
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import capstone
@@ -11,20 +13,24 @@ import numpy as np
 
 from benchmarks.chips import CHIPS
 from benchmarks.counters import BlockTally, counted_invoke
+from benchmarks.helium_machine import Case, Image
+from benchmarks.helium_pipeline import timed_run
 from benchmarks.machine import Machine, link
 from benchmarks.timing import M4_REFILL, m4_cycles, m7_cycles
 from tests.support.builder import random_inputs
 from tinykiln.arithmetic import divide_up
-from tinykiln.cpus import CORTEX_M4, Cpu
+from tinykiln.cpus import CORTEX_M4, CORTEX_M55, Cpu
 from tinykiln.engines import Library
 from tinykiln.engines.aot.compile import Compiler
 from tinykiln.engines.aot.plan import Plan
-from tinykiln.model.graph import Graph
+from tinykiln.model.graph import Array, Graph
 from tinykiln.model.reference import Reference
 
 #: What cycles go to: the core's own work, or a stall for constants in flash, for instructions that
-#: are not in the cache, for instructions that lie across two words, or for slow RAM.
+#: are not in the cache, for instructions that lie across two words, or for slow RAM. On a
+#: Cortex-M55 the only stall is for alignment, and there it is that of loads and stores.
 Cause = Literal["core", "constants", "code", "alignment", "ram"]
+_FLAGS = ("-O2", "-mfloat-abi=hard")
 
 
 class Account(NamedTuple):
@@ -121,22 +127,52 @@ def _priced(machine: Machine, core: Cpu, tallies: Sequence[BlockTally]) -> dict[
     return spent
 
 
+class _Run(NamedTuple):
+    spent: dict[Account, float]
+    outputs: Sequence[Array]
+    stack_bytes: int
+    flash_bytes: int
+
+
+def _run_on_chip(
+    library: Library, core: Cpu, sample: Sequence[Array], steps: Sequence[int]
+) -> _Run:
+    chip = CHIPS[core]
+    machine = Machine(library, core, link(library, core, (*_FLAGS, f"-mfpu={chip.fpu}")))
+    machine.write_inputs(sample)
+    spent = _priced(machine, core, counted_invoke(machine, chip, steps))
+    outputs = machine.read_outputs()
+    return _Run(spent, outputs, machine.stack_bytes, machine.flash_bytes)
+
+
+def _run_on_helium(library: Library, sample: Sequence[Array], steps: Sequence[int]) -> _Run:
+    with tempfile.TemporaryDirectory() as folder:
+        image = Image([Case(library, [sample])], Path(folder), flags=_FLAGS, edges=1)
+        outcome, tallies = timed_run(image, steps)
+    spent: dict[Account, float] = defaultdict(float)
+    for tally in tallies:
+        place = (tally.step, tally.in_kernel, tally.function)
+        spent[Account(*place, "core")] += tally.cycles
+        spent[Account(*place, "alignment")] += tally.unaligned_cycles
+    ((outputs,),) = outcome.outputs
+    return _Run(dict(spent), outputs, outcome.stack_bytes, image.flash_bytes)
+
+
 def measure(graph: Graph, core: Cpu, **goal: Any) -> Measurement:
     """Runs one inference on the modelled chip. `goal` has any arguments of `Compiler.library`."""
     compiler = Compiler(graph, core)
     library = compiler.library(**goal)
-    chip = CHIPS[core]
-    flags = ("-O2", "-mfloat-abi=hard", f"-mfpu={chip.fpu}")
-    machine = Machine(library, core, link(library, core, flags))
     (sample,) = random_inputs(graph, 1)
-    machine.write_inputs(sample)
     steps = list(_steps_in_call_order(library, compiler.plan(**goal)))
-    spent = _priced(machine, core, counted_invoke(machine, chip, steps))
+    if core is CORTEX_M55:
+        run = _run_on_helium(library, sample, steps)
+    else:
+        run = _run_on_chip(library, core, sample, steps)
 
     expected = Reference(graph).run(sample)
     wrong = 0
-    for tensor, actual in zip(graph.outputs.values(), machine.read_outputs(), strict=True):
+    for tensor, actual in zip(graph.outputs.values(), run.outputs, strict=True):
         wanted = np.ravel(expected[tensor])
         wrong += int(np.count_nonzero(actual.view(np.uint8) != wanted.view(np.uint8)))
-    ram = library.arena_bytes + machine.stack_bytes
-    return Measurement(library, spent, ram, machine.flash_bytes, wrong)
+    ram = library.arena_bytes + run.stack_bytes
+    return Measurement(library, run.spent, ram, run.flash_bytes, wrong)

@@ -1,6 +1,6 @@
 """Modelled chip cycles, RAM and flash of each `.tflite` in some folders, as Markdown tables.
 
-python -m benchmarks.models FOLDER... [--peers peers.tsv | --estimates] [--write]
+python -m benchmarks.models FOLDER... [--peers peers.tsv | --estimates] [--helium] [--write]
 """
 
 import argparse
@@ -14,9 +14,9 @@ from typing import Any
 
 from benchmarks import chart, tables
 from benchmarks.measure import measure
-from benchmarks.pages import ROOT, write_section
+from benchmarks.pages import ROOT, write_column, write_section
 from benchmarks.tables import BothChips, Figures, Published
-from tinykiln.cpus import CORTEX_M4, CORTEX_M7, Cpu, cpu_named
+from tinykiln.cpus import CORTEX_M4, CORTEX_M7, CORTEX_M55, Cpu, cpu_named
 from tinykiln.errors import InputError, TinykilnError
 from tinykiln.model.graph import read
 from tinykiln.tools import catalog
@@ -26,7 +26,11 @@ from tinykiln.tools.install import install
 _RECORDS = Path(__file__).with_name("records.tsv")
 #: The plans that are set against the records have 300 KiB of RAM, of which the stack needs some.
 _RECORD_ARENA_BYTES = 298 * 1024
+_TOOLS = (catalog.ARM_GCC, catalog.HOST_GCC, catalog.LLVM_MCA, catalog.LLVM_OBJDUMP, catalog.QEMU)
 _PERFORMANCE_PAGE = ROOT / "docs/performance.md"
+_README = ROOT / "README.md"
+#: In the README's table, the Cortex-M55 comes after the model, the M4 and the M7.
+_HELIUM_COLUMN = 3
 _CHART = ROOT / "docs/images/performance.svg"
 
 
@@ -69,9 +73,11 @@ class _Measurer:
         return {name: BothChips(m4[name], m7[name]) for name in m7}
 
 
-def _read_published(path: Path, columns: Sequence[str]) -> Published:
+def _read_published(path: Path, columns: Sequence[str], having: str | None = None) -> Published:
+    """With `having`, it leaves out the models that have no figure in that column."""
     try:
-        rows = csv.DictReader(path.read_text("utf-8-sig").splitlines(), delimiter="\t")
+        table = csv.DictReader(path.read_text("utf-8-sig").splitlines(), delimiter="\t")
+        rows = [row for row in table if having is None or row.get(having)]
         return {row["model"]: {key: int(row[key]) for key in columns} for row in rows}
     except (OSError, KeyError, TypeError, ValueError) as error:
         hint = f"It needs the columns model, {', '.join(columns)}, separated by tabs."
@@ -86,10 +92,13 @@ def _report_estimates(bench: _Measurer, write: bool) -> None:
         write_section(_PERFORMANCE_PAGE, "estimates", summary)
 
 
-def _report_plans(bench: _Measurer, peers: Published, chart_path: Path | None, write: bool) -> None:
+def _require_models(bench: _Measurer, peers: Published) -> None:
     missing = [name for name in peers if name not in bench.paths]
-    if write and missing:
+    if missing:
         raise InputError(f"--write needs every model of the peers, and lacks {', '.join(missing)}")
+
+
+def _report_plans(bench: _Measurer, peers: Published, chart_path: Path | None, write: bool) -> None:
     results = bench.on_both(peers or bench.paths)
     if not results:
         raise InputError("none of the models could be measured")
@@ -108,8 +117,52 @@ def _report_plans(bench: _Measurer, peers: Published, chart_path: Path | None, w
     if write and not bench.wrong_bytes:
         write_section(_PERFORMANCE_PAGE, "plans", plans)
         write_section(_PERFORMANCE_PAGE, "records", against_records)
-        write_section(ROOT / "README.md", "headline", tables.headline(results, peers))
+        write_section(_README, "headline", tables.headline(results, peers))
         chart.draw(tables.gains(results, peers), _CHART)
+
+
+def _write_helium(results: Mapping[str, Figures], peers: Published) -> None:
+    write_section(_PERFORMANCE_PAGE, "helium", tables.helium_plans(results, peers))
+    cells = tables.helium_headline(results, peers)
+    write_column(_README, "headline", _HELIUM_COLUMN, "Faster on M55", cells)
+
+
+def _report(arguments: argparse.Namespace) -> int:
+    """Prints the tables that are asked for, and gives the number of wrong output bytes."""
+    peers: Published = {}
+    helium_peers: Published = {}
+    if arguments.peers:
+        helium_columns = list(tables.HELIUM_COLUMNS)
+        helium_peers = _read_published(arguments.peers, helium_columns, having=tables.M55_CYCLES)
+        if arguments.helium and not helium_peers:
+            raise InputError(f"{arguments.peers} has no figures in a column {tables.M55_CYCLES}")
+        if arguments.helium:
+            peers = helium_peers
+        else:
+            peers = _read_published(arguments.peers, list(tables.COLUMNS))
+    bench = _Measurer(arguments.folders)
+    if not any(name in bench.paths for name in peers or bench.paths):
+        folders = ", ".join(map(str, arguments.folders))
+        raise InputError(f"there is no .tflite file to measure in {folders}")
+    if arguments.write:
+        _require_models(bench, peers)
+    install(_TOOLS)
+    if arguments.estimates:
+        _report_estimates(bench, arguments.write)
+        return bench.wrong_bytes
+
+    # This comes first, so that a wrong byte on any core keeps every table from being written.
+    helium = bench.on_chip(CORTEX_M55, helium_peers or peers or bench.paths)
+    if helium:
+        print(tables.helium_plans(helium, helium_peers), flush=True)
+    elif arguments.helium:
+        raise InputError("none of the models could be measured")
+    if not arguments.helium:
+        print()
+        _report_plans(bench, peers, arguments.chart, arguments.write)
+    if arguments.write and helium and helium_peers and not bench.wrong_bytes:
+        _write_helium(helium, helium_peers)
+    return bench.wrong_bytes
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -118,6 +171,7 @@ def _parse_arguments() -> argparse.Namespace:
     kind = parser.add_mutually_exclusive_group()
     kind.add_argument("--peers", type=Path, help="measure only its models, and give the ratios")
     kind.add_argument("--estimates", action="store_true", help="give the estimates' errors")
+    parser.add_argument("--helium", action="store_true", help="measure only the Cortex-M55")
     parser.add_argument("--chart", type=Path, help="draw the ratios in this file")
     parser.add_argument("--write", action="store_true", help="update the manual and the README")
     arguments = parser.parse_args()
@@ -125,29 +179,20 @@ def _parse_arguments() -> argparse.Namespace:
         parser.error("give a folder of models, and for a chart the peers too")
     if arguments.write and not (arguments.peers or arguments.estimates):
         parser.error("--write goes with --peers or --estimates")
+    if arguments.helium and (arguments.estimates or arguments.chart):
+        parser.error("--helium goes with neither --estimates nor --chart")
     return arguments
 
 
 def main() -> int:
-    arguments = _parse_arguments()
     try:
-        peers = _read_published(arguments.peers, list(tables.COLUMNS)) if arguments.peers else {}
-        bench = _Measurer(arguments.folders)
-        if not any(name in bench.paths for name in peers or bench.paths):
-            folders = ", ".join(map(str, arguments.folders))
-            raise InputError(f"there is no .tflite file to measure in {folders}")
-        install([catalog.ARM_GCC, catalog.HOST_GCC, catalog.LLVM_MCA])
-        if arguments.estimates:
-            _report_estimates(bench, arguments.write)
-        else:
-            _report_plans(bench, peers, arguments.chart, arguments.write)
+        wrong_bytes = _report(_parse_arguments())
     except TinykilnError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.status
-    print(
-        f"\nCycles are modelled, with the chips' stalls. Wrong output bytes: {bench.wrong_bytes}."
-    )
-    return int(bench.wrong_bytes > 0)
+    print("\nCycles are modelled. The M4's and M7's include their chips' stalls for flash.")
+    print(f"The M55's leave slow flash out. Wrong output bytes: {wrong_bytes}.")
+    return int(wrong_bytes > 0)
 
 
 if __name__ == "__main__":

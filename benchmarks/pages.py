@@ -1,6 +1,6 @@
 """Puts measured tables into the manual, between markers that are Markdown comments."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from tinykiln.errors import InputError
@@ -15,12 +15,37 @@ def markdown_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(lines)
 
 
-def write_section(page: Path, name: str, text: str) -> None:
-    """Replaces what is between `<!-- bench: NAME -->` and the `<!-- /bench -->` after it."""
+def _around_section(page: Path, name: str) -> tuple[str, str, str]:
+    """The page up to the section's text, that text, and the rest."""
     start = f"<!-- bench: {name} -->"
     end = "<!-- /bench -->"
     before, _, rest = page.read_text("utf-8").partition(start)
-    _, found, after = rest.partition(end)
+    text, found, after = rest.partition(end)
     if not found:
         raise InputError(f"{page} has no section from {start} to {end}")
-    page.write_text(f"{before}{start}\n{text}\n{end}{after}", "utf-8")
+    return before + start, text.strip(), end + after
+
+
+def write_section(page: Path, name: str, text: str) -> None:
+    """Replaces what is between `<!-- bench: NAME -->` and the `<!-- /bench -->` after it."""
+    before, _, after = _around_section(page, name)
+    page.write_text(f"{before}\n{text}\n{after}", "utf-8")
+
+
+def write_column(page: Path, name: str, place: int, title: str, cells: Mapping[str, str]) -> None:
+    """Gives a section's table a column at `place`, instead of any that has the same title.
+
+    A key of `cells` is how the name of its row begins. The other columns stay as they are.
+    """
+    _, text, _ = _around_section(page, name)
+    lines = [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines()]
+    titles, _, *rows = lines
+    if title in titles:
+        former = titles.index(title)
+        for line in (titles, *rows):
+            del line[former]
+    titles.insert(place, title)
+    for row in rows:
+        matching = (cell for start, cell in cells.items() if row[0].startswith(start))
+        row.insert(place, next(matching, ""))
+    write_section(page, name, markdown_table(titles, rows))

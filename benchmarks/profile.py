@@ -1,6 +1,6 @@
 """Where a model's chip cycles go, by step and by function, beside the compiler's estimates.
 
-python -m benchmarks.profile MODEL.tflite [--cpu cortex-m7] [--optimize GOAL] [--max-arena BYTES]
+python -m benchmarks.profile MODEL.tflite [--cpu CPU] [--optimize GOAL] [--max-arena BYTES]
 """
 
 import argparse
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import get_args
 
-from benchmarks.chips import CHIPS
+from benchmarks.chips import MODELLED
 from benchmarks.measure import Cause, Measurement, measure
 from tinykiln.cpus import CORTEX_M4, cpu_named
 from tinykiln.model.graph import read
@@ -46,7 +46,7 @@ def _by_function(result: Measurement) -> Iterator[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
-    parser.add_argument("--cpu", type=cpu_named, choices=CHIPS, default=CORTEX_M4)
+    parser.add_argument("--cpu", type=cpu_named, choices=MODELLED, default=CORTEX_M4)
     parser.add_argument("--optimize", choices=get_args(Goal))
     parser.add_argument("--max-arena", type=int, metavar="BYTES")
     parser.add_argument("--functions", action="store_true", help="list functions, not steps")
@@ -58,7 +58,7 @@ def main() -> int:
     result = measure(read(arguments.model), arguments.cpu, **goal)
     print(*(_by_function(result) if arguments.functions else _by_step(result)), sep="\n")
     causes = ", ".join(f"{cause} {cycles:,}" for cause, cycles in result.cycles_by("cause").items())
-    print(f"Modelled {CHIPS[arguments.cpu].name}: {result.chip_cycles:,} cycles ({causes})")
+    print(f"Modelled {MODELLED[arguments.cpu]}: {result.chip_cycles:,} cycles ({causes})")
     print(f"Estimate: {result.library.cycles:,} ({result.estimate_error:+.1%})")
     print(f"RAM {result.ram:,}, flash {result.flash:,}, wrong output bytes {result.wrong_bytes}")
     return int(result.wrong_bytes > 0)

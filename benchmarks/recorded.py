@@ -7,6 +7,7 @@ import csv
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.chips import MODELLED
 from benchmarks.measure import measure
 from benchmarks.small_cores import counting_machine
 from tests.support.builder import Builder, random_inputs
@@ -16,7 +17,7 @@ from tinykiln.engines import compile_graph
 from tinykiln.model.graph import parse
 
 RECORD = Path(__file__).with_suffix(".tsv")
-CORES = ("cortex-m4", "cortex-m7", "cortex-m0plus", "avr", "rv32imac")
+CORES = ("cortex-m4", "cortex-m7", "cortex-m55", "cortex-m0plus", "avr", "rv32imac")
 
 
 class Costs(NamedTuple):
@@ -58,7 +59,7 @@ MODELS = {"cnn": _cnn, "separable": _separable, "dense": _dense, "recurrent": _r
 def costs(model: str, core: str) -> Costs:
     """Compiles a model with the default plan, and runs one inference on an emulated core."""
     graph = parse(MODELS[model]())
-    if core in ("cortex-m4", "cortex-m7"):
+    if cpu_named(core) in MODELLED:
         measured = measure(graph, cpu_named(core))
         return Costs(measured.chip_cycles, measured.ram, measured.flash)
     library = compile_graph(graph, cpu_named(core))

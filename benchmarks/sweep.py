@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from benchmarks.chips import CHIPS
+from benchmarks.chips import MODELLED
 from benchmarks.measure import measure
 from tests.support.builder import Builder
 from tinykiln.cpus import CORTEX_M4, cpu_named
@@ -102,10 +102,10 @@ def _others() -> Iterator[LayerCase]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="run only the cases whose label has them all")
-    parser.add_argument("--cpu", type=cpu_named, choices=CHIPS, default=CORTEX_M4)
+    parser.add_argument("--cpu", type=cpu_named, choices=MODELLED, default=CORTEX_M4)
     arguments = parser.parse_args()
     wrong = 0
-    print(f"Cycles of a modelled {CHIPS[arguments.cpu].name}, and the error of their estimate")
+    print(f"Cycles of a modelled {MODELLED[arguments.cpu]}, and the error of their estimate")
     print(f"{'input':14}{'layer':46}{'per MAC':>9}{'per element':>13}{'estimate':>10}")
     for case in itertools.chain(_convolutions(), _depthwise(), _others()):
         if all(word in case.label for word in arguments.words):

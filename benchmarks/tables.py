@@ -13,6 +13,9 @@ COLUMNS = {
     "ram": "RAM",
     "flash": "Flash",
 }
+#: The same for the Cortex-M55. Only some models have its cycles.
+M55_CYCLES = "m55_cycles"
+HELIUM_COLUMNS = {M55_CYCLES: "M55 cycles", "ram": "RAM", "flash": "Flash"}
 #: The models of the README's table.
 _HEADLINES = {
     "ad": "MLPerf Tiny anomaly detection",
@@ -41,6 +44,11 @@ class Figures(NamedTuple):
     def estimate_error(self) -> float:
         return self.estimate / self.cycles - 1
 
+    @property
+    def columns(self) -> dict[str, int]:
+        """As the Cortex-M55's table has them."""
+        return dict(zip(HELIUM_COLUMNS, (self.cycles, self.ram, self.flash), strict=True))
+
 
 class BothChips(NamedTuple):
     m4: Figures
@@ -52,7 +60,9 @@ class BothChips(NamedTuple):
         return dict(zip(COLUMNS, values, strict=True))
 
 
-def gains(results: Mapping[str, BothChips], peers: Published) -> dict[str, dict[str, float]]:
+def gains(
+    results: Mapping[str, BothChips | Figures], peers: Published
+) -> dict[str, dict[str, float]]:
     """The peer's figures over ours, for each model that has a peer."""
     return {
         name: {column: peers[name][column] / ours for column, ours in result.columns.items()}
@@ -63,8 +73,17 @@ def gains(results: Mapping[str, BothChips], peers: Published) -> dict[str, dict[
 
 def _means(ratios: Mapping[str, Mapping[str, float]]) -> list[str]:
     """The geometric mean of each column."""
-    columns = ([each[column] for each in ratios.values()] for column in COLUMNS)
+    columns = zip(*(each.values() for each in ratios.values()), strict=True)
     return [f"{statistics.geometric_mean(column):.2f}{_TIMES}" for column in columns]
+
+
+def _cells(result: BothChips | Figures, ratios: Mapping[str, float] | None) -> list[str]:
+    """Each figure, and after it any gain on the peer."""
+    cells = []
+    for column, value in result.columns.items():
+        gain = f" ({ratios[column]:.2f}{_TIMES})" if ratios else ""
+        cells.append(f"{value:,}{gain}")
+    return cells
 
 
 def default_plans(
@@ -74,10 +93,7 @@ def default_plans(
     ratios = gains(results, peers)
     rows = []
     for name, result in results.items():
-        cells = [name]
-        for column, value in result.columns.items():
-            gain = f" ({ratios[name][column]:.2f}{_TIMES})" if name in ratios else ""
-            cells.append(f"{value:,}{gain}")
+        cells = [name, *_cells(result, ratios.get(name))]
         slowdown = smallest[name].cycles / result.m4.cycles - 1
         rows.append([*cells, f"{smallest[name].ram:,} ({slowdown:+.0%})"])
     if ratios:
@@ -98,6 +114,29 @@ def headline(results: Mapping[str, BothChips], peers: Published) -> str:
     rows.append([f"Geometric mean of {len(ratios)} models", m4, m7, f"{ram} less", ""])
     titles = ["Model", "Faster on M4", "Faster on M7", "RAM, in bytes", "Theirs"]
     return markdown_table(titles, rows)
+
+
+def helium_plans(results: Mapping[str, Figures], peers: Published) -> str:
+    ratios = gains(results, peers)
+    rows = [
+        [name, *_cells(result, ratios.get(name)), f"{result.estimate_error:+.1%}"]
+        for name, result in results.items()
+    ]
+    if ratios:
+        rows.append(["Geometric mean", *_means(ratios), ""])
+    return markdown_table(["Model", *HELIUM_COLUMNS.values(), "Estimate"], rows)
+
+
+def helium_headline(results: Mapping[str, Figures], peers: Published) -> dict[str, str]:
+    """The Cortex-M55's cells of the README's table, by how the names of their rows begin."""
+    ratios = gains(results, peers)
+    cells = {
+        title: f"{ratios[name][M55_CYCLES]:.2f}{_TIMES}"
+        for name, title in _HEADLINES.items()
+        if name in ratios
+    }
+    speed, _, _ = _means(ratios)
+    return cells | {"Geometric mean": f"{speed} ({len(ratios)} models)"}
 
 
 def against_records(fastest: Mapping[str, BothChips], records: Published) -> str:

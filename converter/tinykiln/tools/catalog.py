@@ -70,10 +70,14 @@ SIMAVR = Tool(
 
 #: Models the cycles of a Cortex-M7, for the benchmarks and the tests that hold their figures.
 LLVM_MCA = Tool("llvm-mca 19", "llvm-mca-19", apt=("llvm-19",))
+#: Decodes Helium for the model of a Cortex-M55's cycles.
+LLVM_OBJDUMP = Tool("llvm-objdump 19", "llvm-objdump-19", apt=("llvm-19",))
 
 #: What the project's own tests need besides the boards' tools.
 FOR_TESTS = (
     LLVM_MCA,
+    LLVM_OBJDUMP,
+    QEMU,
     RISCV_GCC,
     Tool("clang", "clang", apt=("clang",)),
     HOST_GXX,
