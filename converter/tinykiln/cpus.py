@@ -89,6 +89,8 @@ class Cpu:
     arduino_architectures: str = "*"
     #: The floating-point units that a chip may have, by their names in GCC's `-mfpu`.
     fpus: tuple[str, ...] = ()
+    #: Whether it has Arm's vector extension, which shares the floating-point registers.
+    has_helium: bool = False
     #: Whether it has the cycle counter of Arm's DWT unit.
     has_dwt_counter: bool = False
     #: Whether it can start two instructions in one cycle.
@@ -137,7 +139,9 @@ CORTEX_M55 = Cpu(
     backend="helium",
     # Helium uses the floating-point registers, which GCC's default calling convention turns off.
     flags=("-mthumb", "-mcpu=cortex-m55", "-mfloat-abi=softfp"),
-    fpus=("auto",),
+    # The last is the M4's, a subset of the others, which a board file may name for this core too.
+    fpus=("fpv5-d16", "fpv5-sp-d16", "fpv4-sp-d16"),
+    has_helium=True,
     has_dwt_counter=True,
     c_pace=0.8,
 )

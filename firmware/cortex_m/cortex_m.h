@@ -1,4 +1,4 @@
-/* What every Cortex-M port shares. ARMv6-M and ARMv7-M have these at the same addresses. */
+/* What every Cortex-M port shares. ARMv6-M to Armv8.1-M have these at the same addresses. */
 #ifndef TINYKILN_CORTEX_M_H
 #define TINYKILN_CORTEX_M_H
 

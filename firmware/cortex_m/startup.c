@@ -33,7 +33,8 @@ void reset(void)
         NVIC_ICER(irq) = ~0u;
     }
     SCB_VTOR = (uint32_t)&vectors;
-#ifdef __ARM_FP
+#if defined(__ARM_FP) || defined(__ARM_FEATURE_MVE)
+    /* The same bits turn on Helium. */
     SCB_CPACR |= SCB_CPACR_FPU_FULL_ACCESS;
 #endif
     barrier();

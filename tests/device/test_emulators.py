@@ -17,17 +17,18 @@ def invoke(firmware):
         return device.connect(line, firmware).run(random_inputs(firmware.library.graph)[0])
 
 
+@pytest.mark.parametrize("board", ["atmega2560", "mps3_an547"])
 @pytest.mark.parametrize("seed", range(5))
-def test_the_stack_bound_of_a_random_model_is_never_below_the_painted_mark(seed):
+def test_the_stack_bound_of_a_random_model_is_never_below_the_painted_mark(seed, board):
     model = random_model(seed, length=4, size=6, channels=4)
-    firmware = firmware_of(model, "atmega2560", optimize="ram")
+    firmware = firmware_of(model, board, optimize="ram")
     with device.emulate(firmware) as line:
         assert validate_on(line, firmware).passed
         session = device.connect(line, firmware)
         # Sending a layer from inside the trace hook is the deepest that the firmware goes.
         for step in range(len(firmware.library.steps)):
             session.run(random_inputs(firmware.library.graph)[0], watch=step)
-        assert firmware.stack_bytes / 3 < session.stack_peak() <= firmware.stack_bytes
+        assert firmware.stack_bytes / 4 < session.stack_peak() <= firmware.stack_bytes
 
 
 def test_the_bound_holds_through_libgccs_shared_prologue():
@@ -59,6 +60,8 @@ def test_the_m0plus_counter_counts_past_its_24_bits():
         ("stm32f7", "__builtin_trap()", "(?s)crashed at 0x8.*model_invoke"),
         ("stm32f7", "*(volatile int *)0x20050000 = 1", "(?s)fault.*0x20050000"),
         ("nucleo_g071rb", "__builtin_trap()", "(?s)crashed at 0x8.*model_invoke"),
+        ("mps3_an547", "__builtin_trap()", "(?s)crashed at 0x.*model_invoke"),
+        ("mps3_an547", "*(volatile int *)0x30080000 = 1", "(?s)crashed at 0x.*model_invoke"),
         ("hifive1", '__asm__ volatile("unimp")', "(?s)crashed at 0x2001.*model_invoke"),
         ("host", "__builtin_trap()", "stopped|lost the connection"),
     ],

@@ -6,10 +6,10 @@ import pytest
 from tinykiln.errors import ToolError
 from tinykiln.linking.stack import worst_case_stack
 from tinykiln.linking.toolchains import toolchain_for
-from tinykiln.targets import load_board
+from tinykiln.targets import bare_chip, load_board
 from tinykiln.tools.tool import run
 
-BOARDS = ["stm32f7", "nucleo_g071rb", "hifive1", "atmega328p"]
+BOARDS = ["stm32f7", "mps3_an547", "nucleo_g071rb", "hifive1", "atmega328p"]
 
 
 def bound(folder, board, source, suffix="c", flags=("-O2",)):
@@ -57,6 +57,53 @@ def test_assembly_is_followed_through_tail_calls_and_conditional_returns(tmp_pat
         __vector_fault: push {r0, r1}; b .
     """
     assert bound(tmp_path, "stm32f7", source, "S") == (36 + 8 + 16 + 8) + (108 + 8)
+
+
+@pytest.mark.parametrize(
+    ("body", "depth"),
+    [
+        ("vpush {d8-d15}; vstm sp, {d8-d15}; vldm sp, {d8-d15}; vpop {d8-d15}", 64),
+        ("vstrw.32 q0, [sp, #-32]!; vstrb.8 q1, [sp], #-16; vldrw.32 q0, [sp], #48", 48),
+        ("vpste; vstrwt.32 q0, [sp, #-16]!; vldrwe.32 q0, [sp], #16; push {r4}; pop {r4}", 16),
+        # Only the branch of a loop that makes no pass leads to the frame.
+        ("wls lr, r0, 1f; b 2f; 1: sub sp, #24; add sp, #24; 2:", 24),
+        ("wlstp.8 lr, r0, 1f; b 2f; 1: sub sp, #24; add sp, #24; 2:", 24),
+        # Only the branch at the end of a loop does.
+        ("b 2f; 1: sub sp, #40; add sp, #40; 2: le lr, 1b", 40),
+        ("b 2f; 1: sub sp, #40; add sp, #40; 2: letp lr, 1b; lctp", 40),
+        ("dls lr, r0; 1: vctp.8 r0; le lr, 1b; push {r4, r5}; pop {r4, r5}", 8),
+        ("mov r7, sp; vctp.8 r7; vmov d0, r7, r0; csel r0, r7, r1, ne; sub sp, #8; mov sp, r7", 8),
+        ("mov r7, sp; vstrw.32 q0, [r7, #-64]!; mov sp, r7; add sp, #64", 64),
+    ],
+)
+def test_vector_instructions_and_loops_are_followed(tmp_path, body, depth):
+    source = f""".syntax unified; .thumb; .global start
+        start: {body}; bx lr
+        __vector_fault: b ."""
+    assert bound(tmp_path, "mps3_an547", source, "S") == depth + 108
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("dls lr, r0; 1: vpush {d8}; le lr, 1b", "in a loop"),
+        ("dlstp.8 lr, r0; 1: vstrb.8 q0, [sp, #-16]!; letp lr, 1b", "in a loop"),
+        ("mov r7, sp; csel r7, r7, r0, ne; mov sp, r7", "varies"),
+        ("mov r7, sp; vmlaldav.s16 r0, r7, q0, q1; mov sp, r7", "varies"),
+        ("mov r7, sp; vmov r0, r7, q0[2], q0[0]; mov sp, r7", "varies"),
+        ("mov r7, sp; lsll r0, r7, #3; mov sp, r7", "varies"),
+        ("mov r7, sp; vld21.8 {q0, q1}, [r7]!; mov sp, r7", "varies"),
+    ],
+)
+def test_vector_code_without_a_bound_is_refused(tmp_path, body, cause):
+    source = f".syntax unified; .thumb; .global start\nstart: {body}; b ."
+    with pytest.raises(ToolError, match=cause):
+        bound(tmp_path, "mps3_an547", source, "S")
+
+
+def test_an_exception_stacks_vector_registers_even_where_no_fpu_is_named(tmp_path):
+    source = ".syntax unified; .thumb; .global start\nstart: b .\n__vector_fault: b ."
+    assert bound(tmp_path, bare_chip("cortex-m85", "64KiB", "8KiB"), source, "S") == 108
 
 
 def test_a_skipped_return_and_an_interrupt_count_on_avr(tmp_path):

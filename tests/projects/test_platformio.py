@@ -94,7 +94,9 @@ def test_the_root_project_is_in_step_with_the_board_files():
     """If this fails, run the command at the top of platformio.ini."""
     assert (ROOT / "platformio.ini").read_text() == environments()
     for board in tinykiln.list_boards():
-        assert f"[env:{board.name}]" in environments(), "its file needs a [platformio] table"
+        # No platform in PlatformIO's registry has the MPS3.
+        if board.name != "mps3_an547":
+            assert f"[env:{board.name}]" in environments(), "its file needs a [platformio] table"
 
 
 @pytest.mark.parametrize("board", ["stm32f7", "atmega328p"])

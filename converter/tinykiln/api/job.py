@@ -57,11 +57,15 @@ class BoardJob:
         if self.emulate:
             return device.emulator_for(self.board)
         # The host board is always a process of ours, unless someone else has started it.
-        bench_boards = [board.name for board in self.bench.boards] if self.bench else []
-        started_elsewhere = self.port is not None or self.board.name in bench_boards
+        started_elsewhere = self.port is not None or self._is_on_bench
         if self.board.port.is_this_computer and not started_elsewhere:
             return device.emulator_for(self.board)
         return None
+
+    @property
+    def _is_on_bench(self) -> bool:
+        bench_boards = self.bench.boards if self.bench else ()
+        return any(board.name == self.board.name for board in bench_boards)
 
     @property
     def counts_cycles(self) -> bool:
@@ -84,6 +88,9 @@ class BoardJob:
             with device.emulate(firmware) as line:
                 yield line
             return
+        if program and not self._is_on_bench:
+            # The steps are of use before the board is plugged in. A bench may have a command.
+            device.refuse_if_loaded_by_hand(firmware)
         if self.bench:
             units = self.bench.units(self.board, self.port, self.probe)
         else:

@@ -7,7 +7,7 @@ from tinykiln.device.link import Line
 from tinykiln.device.locks import reserve
 from tinykiln.device.ports import Unit, locate
 from tinykiln.device.profile import Profile
-from tinykiln.device.programmers import program, programmer_tools
+from tinykiln.device.programmers import program, programmer_tools, refuse_if_loaded_by_hand
 from tinykiln.device.serial_ports import open_port
 from tinykiln.device.session import Session, connect
 from tinykiln.device.validation import Mismatch, Validation, ValidationError, compare, leading_up_to
@@ -34,5 +34,6 @@ __all__ = [
     "open_port",
     "program",
     "programmer_tools",
+    "refuse_if_loaded_by_hand",
     "reserve",
 ]

@@ -39,8 +39,17 @@ class Toolchain:
 
 
 def _cortex_m_flags(board: Board) -> tuple[str, ...]:
-    floats = ("-mfloat-abi=hard", f"-mfpu={board.fpu}") if board.fpu else ("-mfloat-abi=soft",)
-    return (*board.cpu.flags, *floats)
+    core = [flag for flag in board.cpu.flags if not flag.startswith("-mfloat-abi=")]
+    if board.fpu:
+        return (*core, "-mfloat-abi=hard", f"-mfpu={board.fpu}")
+    if board.cpu.has_helium:
+        # Floats are passed as if they were soft, but `soft` itself would turn Helium off.
+        return (*core, "-mfloat-abi=softfp")
+    return (*core, "-mfloat-abi=soft")
+
+
+def _cortex_m_instructions(board: Board) -> InstructionSet:
+    return thumb.instruction_set(has_fpu=board.fpu is not None, has_helium=board.cpu.has_helium)
 
 
 _TOOLCHAINS = {
@@ -49,7 +58,7 @@ _TOOLCHAINS = {
         _cortex_m_flags,
         elf_machine="EM_ARM",
         linker_script="firmware/32_bit.ld.j2",
-        instruction_set=lambda board: thumb.instruction_set(has_fpu=board.fpu is not None),
+        instruction_set=_cortex_m_instructions,
         link_flags=("--specs=nano.specs",),
     ),
     Architecture.RV32: Toolchain(

@@ -19,6 +19,10 @@ class RenodeSettings(EmulatorSettings, frozen=True, tag="renode"):
     families = ("fe310", "nrf52840", "stm32f4", "stm32f7", "stm32g0", "stm32h743")
 
 
+class QemuSettings(EmulatorSettings, frozen=True, tag="qemu"):
+    families = ("an547",)
+
+
 class SimavrSettings(EmulatorSettings, frozen=True, tag="simavr"):
     families = ("atmega",)
 
@@ -27,4 +31,4 @@ class ProcessSettings(EmulatorSettings, frozen=True, tag="process"):
     families = ("native",)
 
 
-AnyEmulator = RenodeSettings | SimavrSettings | ProcessSettings
+AnyEmulator = RenodeSettings | QemuSettings | SimavrSettings | ProcessSettings

@@ -29,10 +29,13 @@ _KNOWN = (
     _Chips(r"f446", "cortex-m4", "nucleo_f446re", is_that_board=True),
     _Chips(r"g071", "cortex-m0plus", "nucleo_g071rb", is_that_board=True),
     _Chips(r"^nrf52840$|nrf52840dk|pca10056", "cortex-m4", "nrf52840dk", is_that_board=True),
+    _Chips(r"an547|corstone300|sse300|^mps3$", "cortex-m55", "mps3_an547", is_that_board=True),
     _Chips(r"hifive1|fe310", "rv32imac", "hifive1", is_that_board=True),
     _Chips(r"^(arduino)?mega$|2560", "avr", "atmega2560", is_that_board=True),
     _Chips(r"^(arduino)?(uno(r3|rev3)?|nano)$|mega328p?$", "avr", "atmega328p", is_that_board=True),
     _Chips(r"^(native|linux|pc|desktop|x86|x8664)$", "generic", "host", is_that_board=True),
+    # Chips with Helium from Arm, Alif, Ambiq, Himax, Infineon and Nuvoton.
+    _Chips(r"an552|alif|apollo5|hx6538|openmv(n6|ae3)|wiseeye2|psocedge|m55m1", "cortex-m55"),
     # Espressif's RISC-V and Xtensa chips. The C2 and C3 lack only atomics, which we never use.
     _Chips(r"esp32(c\d|h\d|p4)", "rv32imac"),
     _Chips(r"esp32|esp8266|nodemcu|m5st|xtensa", "generic"),
@@ -46,7 +49,7 @@ _KNOWN = (
     _Chips(r"(stm32|nucleo|disco)(f1|f2|l1)|bluepill", "cortex-m3"),
     _Chips(r"(stm32|nucleo|disco)(h5|l5|u3|u5|wba)", "cortex-m33"),
     _Chips(r"(stm32|nucleo|disco)(f3|g4|l4|wb|wl)", "cortex-m4"),
-    _Chips(r"(stm32|nucleo)n6|alif|an547|corstone300", "cortex-m55"),
+    _Chips(r"(stm32|nucleo|disco)n6", "cortex-m55"),
     # Nordic, and the boards built on its chips.
     _Chips(r"nrf52840|nano33ble|nano33sense|xiaoble", "cortex-m4", "nrf52840dk"),
     _Chips(r"nrf51|microbitv?1", "cortex-m0"),
@@ -62,7 +65,7 @@ _KNOWN = (
     _Chips(r"teensy3|sam[de]5|sam4|wioterminal|(feather|metro|itsybitsy)m4", "cortex-m4"),
     _Chips(r"unor4|nanor4|ra4m1|k64f|apollo[34]|max78|psoc6|spresense|tm4c|msp432", "cortex-m4"),
     _Chips(r"lpc55|mcxn|ra6m[45]|portentac33|efr32[bfm]g2|nanomatter", "cortex-m33"),
-    _Chips(r"ra8", "cortex-m85"),
+    _Chips(r"ra8|an555|corstone3(10|15|20)", "cortex-m85"),
     _Chips(r"ch32v[123]|gd32v|riscv|rv32", "rv32imac"),
     _Chips(r"atmega|attiny|leonardo|promi(ni|cro)|nanoevery|^(arduino)?micro$", "avr"),
 )

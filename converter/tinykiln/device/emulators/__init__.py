@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 
 from tinykiln.device.emulators.base import Emulator
 from tinykiln.device.emulators.process import HostProcess
+from tinykiln.device.emulators.qemu import Qemu
 from tinykiln.device.emulators.renode import Renode
 from tinykiln.device.emulators.running import running
 from tinykiln.device.emulators.simavr import Simavr
@@ -17,6 +18,7 @@ __all__ = ["Emulator", "emulate", "emulator_for", "emulator_tools"]
 
 _EMULATORS: dict[str, Emulator] = {
     "renode": Renode(),
+    "qemu": Qemu(),
     "simavr": Simavr(),
     "process": HostProcess(),
 }

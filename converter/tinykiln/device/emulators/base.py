@@ -39,5 +39,6 @@ class Emulator(Protocol):
         """Writes what it needs into the `folder` where it will run.
 
         `line` is the file descriptor of its end of the serial line. The process must end when
-        the other end closes, so that it cannot outlive a run that was killed.
+        the other end closes, or its standard input does, so that it cannot outlive a run that was
+        killed.
         """

@@ -10,7 +10,7 @@ from tinykiln.device.ports import Unit
 from tinykiln.device.programmers.avrdude import Avrdude
 from tinykiln.device.programmers.base import Programmer, out_of_reach
 from tinykiln.device.programmers.openocd import OpenOcd
-from tinykiln.errors import GateError, InputError
+from tinykiln.errors import GateError, InputError, ToolError
 from tinykiln.linking import Firmware
 from tinykiln.targets import Board, describe_span
 from tinykiln.tools.tool import Tool, run
@@ -39,6 +39,19 @@ def programmer_tools(board: Board) -> tuple[Tool, ...]:
     return programmer_for(board).tools if board.programmer else ()
 
 
+def refuse_if_loaded_by_hand(firmware: Firmware) -> None:
+    """Raises, with the steps to take, for a board that only its user can load."""
+    board = firmware.board
+    steps = board.port.loading_steps(firmware.folder / "firmware.bin")
+    if steps and board.programmer is None:
+        raise ToolError(
+            f"the firmware is built, but {board.name} has no programmer, so load it by hand",
+            evidence=steps,
+            hint="Then run `validate` with the same model and options, and --port (PORT= for "
+            "make). Or run without a board, with --emulate (EMULATE=1).",
+        )
+
+
 def program(firmware: Firmware, unit: Unit, model: str) -> None:
     """Writes firmware to a board, having said what will be written. `model` is for messages."""
     board = firmware.board
@@ -49,6 +62,7 @@ def program(firmware: Firmware, unit: Unit, model: str) -> None:
         with progress.task(f"Programming {unit.name}"):
             _run_bench_command(firmware, unit)
         return
+    refuse_if_loaded_by_hand(firmware)
     if unit.remote and board.programmer is None:
         raise out_of_reach(unit)
     programmer = programmer_for(board)

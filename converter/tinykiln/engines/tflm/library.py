@@ -131,7 +131,8 @@ def compile_tflm(
         words = _INTERPRETER_WORDS + _RESOLVER_WORDS_PER_KIND * len(operators)
         return copied_bytes + aligned(words * pointer)
 
-    arena = plan_arena(program, _USUAL_BUILDS, pointer_bytes)
+    own_builds = tuple(KernelBuild) if core.has_helium else _USUAL_BUILDS
+    arena = plan_arena(program, own_builds, pointer_bytes)
     arena_bytes = engine_bytes(pointer_bytes) + arena.size
     larger_arenas = {}
     for condition, pointer, builds in _OTHER_TARGETS:

@@ -60,3 +60,5 @@ class InstructionSet:
     address_bits: int
     #: Takes an instruction, and those that always run straight before it.
     decode: Callable[[AssemblyLine, Sequence[AssemblyLine]], Effect]
+    #: What objdump must be told, where it cannot tell the instruction set from the ELF file.
+    objdump_flags: tuple[str, ...] = ()

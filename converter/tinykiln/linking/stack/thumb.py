@@ -9,23 +9,36 @@ _MNEMONIC = re.compile(
     r"(bl|bx|blx|b|cbn?z|tb[bh]|v?push|v?pop|v?(?:ld|st)m(?:ia|db)?|addw?|subw?|mov|ldr)s?"
     r"(eq|ne|cs|cc|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)?(?:\.[nw])?"
 )
-_READS_FIRST_OPERAND = ("cmp", "cmn", "tst", "teq", "str", "vstr", "pld")
-#: An address that also moves the stack pointer, before the access or after it.
-_STEP_SP = re.compile(r"\[sp(?:, #(-?\d+)\]!|\], #(-?\d+))")
+_READS_FIRST_OPERAND = ("cmp", "cmn", "tst", "teq", "str", "vstr", "pld", "vctp")
+#: Those with a result of 64 bits, and vector ones that also update a register.
+_WRITES_TWO_OPERANDS = re.compile(
+    r"ldrd|[su]m(ull|lal)|umaal|(asr|ls[lr]|[su]qr?sh[lr]|[su]rshr)l$"
+    r"|vaddlv|vr?ml[as]l(da)?v|v[id]w?dup|vshlc"
+)
+_FPU_REGISTER = re.compile(r"[sdq]\d")
+#: The end of a low-overhead loop, and the start of one that may make no pass.
+_LOOP_BRANCH = re.compile(r"le|letp|wls|wlstp\.\d+")
+#: An address that also moves its base register, before the access or after it.
+_STEP = re.compile(r"\[(\w+)(?:, #(-?\d+)\]!|\], #(-?\d+))")
+#: That of an interleaving vector load or store, which moves its base by an amount that is implied.
+_IMPLIED_STEP = re.compile(r"\[(\w+)\]!")
 _WORD_BYTES = 4
 #: The words that an exception stacks, without and with the FPU's. It may add one to align them.
+#: Helium's registers are the FPU's, and its predicate takes a word that was spare among those.
 _BASIC_FRAME_WORDS = 8
 _FPU_FRAME_WORDS = 26
 
 
-def instruction_set(*, has_fpu: bool) -> InstructionSet:
-    frame_words = _FPU_FRAME_WORDS if has_fpu else _BASIC_FRAME_WORDS
+def instruction_set(*, has_fpu: bool, has_helium: bool) -> InstructionSet:
+    frame_words = _FPU_FRAME_WORDS if has_fpu or has_helium else _BASIC_FRAME_WORDS
     return InstructionSet(
         entry="reset",
         call_bytes=0,
         interrupt_bytes=_WORD_BYTES * (frame_words + 1),
         address_bits=32,
         decode=_decode,
+        # Without this, it prints vector instructions as a coprocessor's, and some as branches.
+        objdump_flags=("-marmv8.1-m.main",) if has_helium else (),
     )
 
 
@@ -39,6 +52,9 @@ def _decode(line: AssemblyLine, before: Sequence[AssemblyLine]) -> Effect:
 
     if name in ("b", "cbz", "cbnz"):
         return Effect(jumps=line.target, conditional=conditional or name != "b")
+    if _LOOP_BRANCH.fullmatch(name):
+        # An LE that names no counter loops for ever.
+        return Effect(jumps=line.target, conditional=first == "lr")
     if name.startswith(("udf", ".")):
         # A trap, which nothing comes after, or data, which nothing runs.
         return Effect(jumps=line.address)
@@ -53,11 +69,11 @@ def _decode(line: AssemblyLine, before: Sequence[AssemblyLine]) -> Effect:
     if match and "{" in text:
         return _register_list(name, first, text[text.index("{") :], conditional)
 
-    moves = []
-    if step := _STEP_SP.search(text):
-        moves.append(Move(SP, SP, int(step[1] or step[2])))
+    # A VPT block predicates the lanes of a load or store, but never the step of its base.
+    moves = _steps(text)
     if first == "pc":
-        returns = bool(step) or line.operands[1:] == ("lr",)
+        pops = any(move.to == SP for move in moves)
+        returns = pops or line.operands[1:] == ("lr",)
         return Effect(
             tuple(moves),
             returns=returns,
@@ -69,8 +85,17 @@ def _decode(line: AssemblyLine, before: Sequence[AssemblyLine]) -> Effect:
     return Effect(tuple(moves), conditional=conditional)
 
 
+def _steps(operands: str) -> list[Move]:
+    """Returns what a load or store does to the base register of its address."""
+    if step := _STEP.search(operands):
+        return [Move(step[1], step[1], int(step[2] or step[3]))]
+    if step := _IMPLIED_STEP.search(operands):
+        return [Move(step[1])]
+    return []
+
+
 def _writes(name: str, operands: Sequence[str], before: Sequence[AssemblyLine]) -> list[Move]:
-    """Returns what an instruction that does not branch does to its first operand."""
+    """Returns what an instruction that does not branch does to its operands."""
     first = operands[0]
     last = operands[-1]
     if name == "mov":
@@ -84,6 +109,9 @@ def _writes(name: str, operands: Sequence[str], before: Sequence[AssemblyLine]) 
         # The M0+ makes a frame of over 508 bytes through a register.
         size = _constant(last, before)
         return [Move(SP) if size is None else Move(SP, SP, size)]
+    moves_pair = name.startswith("vmov") and len(operands) > 2 and not _FPU_REGISTER.match(first)
+    if moves_pair or _WRITES_TWO_OPERANDS.match(name):
+        return [Move(first), Move(operands[1])]
     if name.startswith(_READS_FIRST_OPERAND):
         return []
     return [Move(SP if first in ("MSP", "PSP") else first)]

@@ -42,7 +42,8 @@ def worst_case_stack(elf: Path, objdump: Path, instruction_set: InstructionSet) 
 
     Handlers do not nest.
     """
-    command: list[str | Path] = [objdump, "-dz", "--no-show-raw-insn", elf]
+    command: list[str | Path] = [objdump, "-dz", "--no-show-raw-insn"]
+    command += [*instruction_set.objdump_flags, elf]
     code = _Disassembly(run(command, failure="cannot disassemble the firmware"), instruction_set)
     addresses = {name: span.start for name, span in symbols(elf)}
     handlers = [

@@ -1,6 +1,7 @@
 """What every chip family says about itself."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar
 
 from tinykiln.cpus import GENERIC, RV32IMAC, Architecture, Cpu
@@ -75,6 +76,10 @@ class Port(Table, frozen=True, tag_field="family", tag=str.lower):
     def chip_memory(self) -> ChipMemory | None:
         """None where the family is no real chip, and so can have any memory."""
         return None
+
+    def loading_steps(self, image: Path) -> tuple[str, ...]:
+        """How a user loads a binary image by hand, where the family has no programmer."""
+        return ()
 
     def is_external(self, bank: Bank) -> bool:
         return contains(self.external_ram, bank.span)

@@ -104,7 +104,7 @@ class _Stm32(CortexM, frozen=True):
 
 class Stm32f4(_Stm32, frozen=True):
     cores: ClassVar[tuple[Cpu, ...]] = (CORTEX_M4,)
-    sources = (*_SHARED, "cortex_m/m7.h", "ports/stm32f4_f7.c")
+    sources = (*_SHARED, "cortex_m/caches.h", "cortex_m/m7.h", "ports/stm32f4_f7.c")
     caches: ClassVar[str] = "flash accelerator on"
 
     uarts = stm32_uarts.F4_AND_F7
@@ -173,7 +173,7 @@ class Stm32h743(_Stm32, frozen=True):
     """Also the H742, H750 and H753. Other H7s have other power supplies, which this would upset."""
 
     cores = (CORTEX_M7,)
-    sources = (*_SHARED, "cortex_m/m7.h", "ports/stm32h743.c")
+    sources = (*_SHARED, "cortex_m/caches.h", "cortex_m/m7.h", "ports/stm32h743.c")
     caches = _L1_CACHES
 
     uarts = stm32_uarts.H743
