@@ -77,13 +77,29 @@ def _scatter(lanes: int) -> VectorOpcode:
     return VectorOpcode(operands, "store", 2**31, pipe="memory", busy=lanes // 2, has_offsets=True)
 
 
+def _gather(lanes: int) -> VectorOpcode:
+    """It loads two lanes in each cycle. Its result must not have the register of its offsets."""
+    operands = (_OUT, _ADDRESS, _OFFSETS)
+    cycles = lanes // 2
+    return VectorOpcode(
+        operands, "load", 2**31, latency=cycles, pipe="memory", busy=cycles, has_offsets=True
+    )
+
+
 #: A load or store that widens or narrows takes only r0 to r7 as its base.
 _ACCESSES = {
     "vldrb.8": _load(16),
+    "vldrb.s16": _load(8),
     "vldrb.s32": _load(4),
+    "vldrb.u8 gather": _gather(16),
+    "vldrb.s32 gather": _gather(4),
+    "vldrh.16": _load(16),
+    "vldrh.s32": _load(8),
     "vldrw.32": _load(16),
     "vstrb.8": _store(16),
+    "vstrb.16": _store(8),
     "vstrb.32": _store(4),
+    "vstrh.16": _store(16),
     "vstrw.32": _store(16),
     "vstrb.8 scatter": _scatter(16),
     "vstrb.32 scatter": _scatter(4),
@@ -100,6 +116,24 @@ _VECTOR_OPCODES: dict[str, Opcode] = {
     # They take a number from 0 to 255. VMVN inverts its bits.
     "vmov.i32": VectorOpcode((_OUT, _NUMBER), pipe="multiply", latency=2),
     "vmvn.i32": VectorOpcode((_OUT, _NUMBER)),
+    "vdup.8": VectorOpcode((_OUT, _CORE_IN)),
+    "vdup.16": VectorOpcode((_OUT, _CORE_IN)),
+    "vadd.i16": _INTEGER,
+    "vsub.i32": _INTEGER,
+    "vmax.s8": _INTEGER,
+    "vmin.s8": _INTEGER,
+    "vmax.s16": _INTEGER,
+    "vmin.s16": _INTEGER,
+    "vshl.i32": VectorOpcode((_OUT, _IN, _NUMBER)),
+    "vrshr.s32": VectorOpcode((_OUT, _IN, _NUMBER), latency=2),
+    "vqshl.s32": VectorOpcode((_OUT, _IN, _NUMBER), latency=2),
+    "vqshl.s32 scalar": VectorOpcode((_IN_OUT, _CORE_IN), latency=2),
+    # VMLA adds the product of its sources. VMLAS multiplies by its vector, and adds its scalar.
+    "vmla.s32": VectorOpcode((_IN_OUT, _IN, _CORE_IN), pipe="multiply", latency=2),
+    "vmlas.s32": VectorOpcode((_IN_OUT, _IN, _CORE_IN), pipe="multiply", latency=2),
+    "vqdmulh.s32 scalar": VectorOpcode((_OUT, _IN, _CORE_IN), pipe="multiply", latency=2),
+    "vqrdmulh.s16 scalar": VectorOpcode((_OUT, _IN, _CORE_IN), pipe="multiply", latency=2),
+    "vqrdmulh.s32 scalar": VectorOpcode((_OUT, _IN, _CORE_IN), pipe="multiply", latency=2),
     "vdup.32": VectorOpcode((_OUT, _CORE_IN)),
     "vadd.i32": _INTEGER,
     "vadd.i32 scalar": VectorOpcode((_OUT, _IN, _CORE_IN)),
@@ -123,6 +157,8 @@ _VECTOR_OPCODES: dict[str, Opcode] = {
 _SCALAR_OPCODES = {
     # They set the predicate to as many lanes as their register says.
     "vctp.8": Opcode((_CORE_IN,)),
+    "vctp.16": Opcode((_CORE_IN,)),
+    "ubfx": Opcode((_CORE_OUT, _CORE_IN, _NUMBER, _NUMBER)),
     "vctp.32": Opcode((_CORE_IN,)),
     # Their number has at most eight significant bits, in any place.
     "add.w number": Opcode((_CORE_OUT, _CORE_IN, _NUMBER)),
