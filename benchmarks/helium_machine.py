@@ -74,8 +74,8 @@ def newlib_headers() -> Path:
 def compiler_command(compiler: str, flags: Sequence[str]) -> list[str]:
     """`compiler` is "gcc" or "clang". The `flags` may name another core or calling convention."""
     core_flags = list(CORTEX_M55.flags)
-    # GCC links the wrong C library if it is given two calling conventions.
-    for given, replaced in (("-march=", "-mcpu="), ("-mfloat-abi=", "-mfloat-abi=")):
+    # GCC links the wrong C library if it is given two cores or two calling conventions.
+    for given, replaced in ((("-march=", "-mcpu="), "-mcpu="), ("-mfloat-abi=", "-mfloat-abi=")):
         if any(flag.startswith(given) for flag in flags):
             core_flags = [flag for flag in core_flags if not flag.startswith(replaced)]
     if compiler == "gcc":

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.pages import ROOT, write_section
+from benchmarks.pages import ROOT, markdown_table, write_column, write_section
 from tinykiln.errors import InputError
 
 
@@ -12,6 +12,7 @@ from tinykiln.errors import InputError
         ("README.md", "headline"),
         ("docs/performance.md", "plans"),
         ("docs/performance.md", "records"),
+        ("docs/performance.md", "helium"),
         ("docs/performance.md", "estimates"),
     ],
 )
@@ -32,3 +33,15 @@ def test_a_page_without_the_section_is_left_alone(tmp_path):
     with pytest.raises(InputError, match="no section"):
         write_section(page, "plans", "table")
     assert page.read_text().endswith("Text that follows")
+
+
+def test_a_column_is_added_once_and_leaves_the_others_as_they_are(tmp_path):
+    def page_with(titles, *rows):
+        return f"Text\n<!-- bench: t -->\n{markdown_table(titles, rows)}\n<!-- /bench -->\nMore"
+
+    page = tmp_path / "page.md"
+    page.write_text(page_with(["Model", "RAM"], ["kws", "1"], ["ad", "2"], ["Mean of 2", ""]))
+    for figure in ("3", "4"):
+        write_column(page, "t", 1, "M55", {"kws": figure, "Mean": "5"})
+        rows = (["kws", figure, "1"], ["ad", "", "2"], ["Mean of 2", "5", ""])
+        assert page.read_text() == page_with(["Model", "M55", "RAM"], *rows)

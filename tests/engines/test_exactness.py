@@ -4,24 +4,10 @@ import random
 
 import pytest
 
-from tests.support.random_graphs import COMMON, random_model
+from tests.support.random_graphs import random_graph
 from tests.support.runners import assert_exact_on_arm, assert_exact_on_host
 from tinykiln.cpus import CORTEX_M4, CORTEX_M7, GENERIC
 from tinykiln.engines import compile_graph
-from tinykiln.model.graph import parse
-
-
-def random_graph(seed):
-    rng = random.Random(seed)
-    model = random_model(
-        seed,
-        length=rng.choice([3, 6, 9]),
-        size=rng.choice([7, 12, 20]),
-        channels=rng.choice([6, 12, 24]),
-        steps=rng.choice([COMMON, COMMON, None]),
-        extreme=rng.choice([0.05, 0.3]),
-    )
-    return parse(model)
 
 
 def random_limit(graph, core, seed):

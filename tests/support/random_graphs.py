@@ -1,7 +1,10 @@
 """Seeded random models: `parse(random_model(seed))`."""
 
+import random
+
 from tests.support import moving_steps, rare_steps  # noqa: F401 (they add to STEPS)
 from tests.support.steps import STEPS, RandomBuilder
+from tinykiln.model.graph import parse
 
 #: The steps of ordinary convolutional networks, each as often as it is to be chosen.
 COMMON = (
@@ -32,3 +35,17 @@ def random_model(seed, *, length=6, size=12, channels=12, steps=None, extreme=0.
     made = [tensor for tensor in dict.fromkeys(b.earlier) if tensor not in b.inputs]
     outputs = [tensor for tensor in made if tensor not in used or b.chance(0.05)]
     return b.build(*(outputs or [b.relu(x)]), *b.edges)
+
+
+def random_graph(seed):
+    """A parsed model, whose length and sizes the seed picks too."""
+    rng = random.Random(seed)
+    model = random_model(
+        seed,
+        length=rng.choice([3, 6, 9]),
+        size=rng.choice([7, 12, 20]),
+        channels=rng.choice([6, 12, 24]),
+        steps=rng.choice([COMMON, COMMON, None]),
+        extreme=rng.choice([0.05, 0.3]),
+    )
+    return parse(model)

@@ -1,0 +1,94 @@
+"""Seeded random graphs are exact on an emulated Cortex-M55, however their libraries are built."""
+
+import subprocess
+from functools import cache
+from typing import get_args
+
+import pytest
+
+from benchmarks.helium_machine import compiler_command
+from benchmarks.machine import write_files
+from tests.support.builder import Builder
+from tests.support.helium import assert_exact_on_helium
+from tests.support.random_graphs import COMMON, random_graph
+from tests.support.small_cores import each_step_once
+from tinykiln.cpus import CORTEX_M55
+from tinykiln.engines import compile_graph
+from tinykiln.model.graph import parse
+from tinykiln.optimization import Goal
+
+GOALS = get_args(Goal)
+GRAPHS_FOR_EACH_GOAL = 12
+HARD, SOFT = "-mfloat-abi=hard", "-mfloat-abi=softfp"
+#: GCC 12 does not know the Cortex-M85 by name.
+M85 = "-march=armv8.1-m.main+mve"
+
+
+@cache
+def random_libraries(goal):
+    first = 200 + GRAPHS_FOR_EACH_GOAL * GOALS.index(goal)
+    return [
+        compile_graph(random_graph(seed), CORTEX_M55, name=f"seed{seed}", optimize=goal)
+        for seed in range(first, first + GRAPHS_FOR_EACH_GOAL)
+    ]
+
+
+@cache
+def varied_libraries():
+    """One has each common kind of layer, and the other has layers that take turns on bands."""
+    each_kind = parse(each_step_once(dict.fromkeys(COMMON), 1))
+    b = Builder(2)
+    x = b.depthwise(b.conv(b.input((1, 14, 9, 3)), 21, activation="RELU"))
+    chain = parse(b.build(b.pool(b.conv(x, 5, size=1))))
+    streamed = compile_graph(chain, CORTEX_M55, name="streamed", optimize="ram")
+    assert any(group.kind == "stream" for group in streamed.groups)
+    return [compile_graph(each_kind, CORTEX_M55, name="each_kind"), streamed]
+
+
+@pytest.mark.parametrize("goal", GOALS)
+def test_random_graphs_are_exact_and_keep_to_their_arena_and_stack(goal):
+    assert_exact_on_helium(random_libraries(goal))
+
+
+@pytest.mark.parametrize(("compiler", "goal"), [("gcc", "speed"), ("clang", "ram")])
+def test_interrupts_that_use_helium_change_no_byte(compiler, goal):
+    cases = [*varied_libraries(), *random_libraries(goal)[:3]]
+    assert_exact_on_helium(cases, compiler, ("-O2", HARD), interrupts=True)
+
+
+@pytest.mark.parametrize(
+    ("compiler", "flags"),
+    [
+        ("gcc", f"-O0 {SOFT}"),
+        ("gcc", f"-O0 {HARD}"),
+        ("gcc", f"-Og {HARD}"),
+        ("gcc", f"-O1 {SOFT} -fno-omit-frame-pointer"),
+        ("gcc", f"-Os {SOFT}"),
+        ("gcc", f"-O3 {HARD}"),
+        ("gcc", f"-Ofast {SOFT}"),
+        ("gcc", f"-O2 {HARD} {M85}"),
+        ("gcc", f"-Os {SOFT} {M85}"),
+        ("clang", f"-O0 {SOFT}"),
+        ("clang", f"-O1 {HARD}"),
+        ("clang", f"-O2 {SOFT}"),
+        ("clang", f"-Os {HARD} -fno-omit-frame-pointer"),
+        ("clang", f"-Oz {SOFT}"),
+        ("clang", f"-O3 {HARD}"),
+        ("clang", f"-O2 {HARD} {M85}"),
+    ],
+)
+def test_every_build_is_quiet_and_exact(compiler, flags):
+    assert_exact_on_helium(varied_libraries(), compiler, flags.split())
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize("flag", ["-mcpu=cortex-m4", "-mcpu=cortex-m55+nomve", "-mfloat-abi=soft"])
+def test_a_build_without_helium_stops_and_says_what_to_do(compiler, flag, tmp_path):
+    library = varied_libraries()[0]
+    write_files(library, tmp_path)
+    command = [*compiler_command(compiler, [flag]), "-c", f"{library.name}.c"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert result.returncode != 0
+    first_error = next(line for line in result.stderr.splitlines() if "error" in line)
+    assert "without Helium" in first_error
+    assert "--cpu cortex-m4" in first_error
