@@ -66,6 +66,30 @@ def test_an_exported_folder_is_a_cmake_library(project, cpu):
     assert_exact(project, cpu)
 
 
+@pytest.mark.parametrize(
+    ("flags", "options", "has_helium"),
+    [
+        ("-mcpu=cortex-m55 -mfloat-abi=hard", "", True),
+        ("-mcpu=cortex-m55", "-mfloat-abi=softfp", True),
+        ("-mcpu=cortex-m55", "", False),
+        ("", "-mcpu=cortex-m55+nomve -mfloat-abi=softfp", False),
+    ],
+)
+def test_a_cortex_m55_gets_the_kernels_that_its_flags_can_build(
+    project, flags, options, has_helium
+):
+    tinykiln.hook("cmake", project)
+    lists = f"add_compile_options({options})\ninclude(tinykiln.cmake)\n"
+    lists += "tinykiln_add_model(net MODEL net.tflite CPU cortex-m55)\n"
+    write(project, {"CMakeLists.txt": HEAD + lists, "net.tflite": small_cnn()})
+    for_m55 = (*FOR_ARM, f"-DCMAKE_C_FLAGS=-mthumb {flags} {WARNINGS}")
+    said = run("cmake", "-S", project, "-B", project / "build", *for_m55)
+    assert ("without Helium" not in said) == has_helium
+    build(project)
+    listing = run("arm-none-eabi-objdump", "-d", "-marmv8.1-m.main", project / "build/libnet.a")
+    assert ("vqrdmul" in listing or "vmlav" in listing) == has_helium
+
+
 def test_add_model_gives_its_sources_to_a_target_of_another_folder(project):
     tinykiln.hook("cmake", project)
     lists = "include(tinykiln.cmake)\nadd_executable(app main.c)\nadd_subdirectory(nets)\n"

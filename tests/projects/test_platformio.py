@@ -27,6 +27,7 @@ from tinykiln.projects.environments import environments
 
 BOARDS = {
     "ststm32": ("disco_f746ng", {"cpu": "cortex-m7", "mcu": "stm32f746ngh6"}, 2**20, 327_680),
+    "helium": ("m55", {"cpu": "cortex-m55"}, 2**20, 327_680),
     "atmelavr": ("uno", {"mcu": "atmega328p"}, 32_256, 2048),
 }
 ARM = """[env:app]
@@ -125,6 +126,17 @@ def test_a_users_project_follows_its_model(pio, tmp_path):
         programs.add(program.read_bytes())
     assert len(programs) == 2
     assert "Compiling" not in pio(project)
+
+
+@pytest.mark.parametrize(("abi", "core"), [("soft", "cortex-m4"), ("softfp", "cortex-m55")])
+def test_a_cortex_m55_gets_the_kernels_that_its_flags_can_build(pio, tmp_path, abi, core):
+    tinykiln.hook("platformio", tmp_path)
+    ini = ARM.replace("ststm32", "helium").replace("disco_f746ng", "m55")
+    ini += f"custom_model = net.tflite\nbuild_flags = -mfloat-abi={abi}\n"
+    files = {"platformio.ini": ini, "bare.py": BARE, "net.tflite": small_cnn()}
+    write(tmp_path, files | {"src/main.c": SELF_TESTING_MAIN})
+    assert ("without Helium" in pio(tmp_path)) == (core == "cortex-m4")
+    assert core in (tmp_path / ".pio/build/app/tinykiln/model/library.json").read_text()
 
 
 def test_a_users_project_is_gated_on_its_own_variables_and_the_models_stack(pio, tmp_path):

@@ -36,6 +36,15 @@ int main(void) { return model_self_test(arena) ? -1 : fed; }
 """
 
 
+@pytest.mark.parametrize(("cpu", "value"), [("cortex-m4", "n"), ("cortex-m55", "y")])
+def test_a_module_for_helium_turns_on_the_fpu_that_it_needs(tmp_path, cpu, value):
+    export(small_cnn(), tmp_path / "net", cpu=cpu, format="zephyr")
+    zephyrs = 'config FPU\n\tbool "FPU"\nconfig FPU_SHARING\n\tbool "Share"\n\tdepends on FPU\n'
+    write(tmp_path, {"Kconfig": zephyrs + 'rsource "net/zephyr/Kconfig"\n'})
+    kconfig = kconfiglib.Kconfig(str(tmp_path / "Kconfig"))
+    assert [kconfig.syms[name].str_value for name in ("FPU", "FPU_SHARING")] == [value, value]
+
+
 @pytest.mark.parametrize("settings", [{}, {"YIELD": "feed", "WEIGHTS_SECTION": ".qspi"}])
 def test_a_module_builds_as_its_kconfig_says(tmp_path, settings):
     export(small_cnn(), tmp_path / "net", cpu="cortex-m4", format="zephyr")

@@ -17,6 +17,16 @@ function(tinykiln_add_model target)
   find_program(TINYKILN_EXECUTABLE tinykiln NO_CMAKE_FIND_ROOT_PATH REQUIRED
     HINTS "${CMAKE_SOURCE_DIR}/.venv/bin" "${CMAKE_SOURCE_DIR}/.venv/Scripts")
 
+  string(TOLOWER "${arg_CPU}" core)
+  if(core MATCHES "^cortex-m[58]5$")
+    _tinykiln_lacks_helium(lacks_helium ${target})
+    if(lacks_helium)
+      message(WARNING "This ${core} is built without Helium, so ${arg_MODEL} gets the slower "
+        "kernels of the cortex-m4. Helium needs -mfloat-abi=hard or softfp, or Zephyr's CONFIG_FPU.")
+      set(arg_CPU cortex-m4)
+    endif()
+  endif()
+
   set(options)
   foreach(key CPU BOARD DATA NAME)
     if(DEFINED arg_${key})
@@ -77,6 +87,46 @@ function(tinykiln_add_model target)
     set_source_files_properties(${sources} TARGET_DIRECTORY ${target} PROPERTIES
       LANGUAGE C COMPILE_OPTIONS "-x;assembler-with-cpp"
       SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
+  endif()
+endfunction()
+
+# Whether the flags that are set so far name a core, and leave it without Helium.
+function(_tinykiln_lacks_helium result target)
+  set(${result} FALSE PARENT_SCOPE)
+  if(CONFIG_CPU_CORTEX_M)
+    # Zephyr makes its flags from these.
+    if(NOT CONFIG_ARMV8_1_M_MVEI OR NOT CONFIG_FPU)
+      set(${result} TRUE PARENT_SCOPE)
+    endif()
+    return()
+  endif()
+
+  string(TOUPPER "${CMAKE_BUILD_TYPE}" type)
+  separate_arguments(flags NATIVE_COMMAND "${CMAKE_C_FLAGS} ${CMAKE_C_FLAGS_${type}}")
+  if(TARGET ${target})
+    get_property(options TARGET ${target} PROPERTY COMPILE_OPTIONS)
+  else()
+    get_property(options DIRECTORY PROPERTY COMPILE_OPTIONS)
+  endif()
+  if(options MATCHES ":-m")
+    # What a generator expression or SHELL: gives is not known yet.
+    return()
+  endif()
+  list(APPEND flags ${options})
+  list(FILTER flags INCLUDE REGEX "^(-m|--target=)")
+  if(NOT flags MATCHES "-m(cpu|arch)=")
+    return()
+  endif()
+  if(CMAKE_C_COMPILER_TARGET)
+    list(PREPEND flags "--target=${CMAKE_C_COMPILER_TARGET}")
+  endif()
+
+  set(empty "${CMAKE_CURRENT_BINARY_DIR}/tinykiln/empty.c")
+  file(WRITE "${empty}" "")
+  execute_process(COMMAND "${CMAKE_C_COMPILER}" ${flags} -dM -E "${empty}"
+    OUTPUT_VARIABLE macros RESULT_VARIABLE status ERROR_QUIET)
+  if(status EQUAL 0 AND NOT macros MATCHES "__ARM_FEATURE_MVE ")
+    set(${result} TRUE PARENT_SCOPE)
   endif()
 endfunction()
 

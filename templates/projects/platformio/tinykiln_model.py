@@ -23,6 +23,7 @@ from SCons.Script import COMMAND_LINE_TARGETS, DefaultEnvironment
 env = DefaultEnvironment()
 PROJECT = Path(env.subst("$PROJECT_DIR"))
 OUTPUT = Path(env.subst("$BUILD_DIR"), "tinykiln")
+HELIUM_CORES = ("cortex-m55", "cortex-m85")
 
 
 def option(name):
@@ -76,10 +77,38 @@ def model_arguments():
     return [*words, "--", model]
 
 
-def add_library():
+def has_helium():
+    """Asks the compiler, with the flags that the project is built with."""
+    command = [str(word) for word in env.subst_list("$CC $CFLAGS $CCFLAGS")[0]]
+    macros = subprocess.run(
+        [*command, "-dM", "-E", "-xc", os.devnull], env=env["ENV"], capture_output=True, text=True
+    )
+    # If the flags are at fault, the build itself will say so.
+    return macros.returncode != 0 or "__ARM_FEATURE_MVE " in macros.stdout
+
+
+def board_chip():
+    """A board names its core or, if it is an AVR, only its chip. tinykiln knows both kinds."""
+    return setting("build.cpu") or setting("build.mcu") or "generic"
+
+
+def add_library_once_flags_are_known(chip):
+    """Only the platform and the framework settle whether Helium is on, and they run after this."""
+    find_libraries = env.ProcessProjectDeps
+
+    def export_and_find_libraries(_):
+        if has_helium():
+            add_library(chip)
+        else:
+            print(f"This {chip} is built without Helium, so it gets the cortex-m4's kernels.")
+            add_library("cortex-m4")
+        return find_libraries()
+
+    env.AddMethod(export_and_find_libraries, "ProcessProjectDeps")
+
+
+def add_library(chip):
     """Exports to where the dependency finder looks. Files that are unchanged are not rebuilt."""
-    # A board names its core or, if it is an AVR, only its chip. tinykiln knows both kinds of name.
-    chip = setting("build.cpu") or setting("build.mcu") or "generic"
     ram = int(setting("upload.maximum_ram_size", 0))
     arguments = ["--format=platformio", f"--output={OUTPUT / 'model'}", f"--chip={chip}"]
     if ram:
@@ -132,4 +161,7 @@ if "PIOMAINPROG" in env:
 elif option("firmware"):
     env.AddMethod(build_firmware, "BuildProgram")
 elif not env.IsCleanTarget() and "nobuild" not in COMMAND_LINE_TARGETS:
-    add_library()
+    if board_chip() in HELIUM_CORES:
+        add_library_once_flags_are_known(board_chip())
+    else:
+        add_library(board_chip())
