@@ -238,10 +238,8 @@ def _tile(
     if steps <= unrolled_steps + 2:
         return Listing.of(note, [*run(0, steps), *stores], VECTORS)
     # The first and last steps differ from the others, so they stand outside the loop.
-    pass_steps = min(
-        range(divide_up(unrolled_steps, 4), divide_up(unrolled_steps, 2) + 1),
-        key=lambda count: ((steps - 2) % count, -count),
-    )
+    passes = max(divide_up(steps - 2, unrolled_steps), 2)
+    pass_steps = (steps - 2) // passes
     passes = (steps - 2) // pass_steps
     looped = passes * pass_steps
     return joined(
@@ -278,6 +276,10 @@ def _requantizing(dots: DotProducts, form: VectorForm) -> Listing:
     for held in _HELD_SCALES:
         start += access_and_move("vldrw.32", False, held, _SCALES, VECTOR_BYTES, "scales")
     passes, rest = divmod(dots.pixels, _PIXELS_TO_A_PASS)
+    if rest == 1 and passes and not form.needs_spare_vector:
+        # A pixel by itself would wait for each of its results, so it joins the last pass.
+        passes -= 1
+        rest += _PIXELS_TO_A_PASS
     shape = (form, dots.outputs, is_partial)
     return joined(
         [

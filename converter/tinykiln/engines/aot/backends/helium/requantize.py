@@ -53,10 +53,20 @@ class VectorForm:
     low: int
     high: int
 
+    @property
+    def is_narrowed(self) -> bool:
+        """Whether an activation clamps the results to less than the range of int8."""
+        return (self.low, self.high) != (-128, 127)
+
+    @property
+    def needs_spare_vector(self) -> bool:
+        """Whether it needs one besides the sums and the scales."""
+        return self.is_narrowed or not self.shifts_by_multiplying
+
     def instructions(
         self, sums: Sequence[Register], scales: ScaleSource, zero_point: Register
     ) -> list[Instruction]:
-        """Leaves each result in the lowest byte of its lane. It needs two more vectors at most."""
+        """Leaves each result in the lowest byte of its lane."""
         biases, code = scales(0)
         code += [HeliumInstruction("vadd.i32", each, each, biases) for each in sums]
         multipliers, loads = scales(1)
@@ -83,7 +93,7 @@ class VectorForm:
 
     def _clamp(self, values: Sequence[Register]) -> list[Instruction]:
         code: list[Instruction] = []
-        if (self.low, self.high) == (-128, 127):
+        if not self.is_narrowed:
             for mnemonic in ("vqmovnb.s32", "vqmovnb.s16"):
                 code += [HeliumInstruction(mnemonic, each, each) for each in values]
             return code
