@@ -3,6 +3,7 @@
 from dataclasses import astuple, dataclass, replace
 from enum import Enum, auto
 from functools import cache
+from typing import Literal
 
 
 class Architecture(Enum):
@@ -95,6 +96,8 @@ class Cpu:
     has_dwt_counter: bool = False
     #: Whether it can start two instructions in one cycle.
     dual_issue: bool = False
+    #: The column of the table of kernels' prices that it goes by.
+    price_column: Literal["m4", "m7"] = "m4"
     #: The cycles that plain C takes on it, as a multiple of those on a Cortex-M4.
     c_pace: float = 1.0
     #: The cycles lost to flash wait states when one kernel takes over from another.
@@ -128,6 +131,7 @@ CORTEX_M7 = Cpu(
     fpus=("fpv5-sp-d16", "fpv5-d16"),
     has_dwt_counter=True,
     dual_issue=True,
+    price_column="m7",
     c_pace=0.6,
     refill_cycles=50,
     prices=_STM32F746,

@@ -79,9 +79,9 @@ def _fit(
             return plan(aim, max_arena, max_flash)
 
         if goal == "ram":
-            lean = _lean(plan_for_ram, measure)
-            if not lean.budget.ram.excess:
-                return lean
+            smallest = _least_ram(plan_for_ram, measure)
+            if not smallest.budget.ram.excess:
+                return smallest
         return _within_ram(limits.ram, plan_for_ram, measure, goal)
 
     fitted = within(None)
@@ -119,7 +119,7 @@ def _within_flash(within: Callable[[int], Fitted], too_large: Fitted) -> Fitted:
     return best
 
 
-def _lean(plan: _PlanForRam, measure: Callable[[Library], Fitted]) -> Fitted:
+def _least_ram(plan: _PlanForRam, measure: Callable[[Library], Fitted]) -> Fitted:
     """The plan with the smallest arena may lose more on its stack than it saves."""
     smallest = measure(plan("ram", None))
     default = plan("balanced", None)

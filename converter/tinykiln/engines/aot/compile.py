@@ -1,12 +1,10 @@
 """The compiler's driver. Every pass from a graph to C is called here, in the order that it runs."""
 
-import math
 from dataclasses import replace
-from functools import partial
 
 from tinykiln.cpus import Cpu
 from tinykiln.engines.aot.backends import Backend, backend_for
-from tinykiln.engines.aot.goals import Chooser, PlanChoice
+from tinykiln.engines.aot.goals import Chooser, PlanChoice, aimed_arena
 from tinykiln.engines.aot.joins import join_in_place
 from tinykiln.engines.aot.lowering import kernels_of, net_of
 from tinykiln.engines.aot.order import order_kernels
@@ -17,19 +15,12 @@ from tinykiln.engines.aot.schedule import calls_of, roll_loops
 from tinykiln.engines.aot.symbols import Symbols
 from tinykiln.engines.library import Library
 from tinykiln.engines.names import check_name
-from tinykiln.engines.tflm import usual_arena_bytes
-from tinykiln.errors import InputError
 from tinykiln.model.graph import Graph
 from tinykiln.model.layers import borrow, passes, prune
 from tinykiln.optimization import Goal
 
 #: The bytes in a line of a Cortex-M7's data cache.
 _CACHE_LINE = 32
-#: The default plan tries to keep its arena and stack to this share of TFLite Micro's RAM, which is
-#: its arena and at least so many bytes of variables and stack.
-_SHARE_OF_TFLM = 0.4
-_TFLM_OTHER_RAM = 1700
-_USUAL_STACK = 250
 
 
 def lower(graph: Graph, backend: Backend) -> Lowered:
@@ -55,15 +46,6 @@ def lower(graph: Graph, backend: Backend) -> Lowered:
     return Lowered(net, kernels)
 
 
-def _usual_arena(graph: Graph) -> float:
-    """What the default plan tries to stay within: its share of the RAM that TFLite Micro takes."""
-    try:
-        theirs = usual_arena_bytes(graph) + _TFLM_OTHER_RAM
-    except InputError:
-        return math.inf
-    return _SHARE_OF_TFLM * theirs - _USUAL_STACK
-
-
 class Compiler:
     """Lowers a model once, and then makes its library for any goal and limit."""
 
@@ -84,9 +66,7 @@ class Compiler:
 
         # From here on the planner sees only sizes, row windows and costs.
         input_line = _CACHE_LINE if dma_inputs else 1
-        self._chooser = Chooser(
-            self._lowered, cpu, keep_input, input_line, partial(_usual_arena, graph)
-        )
+        self._chooser = Chooser(self._lowered, cpu, keep_input, input_line, aimed_arena(graph))
         self._libraries: dict[Plan, Library] = {}
 
     def plan(

@@ -19,7 +19,7 @@ class Price(NamedTuple):
 
     def on(self, cpu: Cpu) -> float:
         """Other CPUs are taken to keep their usual pace, relative to a Cortex-M4."""
-        return self.m7 if cpu.dual_issue else self.m4 * cpu.c_pace
+        return self.m7 if cpu.price_column == "m7" else self.m4 * cpu.c_pace
 
 
 PRICES: dict[str, Price] = {

@@ -16,7 +16,7 @@ from tinykiln.engines.aot.plan.segment import Ring, SegmentBuilder
 
 #: Plain rings need no tables, so they are kept unless they would add this share to the arena.
 _RING_ALLOWANCE = 0.02
-#: Scratch that takes more than this share of the data cache drives out the weights, and they it.
+#: Scratch that takes more than this share of the data cache competes with the weights for it.
 _CROWDING_SHARE = 0.5
 #: How often such a kernel misses in RAM for each cycle of its own, as on the modelled STM32F746.
 _CROWDED_MISSES = 0.065

@@ -78,7 +78,7 @@ def live_bytes(problem: Problem, segment: tuple[Slot, ...]) -> dict[Allocation, 
         output = Allocation("buffer", task.output)
         found[output] = LiveBytes(np.where(running, writing_from, BEYOND), written)
 
-    # Nothing dies of a buffer that a later segment needs.
+    # A buffer that a later segment needs keeps all its bytes.
     for allocation, live in found.items():
         if allocation.kind != "buffer":
             continue

@@ -66,6 +66,7 @@ class Packer:
             for b, gap in zip(segment, gaps.tolist(), strict=True):
                 if a == b or not self._meet_in_one_segment(a, b):
                     continue
+                # The gap is then `-BEYOND`, give or take some offset within a buffer.
                 never_live_together = gap <= -BEYOND // 2
                 if never_live_together:
                     del self._gaps[a][b]

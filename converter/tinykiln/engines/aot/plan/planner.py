@@ -15,6 +15,8 @@ _MARGINS = (1.0, 1.02, 1.05, 1.1, 1.2, 1.4)
 _RETRIES = 12
 #: What any plan but the smallest may add to its arena, to have its scratch in fast RAM.
 _SPARE_SHARE = 0.1
+#: Placement often packs a plan below its estimate, so estimates up to this many times a limit are
+#: tried.
 _HOPEFUL_MARGIN = 1.1
 
 
@@ -50,7 +52,6 @@ class Planner:
     def cheapest(self, arena: float = math.inf) -> Plan:
         """The cheapest plan that fits, or else the smallest."""
         most = self._search.least_limit(self.least_cost * (1 + _NEGLIGIBLE) + 1)
-        # Placement often packs a plan a little below its estimate, so the search starts above.
         limit = int(min(arena * _HOPEFUL_MARGIN, most))
         for _ in range(_RETRIES):
             plan = self._cheapest_estimated_within(limit, _SPARE_SHARE)
@@ -58,8 +59,11 @@ class Planner:
                 break
             if plan.arena <= arena:
                 return plan
-            excess = plan.arena - int(arena)
-            lower = limit - max(excess // 2, 1) if limit <= arena else (limit + int(arena)) // 2
+            if limit > arena:
+                lower = (limit + int(arena)) // 2
+            else:
+                excess = plan.arena - int(arena)
+                lower = limit - max(excess // 2, 1)
             limit = min(self._estimates[plan] - 1, lower)
         return self.smallest
 

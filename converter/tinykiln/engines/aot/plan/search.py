@@ -19,7 +19,9 @@ LONGEST_SEGMENT = 64
 _MOST_EXTRA_FOR_TASK = 0.6
 _MOST_EXTRA_FOR_ALL = 0.01
 #: A streamed segment is tried at several prices of RAM between these. A price is the share of the
-#: whole cost that it is worth to save as many bytes as the model's input and its widest rows hold.
+#: whole cost that it is worth to save as many bytes as the model's input and a few of its
+#: widest rows hold.
+_TYPICAL_ROWS = 4
 _LOWEST_RAM_PRICE = 0.01
 _HIGHEST_RAM_PRICE = 3.0
 #: There are this many prices divided by the number of tasks, within bounds, which bounds the time.
@@ -28,6 +30,8 @@ _FEWEST_PRICES = 4
 _MOST_PRICES = 30
 #: The sizes of shared scratch that are compared are each this many times the last.
 _SCRATCH_STEP = 1.2
+#: They go down to this many bytes.
+_NEGLIGIBLE_SCRATCH = 32
 
 
 class Segment(NamedTuple):
@@ -98,7 +102,7 @@ class Search:
         self._flash_price = flash_price
         self._least_costs = [min(map(self._option_cost, task.options)) for task in problem.tasks]
         self._options = self._affordable_options()
-        self._resident = _resident_bytes(problem)
+        self._live = _live_bytes(problem)
         #: For each task, the segments that end with it.
         self._ending = [list(self._single_segments(index)) for index in range(len(problem.tasks))]
         for segment in list(self._streamed_segments()):
@@ -148,7 +152,9 @@ class Search:
         )
 
     def _shortest_path(self, limit: int) -> _Path:
-        """An output that is made in place lies below its input, so a chain of them would creep
+        """The cheapest way to cover the tasks with segments that each fit the limit.
+
+        An output that is made in place lies below its input, so a chain of them would creep
         down the arena. Such a segment may therefore only follow a plain one, and each cut keeps
         two paths: the cheapest of those that end in a plain segment, and the cheapest of all.
         """
@@ -156,19 +162,23 @@ class Search:
         plain_paths = [start]
         best_paths = [start]
         for ending in self._ending:
-            # The cheapest paths to this cut, by whether their last output is made in place.
-            found = {False: _NO_PATH, True: _NO_PATH}
+            plain = _NO_PATH
+            in_place_path = _NO_PATH
             for segment in ending:
                 if segment.in_place_peak > limit:
                     continue
                 in_place = segment.peak > limit
                 before = (plain_paths if in_place else best_paths)[segment.first]
                 cost = before.cost + segment.cost
-                if cost <= found[in_place].cost:
-                    path = _Path(cost, before.flash + segment.flash, segment, before, in_place)
-                    found[in_place] = _cheaper(found[in_place], path)
-            plain_paths.append(found[False])
-            best_paths.append(_cheaper(found[False], found[True]))
+                if cost > (in_place_path if in_place else plain).cost:
+                    continue
+                path = _Path(cost, before.flash + segment.flash, segment, before, in_place)
+                if in_place:
+                    in_place_path = _cheaper(in_place_path, path)
+                else:
+                    plain = _cheaper(plain, path)
+            plain_paths.append(plain)
+            best_paths.append(_cheaper(plain, in_place_path))
         return best_paths[-1]
 
     def _option_cost(self, option: TaskOption) -> float:
@@ -203,7 +213,7 @@ class Search:
 
     def _single_segments(self, index: int) -> Iterator[Segment]:
         for option in self._options[index]:
-            builder = SegmentBuilder(self._problem, self._resident[index])
+            builder = SegmentBuilder(self._problem, self._live[index])
             builder.add(index, option)
             yield self._priced(builder)
 
@@ -212,7 +222,7 @@ class Search:
         # only around a task that needs more than the inputs or outputs do by themselves.
         peaks = [max(segment.peak for segment in ending) for ending in self._ending]
         ceiling = max(peaks, default=0)
-        floor = max(self._resident[0], self._resident[-1])
+        floor = max(self._live[0], self._live[-1])
         starts: set[int] = set()
         for index, peak in enumerate(peaks):
             if peak > floor:
@@ -227,7 +237,7 @@ class Search:
         self, first: int, options: Sequence[TaskOption], ceiling: int
     ) -> Iterator[Segment]:
         """Grows one segment, and gives it each time that it has shrunk another buffer to a ring."""
-        builder = SegmentBuilder(self._problem, self._resident[first])
+        builder = SegmentBuilder(self._problem, self._live[first])
         builder.add(first, options[first])
         for index in range(first + 1, min(first + LONGEST_SEGMENT, len(options))):
             if builder.floor >= ceiling or not builder.accepts(index):
@@ -245,7 +255,8 @@ class Search:
         """
         tasks = self._problem.tasks
         row_bytes = [_bytes_for_each_row(self._problem, task) for task in tasks]
-        price = share * sum(self._least_costs) / max(self._resident[0] + 4 * max(row_bytes), 1)
+        typical_bytes = self._live[0] + _TYPICAL_ROWS * max(row_bytes)
+        price = share * sum(self._least_costs) / max(typical_bytes, 1)
         # For each task, its options from the cheapest up, each with less scratch than the last.
         frontiers: list[list[tuple[float, TaskOption]]] = []
         for task, options, each_row in zip(tasks, self._options, row_bytes, strict=True):
@@ -269,13 +280,13 @@ class Search:
             ]
 
         sizes = [float(max(frontier[0][1].scratch for frontier in frontiers))]
-        while sizes[-1] > 32:
+        while sizes[-1] > _NEGLIGIBLE_SCRATCH:
             sizes.append(sizes[-1] / _SCRATCH_STEP)
         best = min(sizes, key=lambda size: sum(cost for cost, _ in within(size)) + price * size)
         return tuple(option for _, option in within(best))
 
 
-def _resident_bytes(problem: Problem) -> list[int]:
+def _live_bytes(problem: Problem) -> list[int]:
     """The bytes that are live just before each task, and then after the last."""
     changes = [0] * (len(problem.tasks) + 2)
     for size, lifetime in zip(problem.sizes, problem.lifetimes, strict=True):

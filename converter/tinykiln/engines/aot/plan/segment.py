@@ -65,15 +65,15 @@ class Ring(NamedTuple):
 class SegmentBuilder:
     """Grows one task at a time, so that the search prices every length for the cost of one."""
 
-    def __init__(self, problem: Problem, resident: int = 0) -> None:
-        """`resident` is the bytes that are live when the segment starts."""
+    def __init__(self, problem: Problem, live_bytes: int = 0) -> None:
+        """`live_bytes` is the bytes that are live when the segment starts."""
         self.problem = problem
         self.slots: list[Slot] = []
         #: The buffers that are made and used up here, and so need not be held whole.
         self.rings: dict[int, Ring] = {}
         self.flash = 0
         #: The bytes that are live from the segment's start to its end.
-        self._resident = resident
+        self._held_bytes = live_bytes
         self._writers: dict[int, Slot] = {}
         self._readers: dict[int, list[tuple[Slot, RowAccess]]] = {}
         #: The buffers that are made here and that later tasks need.
@@ -112,7 +112,7 @@ class SegmentBuilder:
         self._transient.append(option.scratch)
         self._newest.append(0)
         self._shared |= self.problem.shared.intersection(task.buffers)
-        self._resident += task.accumulators
+        self._held_bytes += task.accumulators
         self._kernel_cycles += option.cycles
         self._calls += task.calls(option.band)
         self._last_tick = max(self._last_tick, self._last_tick_of(slot))
@@ -120,7 +120,7 @@ class SegmentBuilder:
         for read in task.reads:
             self._readers.setdefault(read.buffer, []).append((slot, read))
         if self.problem.lifetimes[task.output].first == index:
-            self._resident += self.problem.sizes[task.output]
+            self._held_bytes += self.problem.sizes[task.output]
         if task.output not in self.problem.shared:
             self._writers[task.output] = slot
             self._live_out.add(task.output)
@@ -144,7 +144,7 @@ class SegmentBuilder:
     @property
     def peak(self) -> int:
         """The bytes needed if rows are scattered, and no output is made in place."""
-        return self._resident + max(self._transient) + max(self._newest)
+        return self._held_bytes + max(self._transient) + max(self._newest)
 
     @property
     def idle(self) -> int:
@@ -154,7 +154,7 @@ class SegmentBuilder:
     @property
     def floor(self) -> int:
         """The bytes that stay needed however far the segment grows."""
-        return self._resident - sum(self.problem.sizes[buffer] for buffer in self._live_out)
+        return self._held_bytes - sum(self.problem.sizes[buffer] for buffer in self._live_out)
 
     def in_place_saving(self) -> tuple[int | None, int]:
         """The largest output, and the bytes saved if it overwrites the largest dying input."""
@@ -255,7 +255,7 @@ class SegmentBuilder:
             brief_bytes = pace.band * row_bytes if pace.height <= _MOST_SCATTERED_ROWS else 0
             by_slot = self._newest
             self.rings[buffer] = Ring(rows, unit, idle=brief_bytes)
-        self._resident += rows * row_bytes - brief_bytes - self.problem.sizes[buffer]
+        self._held_bytes += rows * row_bytes - brief_bytes - self.problem.sizes[buffer]
         for position in range(writer.task - self.slots[0].task, len(self.slots)):
             by_slot[position] += brief_bytes
 

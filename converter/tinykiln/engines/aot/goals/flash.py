@@ -1,0 +1,101 @@
+"""The price of flash for each goal, and how a limit on flash is shared among the kernels."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from tinykiln.engines.aot.goals.costs import cheapest, cost, sharing_weights, with_resident
+from tinykiln.engines.aot.kernels import Kernel, KernelVariant
+
+#: The prices that are searched, in cycles for each byte. At the highest, only flash counts.
+_LOWEST_PRICE = 0.01
+HIGHEST_PRICE = 1e6
+_BISECTIONS = 12
+#: The default plan takes 1% more flash only if that saves this many percent of its cycles.
+_BALANCED_ELASTICITY = 0.25
+#: At this many times the default's price, every kernel is compact.
+_COMPACT_FACTOR = 10
+#: The default's kernels take at most this much more flash than compact ones, which is less than an
+#: interpreter takes.
+_MOST_SPARE_FLASH = 32 * 1024
+
+
+class _Growth(NamedTuple):
+    """Letting one kernel have a larger variant."""
+
+    saving_for_each_byte: float
+    kernel: int
+    flash: int
+
+
+def flash_at(kernels: Sequence[Kernel], price: float) -> int:
+    """The flash of each kernel's cheapest variant, summed."""
+    return sum(cheapest(kernel, price).flash for kernel in kernels)
+
+
+def balanced_price(kernels: Sequence[Kernel]) -> float:
+    cycles = sum(cheapest(kernel, 0).cycles for kernel in kernels)
+    flash = 0
+    for first, *_ in sharing_weights(kernels):
+        flash += min(variant.flash for variant in kernels[first].variants)
+    price = _BALANCED_ELASTICITY * cycles / max(flash, 1)
+    compact = flash_at(kernels, _COMPACT_FACTOR * price)
+    return max(price, _price_within(kernels, compact + _MOST_SPARE_FLASH))
+
+
+def _price_within(kernels: Sequence[Kernel], max_flash: int) -> float:
+    """The lowest price at which each kernel's cheapest variant keeps the sum within a limit."""
+    if flash_at(kernels, 0) <= max_flash:
+        return 0
+    low = _LOWEST_PRICE
+    high = HIGHEST_PRICE
+    for _ in range(_BISECTIONS):
+        middle = math.sqrt(low * high)
+        if flash_at(kernels, middle) <= max_flash:
+            high = middle
+        else:
+            low = middle
+    return high
+
+
+def kernels_within(kernels: Sequence[Kernel], price: float, max_flash: int) -> Iterator[Kernel]:
+    """Shares a limit among the kernels, and leaves each the variants within its share.
+
+    Each starts with its least. The rest goes first to where it saves most for each byte.
+    """
+    shares = []
+    growths = []
+    for number, kernel in enumerate(kernels):
+        ladder = _ladder(with_resident(kernel, 0), price)
+        shares.append(ladder[0].flash)
+        for smaller, larger in itertools.pairwise(ladder):
+            growths.append(_Growth(_gain(smaller, larger, price), number, larger.flash))
+
+    spare = max_flash - sum(shares)
+    for growth in sorted(growths, reverse=True):
+        added = growth.flash - shares[growth.kernel]
+        if 0 < added <= spare:
+            spare -= added
+            shares[growth.kernel] = growth.flash
+
+    for kernel, share in zip(kernels, shares, strict=True):
+        kept = tuple(variant for variant in kernel.variants if variant.flash <= share)
+        yield replace(kernel, variants=kept)
+
+
+def _gain(smaller: KernelVariant, larger: KernelVariant, price: float) -> float:
+    """What the larger variant saves for each byte that it adds."""
+    return (cost(smaller, price) - cost(larger, price)) / (larger.flash - smaller.flash)
+
+
+def _ladder(variants: Sequence[KernelVariant], price: float) -> list[KernelVariant]:
+    """From the least flash up, each time the variant that gains most over the one before."""
+    ladder = [min(variants, key=lambda each: (each.flash, each.cycles))]
+    while True:
+        last = ladder[-1]
+        gains = {each: _gain(last, each, price) for each in variants if each.flash > last.flash}
+        if max(gains.values(), default=0) <= 0:
+            return ladder
+        ladder.append(max(gains, key=gains.__getitem__))
