@@ -37,6 +37,8 @@ _PRODUCT_SHIFT = 32 - _TRUNCATED_FRACTION
 #: The most bits, besides the sign, that a sum can have and still fit an int32 once it is shifted.
 _ROUNDED_SUM_BITS = 31 - _ROUNDED_FRACTION
 _TRUNCATED_SUM_BITS = 31 - _TRUNCATED_FRACTION
+#: A shift that suits all the channels of most layers, in the truncated form.
+_USUAL_SHARED_SHIFT = 12
 #: What is added to a shortened multiplier, in the order that it is tried.
 _NUDGES = (0, 1, -1, 2)
 #: Stands for "no bound", since it is further from zero than any int32.
@@ -257,21 +259,31 @@ def _can_truncate(channels: _Channels) -> bool:
 def _truncated(channels: _Channels) -> Requantizer | None:
     """Makes the form that truncates the product, and has one shift for all channels.
 
-    The shared shift is the least that any channel needs. A channel that needs more has its
-    multiplier shifted right instead, and so loses the multiplier's low bits.
+    The shift is part of the code, so the usual one is tried first, which lets like layers share
+    their functions. The greatest that is possible keeps most precision, and is tried next.
+    """
+    if not _can_truncate(channels):
+        return None
+    shifts = channels.shift[~channels.flat]
+    # The limit keeps every threshold below 2**30, which leaves room to add to it.
+    greatest = min(int(shifts.min()) + _EXTRA_BITS, _MAX_SHIFT - 1)
+    if shifts.max() < _USUAL_SHARED_SHIFT < greatest:
+        usual = _truncated_with_shift(channels, _USUAL_SHARED_SHIFT)
+        if usual is not None:
+            return usual
+    return _truncated_with_shift(channels, greatest)
+
+
+def _truncated_with_shift(channels: _Channels, shared_shift: int) -> Requantizer | None:
+    """A channel that needs more than the shared shift has its multiplier shifted right instead.
 
     As the sum rises, the result is a staircase that never falls, both in TFLite and in this form.
     Two such staircases are equal if each of their steps is at the same sum. So this finds TFLite's
     steps, of which there are at most 255, and looks for an addend that puts all of ours there.
     If there is none, it tries the neighbouring multipliers.
     """
-    if not _can_truncate(channels):
-        return None
     rescale = channels.rescale
     flat = channels.flat
-
-    # The limit keeps every threshold below 2**30, which leaves room to add to it.
-    shared_shift = min(int(channels.shift[~flat].min()) + _EXTRA_BITS, _MAX_SHIFT - 1)
     form = RequantizeForm(_TRUNCATED_FRACTION, shared_shift, False, rescale.low, rescale.high)
 
     # These have a row for each channel. A flat channel's row is never used, and only has to be
