@@ -22,7 +22,7 @@ _COMPACT_FACTOR = 10
 _MOST_SPARE_FLASH = 32 * 1024
 
 
-class _Growth(NamedTuple):
+class _Enlargement(NamedTuple):
     """Letting one kernel have a larger variant."""
 
     saving_for_each_byte: float
@@ -66,19 +66,19 @@ def kernels_within(kernels: Sequence[Kernel], price: float, max_flash: int) -> I
     Each starts with its least. The rest goes first to where it saves most for each byte.
     """
     shares = []
-    growths = []
+    enlargements = []
     for number, kernel in enumerate(kernels):
         ladder = _ladder(with_resident(kernel, 0), price)
         shares.append(ladder[0].flash)
         for smaller, larger in itertools.pairwise(ladder):
-            growths.append(_Growth(_gain(smaller, larger, price), number, larger.flash))
+            enlargements.append(_Enlargement(_gain(smaller, larger, price), number, larger.flash))
 
     spare = max_flash - sum(shares)
-    for growth in sorted(growths, reverse=True):
-        added = growth.flash - shares[growth.kernel]
+    for enlargement in sorted(enlargements, reverse=True):
+        added = enlargement.flash - shares[enlargement.kernel]
         if 0 < added <= spare:
             spare -= added
-            shares[growth.kernel] = growth.flash
+            shares[enlargement.kernel] = enlargement.flash
 
     for kernel, share in zip(kernels, shares, strict=True):
         kept = tuple(variant for variant in kernel.variants if variant.flash <= share)

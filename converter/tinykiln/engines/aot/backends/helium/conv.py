@@ -46,7 +46,7 @@ _EPILOGUE_BYTES = 9
 _C_STACK_SLOTS = 28
 
 
-class _Line(NamedTuple):
+class _LineOfPixels(NamedTuple):
     """What a kernel does for a line of pixels."""
 
     pixels: int
@@ -90,7 +90,7 @@ class _Method:
         return self.traversal.tiling(min(length, longest), self.band)
 
     @cached_property
-    def lines(self) -> list[_Line]:
+    def lines(self) -> list[_LineOfPixels]:
         """The longest first."""
         return [self._line(pixels) for pixels in sorted(self.line_counts, reverse=True)]
 
@@ -149,7 +149,7 @@ class _Method:
             code=self._code,
         )
 
-    def _line(self, pixels: int) -> _Line:
+    def _line(self, pixels: int) -> _LineOfPixels:
         window = self.window
         y = window.y
         channels = window.channels
@@ -186,7 +186,7 @@ class _Method:
             unrolled_steps=self.unrolled_steps,
             tile_channels=2 if shares_weights else channels_for_one_pixel(outputs),
         )
-        return _Line(pixels, dots, strip.quickest() if strip else None, copies)
+        return _LineOfPixels(pixels, dots, strip.quickest() if strip else None, copies)
 
     def _weights(self) -> Array:
         """A row for each channel, in the order of a pixel's inputs."""

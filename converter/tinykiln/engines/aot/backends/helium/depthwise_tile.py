@@ -95,7 +95,7 @@ class DepthwiseShape:
         return self.padded_rows is None or row in self.padded_rows
 
 
-class _Product(NamedTuple):
+class _TapProduct(NamedTuple):
     """`row` and `column` are those of the input, from the start of the tile's first window."""
 
     row: int
@@ -168,13 +168,13 @@ def _tiles(shape: DepthwiseShape, pixels: int, most: int) -> list[tuple[int, fro
     return tiles
 
 
-def _products(shape: DepthwiseShape, pixels: int) -> list[_Product]:
+def _products(shape: DepthwiseShape, pixels: int) -> list[_TapProduct]:
     """In the order that they are made."""
     rows = range(0, shape.y.span, shape.y.dilation)
     columns = range(0, shape.x.span, shape.x.dilation)
     row_step, column_step = (shape.y.stride, 0) if shape.goes_down else (0, shape.x.stride)
     products = [
-        _Product(row + pixel * row_step, column + pixel * column_step, tap, pixel)
+        _TapProduct(row + pixel * row_step, column + pixel * column_step, tap, pixel)
         for tap, (row, column) in enumerate(itertools.product(rows, columns))
         for pixel in range(pixels)
     ]
