@@ -137,6 +137,11 @@ def test_any_chip_with_helium_is_linked_and_gated(tmp_path, core, fpu):
     assert budget.fits
 
 
+@pytest.mark.parametrize("parent", ["nrf52840dk", "nucleo_f446re"])
+def test_a_file_that_gives_an_m4_board_the_core_of_an_m55_still_opens(tmp_path, parent):
+    assert board_from(tmp_path, f'extends = "{parent}"\ncore = "cortex-m55"').core == "cortex-m4"
+
+
 def test_tflite_micro_is_given_the_arena_that_its_helium_kernels_need():
     graph = parse(small_cnn())
     usual = compile_tflm(graph, load_board("stm32f7").cpu)

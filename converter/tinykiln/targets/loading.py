@@ -1,6 +1,7 @@
 """Finding and reading board files."""
 
 import os
+from contextlib import suppress
 from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import Any
 
 import msgspec
 
-from tinykiln.cpus import Cpu, cpu_named
+from tinykiln.cpus import CORTEX_M4, Cpu, cpu_named
 from tinykiln.errors import InputError
 from tinykiln.targets.bare import assumed_tables
 from tinykiln.targets.board import Board
+from tinykiln.targets.ports import AnyPort
 from tinykiln.targets.ports.atmega import atmega_of_part
 from tinykiln.targets.programmers import AvrdudeSettings, locate_scripts
 from tinykiln.targets.regions import convert_regions, first_of_kind, take_regions
@@ -103,7 +105,7 @@ def _board(own: Tables) -> Board:
     tables.pop("extends", None)
     tables["memories"] = convert_regions(regions)
     if isinstance(tables.get("core"), str):
-        tables["core"] = cpu_named(tables["core"]).name
+        tables["core"] = _core_of(tables).name
     if tables.get("fpu") == "none":
         del tables["fpu"]
     if isinstance(tables.get("prices"), dict):
@@ -114,6 +116,17 @@ def _board(own: Tables) -> Board:
     if isinstance(own.get("programmer"), dict) and "part" in own["programmer"]:
         _check_part(board)
     return board
+
+
+def _core_of(tables: Tables) -> Cpu:
+    """A Cortex-M55 runs the M4's code too, and gets that with the port of a Cortex-M4 chip."""
+    cpu = cpu_named(tables["core"])
+    if cpu.has_helium:
+        # A fault in the table is reported later, with those of the whole file.
+        with suppress(ValueError, msgspec.ValidationError):
+            if msgspec.convert(tables.get("port"), AnyPort).cores == (CORTEX_M4,):
+                return CORTEX_M4
+    return cpu
 
 
 def _check_part(board: Board) -> None:
