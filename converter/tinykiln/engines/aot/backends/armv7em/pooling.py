@@ -50,7 +50,7 @@ def _extra_accesses(channels: int) -> float:
     return Places(step=channels).extra_accesses(runs=4)
 
 
-def _taps_inside(axis: Axis, source: int, target: int) -> list[int]:
+def taps_inside(axis: Axis, source: int, target: int) -> list[int]:
     """For each output along an axis, how many of its window's taps are not padding."""
     starts = (position * axis.stride - axis.pad for position in range(target))
     return [max(min(start + axis.size, source) - max(start, 0), 0) for start in starts]
@@ -59,8 +59,8 @@ def _taps_inside(axis: Axis, source: int, target: int) -> list[int]:
 def _pool_work(layer: Pool) -> Work:
     height, width, channels = layer.target
     taps = layer.y.size * layer.x.size
-    rows = _taps_inside(layer.y, layer.source.height, height)
-    columns = _taps_inside(layer.x, layer.source.width, width)
+    rows = taps_inside(layer.y, layer.source.height, height)
+    columns = taps_inside(layer.x, layer.source.width, width)
     pixels = height * width
     # A window that is whole, and not too large, is unrolled. Any other is walked by loops.
     unrolled = 0

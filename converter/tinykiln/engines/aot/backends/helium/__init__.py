@@ -6,11 +6,11 @@ They have the M4's instructions too, so a layer that has no vector kernel gets t
 from collections.abc import Iterable
 
 from tinykiln.engines.aot.backends.armv7em import Armv7emBackend
-from tinykiln.engines.aot.backends.helium import conv, depthwise
-from tinykiln.engines.aot.backends.portable import Backend
+from tinykiln.engines.aot.backends.helium import conv, depthwise, elementwise, pooling
+from tinykiln.engines.aot.backends.portable import Backend, Elementwise
 from tinykiln.engines.aot.kernels import KernelVariant
 from tinykiln.engines.aot.kernels.traversal import Traversal
-from tinykiln.model.layers import Conv, Depthwise
+from tinykiln.model.layers import Conv, Depthwise, Lookup, Pool, Reduce, Rows
 
 
 class HeliumBackend(Armv7emBackend):
@@ -33,6 +33,22 @@ class HeliumBackend(Armv7emBackend):
         if not tuned:
             return super().depthwise(layer, traversal)
         return [*tuned, *self._at_our_pace(Backend.depthwise(self, layer, traversal))]
+
+    def pool(self, layer: Pool, reads: tuple[Rows, ...]) -> Iterable[KernelVariant]:
+        yield from pooling.pool_variants(self.cpu, layer, reads)
+        yield from super().pool(layer, reads)
+
+    def reduce(self, layer: Reduce, reads: tuple[Rows, ...]) -> Iterable[KernelVariant]:
+        yield from pooling.reduce_variants(self.cpu, layer, reads)
+        yield from super().reduce(layer, reads)
+
+    def lookup(self, layer: Lookup, reads: tuple[Rows, ...]) -> Iterable[KernelVariant]:
+        yield from elementwise.lookup_variants(self.cpu, layer, reads)
+        yield from super().lookup(layer, reads)
+
+    def elementwise(self, chain: Elementwise) -> Iterable[KernelVariant]:
+        yield from elementwise.chain_variants(self.cpu, chain)
+        yield from super().elementwise(chain)
 
 
 BACKEND = HeliumBackend
