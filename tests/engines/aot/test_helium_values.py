@@ -165,3 +165,15 @@ def test_interrupts_change_no_result(compiler, level):
     x = b.add(x, b.logistic(x))
     x = b.pool(b.mul(x, b.mean(x, keep_dims=True)), "average", 3, 1, "SAME")
     assert_exact_on_helium([_library(b)], compiler, (level,), interrupts=True)
+
+
+@pytest.mark.parametrize(("compiler", "level"), [("gcc", "-O3"), ("clang", "-O0")])
+def test_copies_and_fills_of_any_length_are_exact(compiler, level):
+    libraries = []
+    for channels in (1, 16, 67):
+        b = Builder(channels)
+        x = b.input((1, 3, 5, channels))
+        padded = b.pad(x, [(0, 0), (1, 2), (2, 1), (0, 3)])
+        graph = parse(b.build(padded, b.concatenate([x, x, x], axis=2), x))
+        libraries.append(compile_graph(graph, CORTEX_M55, name=next(_NAMES)))
+    assert_exact_on_helium(libraries, compiler, (level,))

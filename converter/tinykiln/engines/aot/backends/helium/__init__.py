@@ -6,7 +6,7 @@ They have the M4's instructions too, so a layer that has no vector kernel gets t
 from collections.abc import Iterable
 
 from tinykiln.engines.aot.backends.armv7em import Armv7emBackend
-from tinykiln.engines.aot.backends.helium import conv, depthwise, elementwise, pooling
+from tinykiln.engines.aot.backends.helium import conv, copying, depthwise, elementwise, pooling
 from tinykiln.engines.aot.backends.portable import Backend, Elementwise
 from tinykiln.engines.aot.kernels import KernelVariant
 from tinykiln.engines.aot.kernels.traversal import Traversal
@@ -49,6 +49,9 @@ class HeliumBackend(Armv7emBackend):
     def elementwise(self, chain: Elementwise) -> Iterable[KernelVariant]:
         yield from elementwise.chain_variants(self.cpu, chain)
         yield from super().elementwise(chain)
+
+    def render(self, template: str, /, **values: object) -> str:
+        return super().render(template, copy_loop=copying.COPY, fill_loop=copying.FILL, **values)
 
 
 BACKEND = HeliumBackend

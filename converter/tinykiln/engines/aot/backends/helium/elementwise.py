@@ -21,10 +21,8 @@ from tinykiln.engines.aot.backends.helium.lane_loops import (
 )
 from tinykiln.engines.aot.backends.helium.listing import (
     FUNCTION_STACK_SLOTS,
-    LOOP_COUNTER,
     Listing,
     TimedFunction,
-    argument,
     function_of,
 )
 from tinykiln.engines.aot.backends.helium.opcodes import (
@@ -164,12 +162,9 @@ def chain_variants(cpu: Cpu, chain: Elementwise) -> Iterator[KernelVariant]:
 @cache
 def _lookup_function() -> tuple[TimedFunction, int]:
     """The function, timed for no values, and the cycles of each vector of them."""
-    out, source, table = REGISTERS[:3]
+    # The arguments are still in their registers.
+    out, source, table, count = REGISTERS[:4]
     indices, entries = VECTORS[:2]
-    # The first three arguments are still in their registers.
-    start = Listing.of(
-        "count the values", [HeliumInstruction("ldr", LOOP_COUNTER, argument(3))], ()
-    )
     instructions = [
         HeliumInstruction("vldrb.8", indices, Address(source, VECTOR_BYTES, "after")),
         HeliumInstruction("vldrb.u8 gather", entries, Address(table), indices),
@@ -180,7 +175,7 @@ def _lookup_function() -> tuple[TimedFunction, int]:
         "lookup",
         "Replaces `count` bytes with their entries in a table.",
         ("int8_t *out", "const int8_t *in", "const int8_t *table", "int count"),
-        start + loops.over_values(body, 8, passes=0),
+        loops.over_values(body, count, 8, passes=0),
         ((out.name, "out"), (source.name, "in"), (table.name, "table")),
         "the table is indexed by a byte as unsigned.",
     )

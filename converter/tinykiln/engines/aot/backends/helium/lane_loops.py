@@ -234,12 +234,10 @@ def over_one_run(
         blocks = HeliumInstruction("ubfx", LOOP_COUNTER, count, _BLOCK_BITS, 32 - _BLOCK_BITS)
         loop += writer.straight("count the blocks", [blocks])
         loop += loops.counted_down_or_skipped(writer.values(BLOCK_VALUES), values // BLOCK_VALUES)
-        rest = HeliumInstruction("ubfx", LOOP_COUNTER, count, 0, _BLOCK_BITS)
+        rest = HeliumInstruction("ubfx", count, count, 0, _BLOCK_BITS)
+        loop += writer.straight("count the rest", [rest])
         values %= BLOCK_VALUES
-    else:
-        rest = HeliumInstruction("mov", LOOP_COUNTER, count)
-    loop += writer.straight("count the rest", [rest])
-    loop += loops.over_values(writer.values(LANES), 32, divide_up(values, LANES))
+    loop += loops.over_values(writer.values(LANES), count, 32, divide_up(values, LANES))
     return writer.function("Makes `count` values, four at a time.", writer.start(0), loop)
 
 

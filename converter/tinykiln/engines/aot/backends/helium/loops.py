@@ -39,10 +39,10 @@ def counted_down_or_skipped(body: Listing, passes: float) -> Listing:
     return _skippable("wls     lr, lr", counted_down(body, LOOP_COUNTER, passes))
 
 
-def over_values(body: Listing, lane_bits: int, passes: float) -> Listing:
-    """Runs the body on as many values as `LOOP_COUNTER` says, one vector of them at a time.
+def over_values(body: Listing, count: Register, lane_bits: int, passes: float) -> Listing:
+    """Runs the body on as many values as `count` says, one vector of them at a time.
 
     In the last pass, the core leaves out the lanes for which there is no value.
     """
     loop = _loop(body, ("letp    lr, {head}",), passes * body.cycles + _LOOP_END_CYCLES)
-    return _skippable(f"wlstp.{lane_bits} lr, lr", loop)
+    return _skippable(f"wlstp.{lane_bits} lr, {count.name}", loop)
