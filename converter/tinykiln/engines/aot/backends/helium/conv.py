@@ -39,7 +39,7 @@ _LONGEST_LINE = 48
 _CALL_CYCLES = 12
 _EPILOGUE_CYCLES = 30
 _ACCUMULATE_CYCLES = 5
-_FILL_CYCLES = 1
+_FILL_CYCLES = 1 / 8
 #: About the flash of a kernel's C, and of its epilogue's constants for a channel.
 _C_BYTES = 120
 _EPILOGUE_BYTES = 9

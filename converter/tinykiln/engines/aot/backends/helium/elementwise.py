@@ -48,6 +48,8 @@ _TABLE_MIDDLE = 128
 _MOST_STEPS = 40
 #: Fewer values than this do not repay the code of a block.
 _LEAST_UNROLLED = 128
+#: Pixels are joined in runs of up to this many values. Longer ones would need an inner loop.
+_LONGEST_JOINED_RUN = 2 * BLOCK_VALUES - 1
 
 
 class _CallOperand(NamedTuple):
@@ -90,6 +92,20 @@ def _formula(chain: Elementwise) -> Formula | None:
     return formula if fits else None
 
 
+def _pixels_to_a_run(chain: Elementwise) -> int:
+    """A few channels make a short run. It can be several pixels, if its constants are repeated."""
+    if len(chain.loops) != 2:
+        return 1
+    pixels, channels = chain.loops
+    for index, tensor in enumerate(chain.tensors):
+        is_flat = pixels.strides[index] == channels.times * channels.strides[index]
+        if not (is_flat or (pixels.strides[index] == 0 and tensor.data is not None)):
+            return 1
+    most = max(_LONGEST_JOINED_RUN // channels.times, 1)
+    counts = [count for count in range(1, most + 1) if chain.per_row % count == 0]
+    return max(counts, key=lambda count: (count * channels.times % LANES == 0, count))
+
+
 def chain_variants(cpu: Cpu, chain: Elementwise) -> Iterator[KernelVariant]:
     """The function runs the two innermost loops, and C runs any others."""
     formula = _formula(chain)
@@ -100,11 +116,16 @@ def chain_variants(cpu: Cpu, chain: Elementwise) -> Iterator[KernelVariant]:
     walks: list[Walk] = []
     outer = chain.loops[-2:][0]
     inner = chain.loops[-1]
+    pixels = _pixels_to_a_run(chain)
+    length = pixels * inner.times
+    per_row = chain.per_row // pixels
     for index, (operand, tensor) in enumerate(zip(chain.operands, chain.tensors, strict=True)):
+        walk = Walk(inner.strides[index] != 0, outer.strides[index] != 0)
         if tensor.data is not None:
-            args[operand.name] = tensor.data
+            repeats = pixels if walk.moves_in_run and not walk.moves_by_run else 1
+            args[operand.name] = np.tile(tensor.data.ravel(), repeats)
         operands.append(_CallOperand(operand.name, row_step=operand.row_step))
-        walks.append(Walk(inner.strides[index] != 0, outer.strides[index] != 0))
+        walks.append(walk)
     for position, link in enumerate(chain.links):
         if isinstance(link, Lookup):
             args[f"table{position}"] = np.roll(link.table, _TABLE_MIDDLE)
@@ -113,18 +134,18 @@ def chain_variants(cpu: Cpu, chain: Elementwise) -> Iterator[KernelVariant]:
 
     steps = tuple(formula.steps)
     if outer is inner:
-        function = over_one_run(steps, tuple(walks), inner.times, inner.times >= _LEAST_UNROLLED)
+        function = over_one_run(steps, tuple(walks), length, length >= _LEAST_UNROLLED)
     else:
-        function = over_runs(steps, tuple(walks), inner.times, outer.times)
+        function = over_runs(steps, tuple(walks), length, outer.times // pixels)
     c_loops = tuple(chain.loops[:-2])
-    args["per_row"] = chain.per_row
+    args["per_row"] = per_row
     params = {
         "function": function.timed.function,
         "operands": tuple(operands),
         "tensors": len(chain.tensors),
         "loops": c_loops,
         "runs": outer.times,
-        "blocks": 0 if outer is inner else inner.times // BLOCK_VALUES,
+        "blocks": 0 if outer is inner else length // BLOCK_VALUES,
     }
     has_rows = any(operand.row_step for operand in operands)
     code = AssemblyCode(
@@ -137,16 +158,16 @@ def chain_variants(cpu: Cpu, chain: Elementwise) -> Iterator[KernelVariant]:
         functions=(function.timed.function,),
     )
 
-    repeats = math.prod(loop.times for loop in c_loops)
+    turns = math.prod(loop.times for loop in c_loops)
     call = function.timed.cycles - function.loop_cycles + _ARGUMENT_CYCLES * (len(operands) + 4)
     accesses = (1 + sum(walk.moves_in_run for walk in walks)) * chain.layer.output.size / LANES
 
     def cycles(band: int) -> float:
-        calls = repeats if c_loops else divide_up(chain.height, band)
-        run = band * chain.per_row if outer is inner else inner.times
+        calls = turns if c_loops else divide_up(chain.height, band)
+        run = band * per_row if outer is inner else length
         is_aligned = run % LANES == 0 or run == chain.layer.output.size
         unaligned = 0 if is_aligned else UNALIGNED_CYCLES * accesses
-        return repeats * function.loop_cycles + calls * call + unaligned
+        return turns * function.loop_cycles + calls * call + unaligned
 
     yield from timed_variants(
         cpu,
