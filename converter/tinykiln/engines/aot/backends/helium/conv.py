@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinykiln.arithmetic import round_up
+from tinykiln.arithmetic import divide_up, round_up
 from tinykiln.cpus import Cpu
 from tinykiln.engines.aot.backends.helium.dots import (
     DotProducts,
@@ -35,11 +35,11 @@ from tinykiln.model.layers import Code, Conv
 _UNROLLED_STEPS = (16, 4)
 #: The most pixels that one call takes of a line which has no windows to share. Each needs scratch.
 _LONGEST_LINE = 48
-#: What C takes: to make a call, to requantize a sum, to add one to a total, and to fill a byte.
+#: What C takes: to make a call, to requantize a sum, to add one to a total, and to fill a vector.
 _CALL_CYCLES = 12
 _EPILOGUE_CYCLES = 30
 _ACCUMULATE_CYCLES = 5
-_FILL_CYCLES = 1 / 8
+_FILL_CYCLES = 2
 #: About the flash of a kernel's C, and of its epilogue's constants for a channel.
 _C_BYTES = 120
 _EPILOGUE_BYTES = 9
@@ -128,7 +128,9 @@ class _Method:
         outputs = self.layer.target.channels
         cycles = call_cycles(cpu, traversal.height, self.band, traversal.reads)
         calls = len(range(0, traversal.height, self.band))
-        cycles += calls * sum(_CALL_CYCLES + len(fill) * _FILL_CYCLES for fill in self.fills)
+        cycles += calls * sum(
+            _CALL_CYCLES + divide_up(len(fill), VECTOR_BYTES) * _FILL_CYCLES for fill in self.fills
+        )
         for line in self.lines:
             each = line.pixels // line.dots.pixels * (dot_function(line.dots).cycles + _CALL_CYCLES)
             if line.strip:
