@@ -32,10 +32,11 @@ def _in_a_folder_with_a_model(tmp_path, monkeypatch):
 
 
 def test_check_gates_to_the_byte():
-    report = fields("check m.tflite --board atmega328p --max-ram 75%")
+    line = "check m.tflite --board atmega328p --optimize flash"
+    report = fields(f"{line} --max-ram 75%")
     assert (report["fits"], report["flash"]["limit"], report["ram"]["limit"]) == (True, 32256, 1536)
     limit = report["flash"]["used"] - 1
-    over = fields(f"check m.tflite --board atmega328p --max-flash {limit}", status=1)
+    over = fields(f"{line} --max-flash {limit}", status=1)
     assert (over["fits"], over["flash"]["used"]) == (False, limit + 1)
 
 

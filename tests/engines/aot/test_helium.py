@@ -1,5 +1,6 @@
 """Seeded random graphs are exact on an emulated Cortex-M55, however their libraries are built."""
 
+import itertools
 import subprocess
 from functools import cache
 from typing import get_args
@@ -48,6 +49,16 @@ def varied_libraries():
 @pytest.mark.parametrize("goal", GOALS)
 def test_random_graphs_are_exact_and_keep_to_their_arena_and_stack(goal):
     assert_exact_on_helium(random_libraries(goal))
+
+
+def test_a_sequence_of_few_channels_is_exact_for_any_window_stride_and_padding():
+    shapes = itertools.product((1, 3), (3, 64), (1, 16), ("SAME", "VALID"))
+    libraries = []
+    for number, (channels, size, stride, padding) in enumerate(shapes):
+        b = Builder(number)
+        x = b.conv(b.input((1, 1, 131, channels)), 7, (1, size), (1, stride), padding=padding)
+        libraries.append(compile_graph(parse(b.build(b.mean(x))), CORTEX_M55, name=f"m{number}"))
+    assert_exact_on_helium(libraries)
 
 
 @pytest.mark.parametrize(("compiler", "goal"), [("gcc", "speed"), ("clang", "ram")])

@@ -14,15 +14,13 @@ from tinykiln.model.layers import Conv, Depthwise, Lookup, Pool, Reduce, Rows
 
 
 class HeliumBackend(Armv7emBackend):
-    def conv_traversal(self, layer: Conv) -> Traversal:
-        return Traversal.of(layer)
-
     def conv(
         self, layer: Conv, traversal: Traversal, shares_weights: bool
     ) -> Iterable[KernelVariant]:
         """The vector kernels always keep scales apart from weights, so layers can share those."""
         yield from conv.variants(self.cpu, layer, traversal)
-        yield from self._at_our_pace(Backend.conv(self, layer, traversal, shares_weights))
+        if traversal.kind != "along":
+            yield from self._at_our_pace(Backend.conv(self, layer, traversal, shares_weights))
 
     def dense_by_rows(self, layer: Conv, traversal: Traversal) -> Iterable[KernelVariant]:
         yield from conv.dense_by_rows(self.cpu, layer, traversal)

@@ -55,6 +55,11 @@ class _LineOfPixels(NamedTuple):
     strip: Strip | None
     copies: int
 
+    @property
+    def reach(self) -> int:
+        """The bytes from its first pixel's first input to its last pixel's last."""
+        return (self.pixels - 1) * self.dots.stride + self.dots.inputs
+
 
 @dataclass(frozen=True, eq=False)
 class _Method:
@@ -75,6 +80,8 @@ class _Method:
     @property
     def reads_in_place(self) -> bool:
         window = self.window
+        if self.traversal.kind == "along":
+            return not window.rows_overhang
         is_whole_row = not (window.rows_overhang or window.columns_overhang) and window.y.size == 1
         return self.traversal.kind == "flat" or (self.traversal.kind == "across" and is_whole_row)
 
@@ -105,8 +112,7 @@ class _Method:
             return 0
         if self.traversal.kind == "across":
             return len(self.columns) * self.pitch
-        longest = self.lines[0]
-        return (longest.pixels - 1) * longest.dots.stride + longest.dots.inputs
+        return self.lines[0].reach
 
     @property
     def fills(self) -> list[range]:
@@ -166,6 +172,9 @@ class _Method:
             width = min(window.width, self.columns.stop)
             if not self.reads_in_place:
                 strip = Strip(y.size, y.dilation, width, channels, self.pitch, window.rows_overhang)
+        elif self.traversal.kind == "along":
+            # Only a line that reaches past an end of the sequence is copied, and C does that.
+            stride = y.stride * channels
         elif y.dilation == 1:
             stride = y.stride * channels
             rows = (pixels - 1) * y.stride + y.size
@@ -228,6 +237,8 @@ class _Method:
             "epilogue": epilogue,
             "sum_bytes": dots.sum_bytes,
             "fills": self.fills,
+            "has_strip": not self.reads_in_place,
+            "source_bytes": self.layer.inputs[0].size,
             "first_column": self.window.x.pad * self.pitch,
             "padding": "padding" if "padding" in args else "NULL",
             "pattern": "pattern" if "pattern" in args else "NULL",
@@ -242,7 +253,9 @@ class _Method:
             params,
             args,
             functions=tuple(each.function for each in self.functions),
-            takes=("count", "scratch"),
+            takes=("count", "row", "scratch")
+            if self.traversal.kind == "along"
+            else ("count", "scratch"),
             stack_slots=_C_STACK_SLOTS + FUNCTION_STACK_SLOTS,
             layouts=layouts,
         )

@@ -36,7 +36,7 @@ class Lanes:
 
 
 @dataclass(frozen=True)
-class Number:
+class LayerNumber:
     """One of the layer's numbers, in a core register or in every lane of a vector."""
 
     index: int
@@ -50,36 +50,36 @@ class Pointer:
     index: int
 
 
-class Step(NamedTuple):
+class LaneStep(NamedTuple):
     #: An instruction's mnemonic, or `load`, which takes a pointer's next four values.
     mnemonic: str
     #: Some instructions read this vector too.
     result: Lanes
-    sources: tuple[Lanes | Number | Pointer | int, ...]
+    sources: tuple[Lanes | LayerNumber | Pointer | int, ...]
 
 
 class Formula:
     """Collects the steps that make four results. A method may overwrite the vectors it is given."""
 
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[LaneStep] = []
         self.numbers: list[int] = []
 
-    def scalar(self, value: int) -> Number:
+    def scalar(self, value: int) -> LayerNumber:
         self.numbers.append(value)
-        return Number(len(self.numbers) - 1, in_lanes=False)
+        return LayerNumber(len(self.numbers) - 1, in_lanes=False)
 
-    def in_lanes(self, value: int) -> Number:
+    def in_lanes(self, value: int) -> LayerNumber:
         self.numbers.append(value)
-        return Number(len(self.numbers) - 1, in_lanes=True)
+        return LayerNumber(len(self.numbers) - 1, in_lanes=True)
 
-    def make(self, mnemonic: str, *sources: Lanes | Number | Pointer | int) -> Lanes:
+    def make(self, mnemonic: str, *sources: Lanes | LayerNumber | Pointer | int) -> Lanes:
         result = Lanes(len(self.steps))
-        self.steps.append(Step(mnemonic, result, sources))
+        self.steps.append(LaneStep(mnemonic, result, sources))
         return result
 
-    def update(self, mnemonic: str, value: Lanes, *sources: Lanes | Number) -> Lanes:
-        self.steps.append(Step(mnemonic, value, sources))
+    def update(self, mnemonic: str, value: Lanes, *sources: Lanes | LayerNumber) -> Lanes:
+        self.steps.append(LaneStep(mnemonic, value, sources))
         return value
 
     def plus(self, value: Lanes, amount: int) -> Lanes:

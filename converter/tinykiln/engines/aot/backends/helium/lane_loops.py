@@ -16,7 +16,12 @@ from tinykiln.engines.aot.backends.armv7em.assembler import (
 )
 from tinykiln.engines.aot.backends.armv7em.assembler.operands import InstructionOperand
 from tinykiln.engines.aot.backends.helium import loops
-from tinykiln.engines.aot.backends.helium.lane_arithmetic import Lanes, Number, Pointer, Step
+from tinykiln.engines.aot.backends.helium.lane_arithmetic import (
+    Lanes,
+    LaneStep,
+    LayerNumber,
+    Pointer,
+)
 from tinykiln.engines.aot.backends.helium.listing import (
     LOOP_COUNTER,
     Listing,
@@ -86,10 +91,10 @@ def _overlapped(groups: list[list[Instruction]]) -> list[Instruction]:
     return sorted(times, key=times.__getitem__)
 
 
-class _Writer:
+class _LoopWriter:
     """Gives registers to the pointers, and to as many of the numbers as there is room for."""
 
-    def __init__(self, steps: tuple[Step, ...], walks: tuple[Walk, ...]) -> None:
+    def __init__(self, steps: tuple[LaneStep, ...], walks: tuple[Walk, ...]) -> None:
         self._steps = steps
         self._walks = walks
         core = [register for register in REGISTERS if register is not LOOP_COUNTER]
@@ -102,8 +107,8 @@ class _Writer:
         gathers = any(step.mnemonic.endswith("gather") for step in steps)
         self._gathered = vectors.pop(0) if gathers else None
 
-        numbers = [each for step in steps for each in step.sources if isinstance(each, Number)]
-        self._held: dict[Number, Register] = {}
+        numbers = [each for step in steps for each in step.sources if isinstance(each, LayerNumber)]
+        self._held: dict[LayerNumber, Register] = {}
         for number in numbers:
             if number.in_lanes and len(vectors) > _WORKING_VECTORS:
                 self._held[number] = vectors.pop(0)
@@ -158,7 +163,7 @@ class _Writer:
     def _fetch_pointer(self, index: int) -> Instruction:
         return HeliumInstruction("ldr", self._pointers[index], argument(len(_PARAMETERS) + index))
 
-    def _fetch_number(self, number: Number, register: Register) -> list[Instruction]:
+    def _fetch_number(self, number: LayerNumber, register: Register) -> list[Instruction]:
         address = Address(self._numbers, 4 * number.index, region="constants")
         if not number.in_lanes:
             return [HeliumInstruction("ldr", register, address)]
@@ -224,10 +229,10 @@ class _Writer:
 
 @lru_cache(maxsize=256)
 def over_one_run(
-    steps: tuple[Step, ...], walks: tuple[Walk, ...], values: int, unrolled: bool
+    steps: tuple[LaneStep, ...], walks: tuple[Walk, ...], values: int, unrolled: bool
 ) -> LaneFunction:
     """A call makes `count` results. The cycles are those for so many `values`."""
-    writer = _Writer(steps, walks)
+    writer = _LoopWriter(steps, walks)
     count = writer.run_counter
     loop = writer.straight("take the count", [HeliumInstruction("ldr", count, _COUNT)])
     if unrolled:
@@ -243,10 +248,10 @@ def over_one_run(
 
 @lru_cache(maxsize=256)
 def over_runs(
-    steps: tuple[Step, ...], walks: tuple[Walk, ...], length: int, count: int
+    steps: tuple[LaneStep, ...], walks: tuple[Walk, ...], length: int, count: int
 ) -> LaneFunction:
     """A call makes `count` runs of `length` results. The cycles are those for this `count`."""
-    writer = _Writer(steps, walks)
+    writer = _LoopWriter(steps, walks)
     runs = Runs.of(length)
     run = Listing()
     counter = LOOP_COUNTER

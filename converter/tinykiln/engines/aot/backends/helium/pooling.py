@@ -65,7 +65,7 @@ def pool_variants(cpu: Cpu, layer: Pool, reads: tuple[Rows, ...]) -> Iterator[Ke
     lanes = MAXIMA
     if layer.kind == "average":
         lanes = SHORT_SUMS if all(map(_averages_in_halfwords, counts)) else LONG_SUMS
-    pooling = windows.Pooling(lanes, channels, layer.x.stride, layer.low, layer.high)
+    pooling = windows.PoolingForm(lanes, channels, layer.x.stride, layer.low, layer.high)
 
     inner = [left for left in window.lefts if 0 <= left < window.inner_lefts]
     is_small = taps <= _MOST_UNROLLED_TAPS and layer.y.size <= windows.MOST_UNROLLED_ROWS

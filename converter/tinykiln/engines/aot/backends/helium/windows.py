@@ -60,7 +60,7 @@ SHORT_SUMS = LaneType(16, "vldrb.s16", "vstrb.16", "vadd.i16", "vldrh.16", "vstr
 LONG_SUMS = LaneType(32, "vldrb.s32", "vstrb.32", "vadd.i32", "vldrw.32", "vstrw.32")
 
 
-class Pooling(NamedTuple):
+class PoolingForm(NamedTuple):
     """What the code of a pooling layer depends on, apart from its window."""
 
     lanes: LaneType
@@ -124,7 +124,7 @@ def _take_pixels(lanes: LaneType, channels: int, block: int, at: Register, passe
 class _Results:
     """Turns totals into a pooling layer's bytes."""
 
-    def __init__(self, pooling: Pooling, out: Register, reciprocal: Register) -> None:
+    def __init__(self, pooling: PoolingForm, out: Register, reciprocal: Register) -> None:
         self._lanes = pooling.lanes
         self._out = out
         self._reciprocal = reciprocal
@@ -153,7 +153,7 @@ class _Results:
 
 
 def _unrolled_block(
-    pooling: Pooling, lines: Sequence[Register], columns: int, results: _Results, block: int
+    pooling: PoolingForm, lines: Sequence[Register], columns: int, results: _Results, block: int
 ) -> tuple[list[Instruction], int]:
     """The instructions for a block of one window's channels, and how far they move each line."""
     lanes = pooling.lanes
@@ -185,7 +185,7 @@ def _unrolled_block(
 
 @lru_cache(maxsize=64)
 def whole_windows(
-    pooling: Pooling, size: tuple[int, int], row_stride: int, start: int, pixels: int
+    pooling: PoolingForm, size: tuple[int, int], row_stride: int, start: int, pixels: int
 ) -> tuple[TimedFunction, int]:
     """Unrolled windows of `size` that have no padding: `pixels` in each row, from column `start`.
 
@@ -240,7 +240,7 @@ def whole_windows(
 
 
 @lru_cache(maxsize=256)
-def any_windows(pooling: Pooling, rows: int, columns: int, pixels: int) -> TimedFunction:
+def any_windows(pooling: PoolingForm, rows: int, columns: int, pixels: int) -> TimedFunction:
     """Windows whose size is an argument. The cycles are those for these arguments."""
     lanes = pooling.lanes
     channels = pooling.channels
