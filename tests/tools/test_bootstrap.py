@@ -31,7 +31,13 @@ def installs(tmp_path, monkeypatch):
         fake_program(directory / "bin", "python", script)
 
     monkeypatch.setattr(bootstrap.venv, "create", create)
-    return lambda: Path("log").read_text().splitlines()
+    return lambda: [line for line in Path("log").read_text().splitlines() if "-m pip" in line]
+
+
+def test_our_source_is_compiled_once_as_pip_would_a_copy_of_it(installs):
+    bootstrap.bootstrap(VENV, "")
+    last_command = Path("log").read_text().splitlines()[-1]
+    assert last_command == f"-m compileall -q {Path(computer.__file__).parent}"
 
 
 def test_pip_runs_again_only_when_more_is_needed(installs):

@@ -3,6 +3,7 @@
 Commands import the API when they run, so that `--help` is instant.
 """
 
+import atexit
 import gc
 import io
 import signal
@@ -103,6 +104,8 @@ for command in COMMANDS:
 def main() -> None:
     # Imports and planning make many objects and few cycles, so frequent collection only costs time.
     gc.set_threshold(100_000)
+    # Nor is there any need to collect them as the process ends.
+    atexit.register(gc.freeze)
     # A job that CI cancels unwinds as it does for Ctrl-C, and so stops its emulator.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # A layer's name may not be in the terminal's encoding.

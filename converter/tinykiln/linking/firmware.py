@@ -20,7 +20,7 @@ from tinykiln.targets import Bank, Board
 _COMMON_SOURCES = ("main.c", "runner/runner.c", "runner/frames.c")
 _COMMON_HEADERS = ("port.h", "runner/runner.h", "runner/frames.h")
 # Without jump tables, the code itself says where every branch goes, as the stack bound needs.
-_FLAGS = ("-std=gnu99", "-ffunction-sections", "-fdata-sections", "-fno-jump-tables")
+_FLAGS = ("-std=gnu99", "-pipe", "-ffunction-sections", "-fdata-sections", "-fno-jump-tables")
 #: Start-up code fills the stack with this byte, so that its deepest use can be found later.
 _STACK_PAINT = 0xA5
 #: What is added to each memory, to link firmware that overflows the real ones.

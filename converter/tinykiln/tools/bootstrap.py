@@ -106,6 +106,11 @@ def _install(python: Path, extra: str, *, constrained: bool) -> None:
         command.append("--quiet")
     if subprocess.call([*command, "--editable", requirement], stdout=sys.stderr):
         raise ToolError(f"pip could not install {requirement}")
+    # pip compiles all that it copies, but not an editable package. Where Python is told to write no
+    # bytecode, as in many containers, every command would otherwise compile ours again.
+    subprocess.call(
+        [python, "-m", "compileall", "-q", Path(__file__).parents[1]], stdout=sys.stderr
+    )
 
 
 def _main() -> None:
