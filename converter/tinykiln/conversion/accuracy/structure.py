@@ -84,7 +84,7 @@ def _is_initial(weights: Array, output_axis: int) -> bool:
     some = weights.ravel()[:_WEIGHTS_EXAMINED]
     is_random = some.all() and len(np.unique(some)) > 0.9 * len(some)
     root_fan_in = math.sqrt(weights.size / weights.shape[output_axis])
-    largest = np.abs(weights).max() * root_fan_in
-    rms = np.sqrt(np.mean(np.square(weights))) * root_fan_in
+    largest = float(np.abs(weights).max()) * root_fan_in
+    rms = np.sqrt(np.mean(np.square(weights, dtype=np.float64))) * root_fan_in
     is_small = largest <= _INITIAL_BOUND or rms <= _INITIAL_RMS
     return bool(is_random and is_small and rms >= _LEAST_INITIAL_RMS)

@@ -1,7 +1,8 @@
 """The variants of convolution and Dense: C widens inputs into columns, and tiles multiply them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cache, lru_cache, partial
 from typing import Literal
 
 import numpy as np
@@ -11,8 +12,8 @@ from tinykiln.engines.aot.backends.armv7em.assembler import OutOfRegistersError
 from tinykiln.engines.aot.backends.armv7em.assembler.instructions import MOST_OFFSET
 from tinykiln.engines.aot.backends.armv7em.conv_method import (
     GENERAL_EPILOGUE,
-    ConvLayer,
     ConvMethod,
+    ConvShape,
     WeightPlace,
 )
 from tinykiln.engines.aot.backends.armv7em.im2col import Chunking, Im2col, im2col_choices
@@ -38,6 +39,8 @@ _CHUNKS = (6, 8, 12, 16, 24, 48)
 _FLAT_CHUNK = 128
 #: The unrolling of the variants that are offered for their small code.
 _COMPACT_BYTES = 500
+#: Networks repeat their blocks, so the methods of this many shapes of layer are kept.
+_REMEMBERED_SHAPES = 32
 #: A method that saves less than this share of the cycles is not worth more memory.
 _NEGLIGIBLE_SAVING = 0.002
 #: The most bytes of weights that a tile reads for one input: four channels of 16 bits.
@@ -57,12 +60,26 @@ def variants(
     """
     low, high = layer.sum_range()
     requantizer = None if shares_weights else cheapest_requantizer(layer.rescale, low, high)
-    conv = ConvLayer(layer, WindowGeometry.of(layer), cpu.prices, requantizer)
+    form = requantizer.form if requantizer else None
+    window = WindowGeometry.of(layer)
+    conv = ConvShape(window, layer.source, layer.target.channels, cpu.prices, form)
+        WindowGeometry.of(layer), layer.source, layer.target.channels, cpu.prices, form
+    )
     # Accumulators start with the bias only if the tile requantizes them.
     left_out = requantizer.centre if requantizer else layer.folded_bias
     packing = packing_for(layer.weights, low - left_out, high - left_out)
+    calls = cache(partial(call_cycles, cpu, traversal.height, reads=traversal.reads))
+    for method in _methods(cpu, conv, traversal, packing):
+        code = partial(method.code, layer, requantizer)
+        yield _variant(method, calls(method.chunking.band), code)
+
+
+@lru_cache(maxsize=_REMEMBERED_SHAPES)
+def _methods(
+    cpu: Cpu, conv: ConvShape, traversal: Traversal, packing: Literal["mixed", "bytes"]
+) -> list[ConvMethod]:
     heights = list(bands(traversal.height, traversal.reads))
-    calls = {band: call_cycles(cpu, traversal.height, band, traversal.reads) for band in heights}
+    methods = []
     for best in _worthwhile(_best_methods(cpu, conv, traversal, packing, heights)):
         target = best.chunking.rows * best.chunking.pixels
         for band in heights:
@@ -73,7 +90,8 @@ def variants(
                 continue
             method = best if chunking == best.chunking else replace(best, chunking=chunking)
             if _is_possible(method):
-                yield _variant(method, calls[band])
+                methods.append(method)
+    return methods
 
 
 def _worthwhile(methods: Iterable[ConvMethod]) -> list[ConvMethod]:
@@ -93,7 +111,7 @@ def _worthwhile(methods: Iterable[ConvMethod]) -> list[ConvMethod]:
     return kept
 
 
-def _variant(method: ConvMethod, calls: int) -> KernelVariant:
+def _variant(method: ConvMethod, calls: int, code: Callable[[], Code]) -> KernelVariant:
     return KernelVariant(
         method=method.description,
         band=method.chunking.band,
@@ -101,13 +119,13 @@ def _variant(method: ConvMethod, calls: int) -> KernelVariant:
         scratch=4 * method.scratch["end"],
         flash=method.flash,
         resident=method.main.weight_bytes if method.place == "resident" else 0,
-        code=method.code,
+        code=code,
     )
 
 
 def _best_methods(
     cpu: Cpu,
-    conv: ConvLayer,
+    conv: ConvShape,
     traversal: Traversal,
     packing: Literal["mixed", "bytes"],
     heights: list[int],
@@ -136,7 +154,7 @@ def _best_methods(
 
     # Only tiles that requantize can be looped over a chunk of several tiles.
     has_chunks = conv.form is not None and traversal.pixels > 1
-    for im2col in im2col_choices(conv.layer, traversal):
+    for im2col in im2col_choices(conv.window, traversal):
         sizes = dict.fromkeys((min(pixels, most), channels) for pixels, channels in shapes)
         wide = [Tile(cpu, *size, packing, im2col.taps, pitch=1) for size in sizes]
         narrow = [Tile(cpu, *size, packing, im2col.taps, pitch=1) for size in single_shapes]
@@ -155,16 +173,18 @@ def _best_methods(
                         if place == "flash":
                             yield replace(method, room=_COMPACT_BYTES)
             if has_chunks:
-                for chunk in sorted(chunk_sizes):
+                # Where there is RAM for resident weights, there is some for a large chunk too.
+                smallest = max(chunk_sizes) // 4 if place == "resident" else 0
+                for chunk in sorted(size for size in chunk_sizes if size >= smallest):
                     yield from quickest(im2col, wide, chunk, place)
 
 
-def _places(conv: ConvLayer) -> list[WeightPlace]:
+def _places(conv: ConvShape) -> list[WeightPlace]:
     """Staging gains nothing where the cache holds a tile's weights, and reads from it are free."""
     prices = conv.prices
     if not (prices.flash_read or prices.flash_miss):
         return ["flash"]
-    tile_bytes = _MOST_TILE_BYTES_FOR_INPUT * conv.layer.weights[0].size
+    tile_bytes = _MOST_TILE_BYTES_FOR_INPUT * conv.window.patch_bytes
     if prices.flash_read or tile_bytes > prices.cache_bytes:
         return ["flash", "staged", "resident"]
     return ["flash", "resident"]

@@ -17,7 +17,7 @@ from tinykiln.engines.aot.kernels.geometry import WindowGeometry
 from tinykiln.engines.aot.kernels.prices import Price
 from tinykiln.engines.aot.kernels.requantize import RequantizeForm, Requantizer
 from tinykiln.model.graph import Array
-from tinykiln.model.layers import Code, Conv
+from tinykiln.model.layers import Code, Conv, Shape
 
 #: Where tiles read the weights: in flash, in a copy of one group that is made for each chunk, or in
 #: a copy of them all that `init` makes.
@@ -42,28 +42,21 @@ _over_channels = cache(OverChannels)
 _over_pixels = cache(OverPixels)
 
 
-@dataclass(frozen=True, eq=False)
-class ConvLayer:
-    """A convolution, with what all its methods have in common."""
+@dataclass(frozen=True)
+class ConvShape:
+    """All of a convolution that its methods and their costs depend on."""
 
-    layer: Conv
     window: WindowGeometry
+    source: Shape
+    outputs: int
     prices: MemoryPrices
-    #: Without a requantizer, tiles give int32 sums, and C requantizes them.
-    requantizer: Requantizer | None
-
-    @property
-    def form(self) -> RequantizeForm | None:
-        return self.requantizer.form if self.requantizer else None
-
-    @property
-    def outputs(self) -> int:
-        return self.layer.target.channels
+    #: Without a form, tiles give int32 sums, and C requantizes them.
+    form: RequantizeForm | None
 
 
 @dataclass(frozen=True, eq=False)
 class ConvMethod:
-    conv: ConvLayer
+    conv: ConvShape
     im2col: Im2col
     chunking: Chunking
     #: The widest tile that is used. Unless it is direct, `_tile` gives it its true pitch.
@@ -161,12 +154,10 @@ class ConvMethod:
             total += shapes.total() * prices.fetch_cycles(code_bytes)
         return total
 
-    def code(self) -> Code:
+    def code(self, layer: Conv, requantizer: Requantizer | None) -> Code:
         conv = self.conv
         im2col = self.im2col
         traversal = self.chunking.traversal
-        layer = conv.layer
-        requantizer = conv.requantizer
         bias = layer.folded_bias - (requantizer.centre if requantizer else 0)
         weights = pack(self.shape, im2col.arrange(layer.weights, traversal), bias, requantizer)
         args: dict[str, int | Array] = {"weights": weights}
@@ -224,7 +215,7 @@ class ConvMethod:
     @property
     def _source_bytes(self) -> int:
         """The bytes of a row of the input, or of all of it if it is read as one sequence."""
-        height, width, channels = self.conv.layer.source
+        height, width, channels = self.conv.source
         return (height if self._kind == "along" else width) * channels
 
     @cached_property

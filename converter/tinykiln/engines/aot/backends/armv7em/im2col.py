@@ -8,8 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from tinykiln.arithmetic import Int8Array, Ints, divide_up, round_up
+from tinykiln.engines.aot.kernels.geometry import WindowGeometry
 from tinykiln.engines.aot.kernels.traversal import Traversal
-from tinykiln.model.layers import Axis, Conv
+from tinykiln.model.layers import Axis
 
 #: A tile's loop holds at least one step of every tap, so there cannot be many.
 _MOST_TAPS = 16
@@ -103,13 +104,13 @@ class Im2col:
         return np.concatenate([*parts, filler], axis=2)
 
 
-def im2col_choices(layer: Conv, traversal: Traversal) -> Iterator[Im2col]:
+def im2col_choices(window: WindowGeometry, traversal: Traversal) -> Iterator[Im2col]:
     """Taps let pixels share columns. Without them runs are longer, which suits few channels."""
-    y = layer.y
-    x = layer.x
-    channels = layer.source.channels
+    y = window.y
+    x = window.x
+    channels = window.channels
     if traversal.kind == "flat":
-        yield Im2col(Axis(), Axis(), layer.weights[0].size)
+        yield Im2col(Axis(), Axis(), window.patch_bytes)
     elif traversal.kind == "along":
         yield Im2col(Axis(), Axis(), y.size * channels, spacing=y.stride)
     elif traversal.kind == "down":

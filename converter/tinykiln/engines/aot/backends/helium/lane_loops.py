@@ -91,7 +91,7 @@ def _overlapped(groups: list[list[Instruction]]) -> list[Instruction]:
     return sorted(times, key=times.__getitem__)
 
 
-class _LoopWriter:
+class _LaneCoder:
     """Gives registers to the pointers, and to as many of the numbers as there is room for."""
 
     def __init__(self, steps: tuple[LaneStep, ...], walks: tuple[Walk, ...]) -> None:
@@ -232,7 +232,7 @@ def over_one_run(
     steps: tuple[LaneStep, ...], walks: tuple[Walk, ...], values: int, unrolled: bool
 ) -> LaneFunction:
     """A call makes `count` results. The cycles are those for so many `values`."""
-    writer = _LoopWriter(steps, walks)
+    writer = _LaneCoder(steps, walks)
     count = writer.run_counter
     loop = writer.straight("take the count", [HeliumInstruction("ldr", count, _COUNT)])
     if unrolled:
@@ -251,7 +251,7 @@ def over_runs(
     steps: tuple[LaneStep, ...], walks: tuple[Walk, ...], length: int, count: int
 ) -> LaneFunction:
     """A call makes `count` runs of `length` results. The cycles are those for this `count`."""
-    writer = _LoopWriter(steps, walks)
+    writer = _LaneCoder(steps, walks)
     runs = Runs.of(length)
     run = Listing()
     counter = LOOP_COUNTER
