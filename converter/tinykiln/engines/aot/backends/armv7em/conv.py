@@ -63,8 +63,6 @@ def variants(
     form = requantizer.form if requantizer else None
     window = WindowGeometry.of(layer)
     conv = ConvShape(window, layer.source, layer.target.channels, cpu.prices, form)
-        WindowGeometry.of(layer), layer.source, layer.target.channels, cpu.prices, form
-    )
     # Accumulators start with the bias only if the tile requantizes them.
     left_out = requantizer.centre if requantizer else layer.folded_bias
     packing = packing_for(layer.weights, low - left_out, high - left_out)
