@@ -230,3 +230,13 @@ def test_the_work_of_rolling_grows_in_step_with_the_calls(monkeypatch):
 def test_a_loop_never_has_more_passes_than_a_16_bit_int_counts():
     schedule = rolling.roll_loops(calls_like([1] * 40_000))
     assert [len(loop.passes) for loop in schedule] == [32767, 7233]
+
+
+def test_a_loop_that_chooses_its_kernel_finds_each_pass_its_resident_weights():
+    b = Builder(2)
+    x = b.input((1, 4, 4, 16))
+    for block in range(8):
+        x = b.conv(x, 16, size=1, activation="RELU6" if block in (2, 7) else "RELU")
+    library = assert_exact_on_arm(parse(b.build()), optimize="speed")
+    assert "choice" in library.files["model.c"]
+    assert any(block.kind == "weights" for block in library.blocks)

@@ -262,19 +262,22 @@ class _LoopWriter:
 
     def _alternatives(self, calls: _Position) -> tuple[list[_Alternative], list[int], list[int]]:
         """The kernels at a position, which one each pass chooses, and which of its arguments."""
-        names = list(dict.fromkeys(call.definition.name for call in calls))
-        if len(names) == 1:
+        kernels = list(dict.fromkeys(call.definition.name for call in calls))
+        if len(kernels) == 1:
             return [_Alternative(list(calls), self._tables)], [], []
-        choice_of = {name: choice for choice, name in enumerate(names)}
+        choice_of = {name: choice for choice, name in enumerate(kernels)}
         alternatives = [
-            _Alternative([], Tables(self._symbols, f"{self._name}_{name}", "use")) for name in names
+            _Alternative([], Tables(self._symbols, f"{self._name}_{name}", "use"))
+            for name in kernels
         ]
         choices = []
         uses = []
         use_of: dict[tuple[int, ...], int] = {}
         for call in calls:
             choice = choice_of[call.definition.name]
-            key = (choice, *(self._number(call, name) for name in call.args))
+            # A resident array is found by its offset in the arena, which goes by pass.
+            names = [name for name in call.args if name not in call.resident_arrays]
+            key = (choice, *(self._number(call, name) for name in names))
             if key not in use_of:
                 use_of[key] = len(alternatives[choice].calls)
                 alternatives[choice].calls.append(call)
