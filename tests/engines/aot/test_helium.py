@@ -61,6 +61,30 @@ def test_a_sequence_of_few_channels_is_exact_for_any_window_stride_and_padding()
     assert_exact_on_helium(libraries)
 
 
+def test_a_depthwise_window_of_a_thousand_rows_is_exact():
+    libraries = []
+    for taps, width in itertools.product((63, 66), (1, 2)):
+        b = Builder(taps)
+        b.depthwise(b.input((1, 1100, width, 4)), (taps, 1), dilation=(16, 1), padding="VALID")
+        graph = parse(b.build())
+        name = f"m{taps}_{width}"
+        libraries.append(compile_graph(graph, CORTEX_M55, name=name, optimize="speed"))
+    assert_exact_on_helium(libraries)
+
+
+def test_the_code_of_a_depthwise_row_does_not_grow_with_its_dilation():
+    lines = []
+    libraries = []
+    for dilation in (20, 200):
+        b = Builder(1)
+        b.depthwise(b.input((1, 3, 600, 5)), dilation=(1, dilation))
+        library = compile_graph(parse(b.build()), CORTEX_M55, name=f"m{dilation}", optimize="speed")
+        lines.append(len(library.files[f"m{dilation}_arm.S"].splitlines()))
+        libraries.append(library)
+    assert lines[1] < 2 * lines[0]
+    assert_exact_on_helium(libraries)
+
+
 @pytest.mark.parametrize(("compiler", "goal"), [("gcc", "speed"), ("clang", "ram")])
 def test_interrupts_that_use_helium_change_no_byte(compiler, goal):
     cases = [*varied_libraries(), *random_libraries(goal)[:3]]
@@ -77,6 +101,7 @@ def test_interrupts_that_use_helium_change_no_byte(compiler, goal):
         ("gcc", f"-Os {SOFT}"),
         ("gcc", f"-O3 {HARD}"),
         ("gcc", f"-Ofast {SOFT}"),
+        ("gcc", f"-O2 {HARD} -flto"),
         ("gcc", f"-O2 {HARD} {M85}"),
         ("gcc", f"-Os {SOFT} {M85}"),
         ("clang", f"-O0 {SOFT}"),

@@ -10,6 +10,7 @@ import numpy as np
 from tinykiln.arithmetic import divide_up, round_up
 from tinykiln.cpus import Cpu
 from tinykiln.engines.aot.backends.armv7em.assembler import OutOfRegistersError
+from tinykiln.engines.aot.backends.armv7em.assembler.instructions import MOST_OFFSET
 from tinykiln.engines.aot.backends.helium.depthwise_tile import DepthwiseShape, depthwise_function
 from tinykiln.engines.aot.backends.helium.dots import unaligned_cycles
 from tinykiln.engines.aot.backends.helium.listing import FUNCTION_STACK_SLOTS, TimedFunction
@@ -19,12 +20,15 @@ from tinykiln.engines.aot.kernels import AssemblyCode, KernelVariant, bands, cal
 from tinykiln.engines.aot.kernels.geometry import WindowGeometry
 from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.model.graph import Array
-from tinykiln.model.layers import Code, Depthwise
+from tinykiln.model.layers import MOST_DILATION, Code, Depthwise
 
 #: The pixels of a tile, and whether they share their inputs. The last is for its small code.
 _TILES = ((4, False), (3, True), (1, False))
 #: Every product is written out, so a tile may have only so many.
 _MOST_PRODUCTS = 160
+#: A tile loads each row's pointer, of 4 bytes, at an offset from the first. A band's pointers are
+#: those of one window, and fewer than `MOST_DILATION` more.
+_TALLEST_WINDOW = MOST_OFFSET // 4 - MOST_DILATION
 #: What C takes to make a call, and about the flash of a kernel's C.
 _CALL_CYCLES = 12
 _C_BYTES = 80
@@ -34,7 +38,7 @@ _C_STACK_SLOTS = 16
 def variants(cpu: Cpu, layer: Depthwise, traversal: Traversal) -> Iterator[KernelVariant]:
     """Yields nothing for a layer that has no vector requantization, or a very large window."""
     requantizer = VectorRequantizer.of(layer)
-    if requantizer is None:
+    if requantizer is None or layer.y.span > _TALLEST_WINDOW:
         return
     shape = DepthwiseShape(
         y=layer.y,

@@ -155,17 +155,25 @@ def _moves(shape: DepthwiseShape, pixels: int) -> tuple[int, int, int]:
 
 
 def _tiles(shape: DepthwiseShape, pixels: int, most: int) -> list[tuple[int, frozenset[int]]]:
-    """Each tile's pixels, nearly equal in number, and those of its columns that are padding."""
+    """Each tile's pixels, nearly equal in number, and the columns of padding that it reads.
+
+    Columns between dilated taps are left out, so that tiles with the same code share a loop.
+    """
     count = divide_up(pixels, most)
     tiles = []
     left = -shape.x.pad
     for index in range(count):
         size = pixels // count + (index < pixels % count)
-        columns = range(1 if shape.goes_down else (size - 1) * shape.x.stride + shape.x.span)
+        columns = _columns_read(shape, size)
         tiles.append((size, frozenset(at for at in columns if not 0 <= left + at < shape.width)))
         if not shape.goes_down:
             left += size * shape.x.stride
     return tiles
+
+
+@cache
+def _columns_read(shape: DepthwiseShape, pixels: int) -> frozenset[int]:
+    return frozenset(product.column for product in _products(shape, pixels))
 
 
 def _products(shape: DepthwiseShape, pixels: int) -> list[_TapProduct]:
