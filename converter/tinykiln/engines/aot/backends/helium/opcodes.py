@@ -137,8 +137,6 @@ _VECTOR_OPCODES: dict[str, Opcode] = {
     "vdup.32": VectorOpcode((_OUT, _CORE_IN)),
     "vadd.i32": _INTEGER,
     "vadd.i32 scalar": VectorOpcode((_OUT, _IN, _CORE_IN)),
-    "vqadd.s32": _INTEGER,
-    "vqadd.s32 scalar": VectorOpcode((_OUT, _IN, _CORE_IN)),
     "vand": _INTEGER,
     "vmax.s32": _INTEGER,
     "vmin.s32": _INTEGER,
