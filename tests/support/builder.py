@@ -50,9 +50,13 @@ def _quantized(tensor, quantization):
 
 
 class Builder:
-    """`extreme` is the chance that each choice of weights, bias or quantization is a harsh one."""
+    """`extreme` is the chance that each choice of weights, bias or quantization is a harsh one.
 
-    def __init__(self, seed=0, extreme=0.0):
+    While `int4` is set, layers get int4 weights.
+    """
+
+    def __init__(self, seed=0, extreme=0.0, int4=False):
+        self.int4 = int4
         self.rng = np.random.default_rng(seed)
         self.extreme = extreme
         self.inputs, self.nodes, self.initializer = [], [], []
@@ -156,14 +160,18 @@ class Builder:
         """Constant weights of `shape` for a layer on `x`, and its bias or None."""
         channels = shape[axis]
         depth = math.prod(shape) // channels
-        if weights is None:
+        drawn = weights is None
+        if drawn:
             weights = self.rng.integers(-127, 128, shape)
             if self.harsh():
                 weights = self.rng.choice(self.pick([[-128, 127], [-128], [127], [0, 0, 1]]), shape)
         scales = 2 ** self.rng.uniform(-1, 0, channels if per_channel else 1) / 64 / depth**0.5
         if self.harsh():
             scales *= 2.0 ** self.rng.choice([-30, -12, 0, 0, 6], len(scales))
-        constant = self.constant(weights, np.int8, (scales, 0), quantized_axis=axis)
+        if self.int4 and drawn:
+            weights, scales = weights >> 4, scales * 16
+        fields = {"quantized_axis": axis, "is_int4": self.int4}
+        constant = self.constant(weights, np.int8, (scales, 0), **fields)
         if bias is False:
             return constant, None
         if bias is True:

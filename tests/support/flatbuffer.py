@@ -69,6 +69,9 @@ class _File:
     def tensor(self, tensor):
         if tensor.data is not None:
             content = np.frombuffer(tensor.data.tobytes(), np.uint8)
+            if tensor.is_int4:
+                bits = np.unpackbits(content[:, None], axis=1, count=4, bitorder="little")
+                content = np.packbits(bits, bitorder="little")
             self.buffers.append(_object(schema.BufferT, data=content))
         quantization = _object(
             schema.QuantizationParametersT,
@@ -81,7 +84,7 @@ class _File:
             schema.TensorT,
             name=tensor.name,
             shape=list(tensor.shape),
-            type=getattr(schema.TensorType, kind),
+            type=getattr(schema.TensorType, "INT4" if tensor.is_int4 else kind),
             buffer=0 if tensor.data is None else len(self.buffers) - 1,
             quantization=quantization if len(tensor.scales) else None,
             isVariable=tensor.initial is not None,

@@ -118,7 +118,7 @@ def _depthwise(operation: StoredOperator, build: KernelBuild) -> KernelBuffers:
     scratch = 0
     if build is KernelBuild.REFERENCE:
         scratch = _unpacked_bytes(weights)
-    elif build is KernelBuild.HELIUM and depth == 1 and channels > 1:
+    elif build is KernelBuild.HELIUM and depth == 1 and channels > 1 and weights.type != "INT4":
         # It runs as a plain convolution, on a transposed copy of the weights.
         scratch = _im2col_bytes(height * width, build) + weights.size
     elif depth == channels and batches == 1 and not _is_dilated(operation):

@@ -44,6 +44,8 @@ def _faults(node: Node, written: Container[Tensor]) -> Iterator[str]:
     match node.kind:
         case "CONV_2D" if len(inputs) < 3 and inputs[0].shape[-1] != inputs[1].shape[-1]:
             yield "in groups and without a bias"
+        case "CONV_2D" if inputs[1].is_int4 and inputs[0].shape[-1] != inputs[1].shape[-1]:
+            yield "in groups and with int4 weights"
         case "MAXIMUM" | "MINIMUM" if any(_is_column(tensor, output) for tensor in inputs):
             yield "that broadcasts along the width and not the height"
         case "SVDF" if any(state.zero_points.any() for state in states):

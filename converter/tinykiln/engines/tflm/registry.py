@@ -164,6 +164,11 @@ def _problem(operation: StoredOperator) -> str | None:
         return f"takes up to {traits.most_dimensions} dimensions there, not {rank}"
     if traits.most_inputs is not None and len(operation.inputs) > traits.most_inputs:
         return f"takes up to {traits.most_inputs} inputs there, not {len(operation.inputs)}"
+    for operand in operation.operands:
+        if operand.type == "INT4" and traits.int4_version is None:
+            return "takes no int4 values there"
+        if operand.type == "INT4" and len(operand.scales) > 1 and not traits.int4_by_channel:
+            return "takes int4 weights there only with one scale, not one for each channel"
     if operation.kind == "SOFTMAX" and operation.outputs[0].type == "INT8":
         classes = math.prod(operation.outputs[0].shape[-1:])
         if classes >= _SOFTMAX_ABORTS_FROM:

@@ -83,6 +83,7 @@ def _tensor(stored: StoredTensor) -> Tensor:
         data=data,
         index=stored.index,
         initial=initial,
+        is_int4=stored.type == "INT4" and data is not None,
     )
 
 

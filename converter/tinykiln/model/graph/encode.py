@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tinykiln.model.graph import schema
-from tinykiln.model.graph.model import FLOAT, Graph, Node, Tensor
+from tinykiln.model.graph.model import FLOAT, Array, Graph, Node, Tensor
 from tinykiln.model.graph.stored import StoredModel, StoredOperator, StoredSubgraph, StoredTensor
 from tinykiln.model.graph.variables import with_resource_variables
 from tinykiln.model.graph.writer import pack
@@ -18,8 +18,8 @@ class Encoded(NamedTuple):
     indices: Mapping[Tensor, int]
 
 
-def encode(graph: Graph, version_of: Callable[[str], int]) -> Encoded:
-    """`version_of` gives the version that the file is to state for each kind of operator."""
+def encode(graph: Graph, version_of: Callable[[Node], int]) -> Encoded:
+    """`version_of` gives the version that the file is to state for each node."""
     nodes, initializer = with_resource_variables(graph.nodes)
     main, indices = _subgraph(nodes, graph.inputs, graph.outputs, version_of)
     subgraphs = [main]
@@ -38,7 +38,7 @@ def _subgraph(
     nodes: Sequence[Node],
     inputs: Mapping[str, Tensor],
     outputs: Mapping[str, Tensor],
-    version_of: Callable[[str], int],
+    version_of: Callable[[Node], int],
 ) -> tuple[StoredSubgraph, Mapping[Tensor, int]]:
     names = {tensor: name for name, tensor in (*outputs.items(), *inputs.items())}
     used = list(inputs.values())
@@ -57,7 +57,7 @@ def _subgraph(
         tensors=tuple(stored.values()),
         inputs=tuple(stored[tensor] for tensor in inputs.values()),
         outputs=tuple(stored[tensor] for tensor in outputs.values()),
-        operations=tuple(_operator(node, stored, version_of(node.kind)) for node in nodes),
+        operations=tuple(_operator(node, stored, version_of(node)) for node in nodes),
     )
     return subgraph, {tensor: each.index for tensor, each in stored.items()}
 
@@ -68,6 +68,8 @@ def _tensor(tensor: Tensor, index: int, name: str) -> StoredTensor:
     elif tensor.dtype.hasobject:
         # A graph does not keep the text of a string, only that it is a constant.
         content = bytes(1)
+    elif tensor.is_int4:
+        content = _in_pairs(tensor.data)
     else:
         content = tensor.data.tobytes()
     # A float tensor may carry the scale that training learnt, which is not for a runtime to use.
@@ -75,7 +77,7 @@ def _tensor(tensor: Tensor, index: int, name: str) -> StoredTensor:
     return StoredTensor(
         index=index,
         name=name,
-        type=schema.type_of(tensor.dtype),
+        type="INT4" if tensor.is_int4 else schema.type_of(tensor.dtype),
         shape=tensor.shape,
         data=np.frombuffer(content, np.uint8),
         scales=tensor.scales[:scale_count].astype(np.float32),
@@ -83,6 +85,12 @@ def _tensor(tensor: Tensor, index: int, name: str) -> StoredTensor:
         quantized_axis=tensor.quantized_axis,
         variable=tensor.initial is not None,
     )
+
+
+def _in_pairs(values: Array) -> bytes:
+    """Packs two 4-bit values in each byte, the first in its low half. Rows are not padded."""
+    halves = np.pad(values.ravel(), (0, values.size % 2)).view(np.uint8) & 0x0F
+    return bytes(halves[0::2] | halves[1::2] << 4)
 
 
 def _operator(node: Node, stored: Mapping[Tensor, StoredTensor], version: int) -> StoredOperator:

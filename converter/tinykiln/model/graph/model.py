@@ -30,6 +30,8 @@ class Tensor:
     index: int | None = None
     #: For a tensor that keeps its value between invokes, its value after `init`.
     initial: Array | None = None
+    #: Whether a file stores its values in four bits each. Here they are int8, from -8 to 7.
+    is_int4: bool = False
 
     @property
     def size(self) -> int:
@@ -38,6 +40,11 @@ class Tensor:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def bits(self) -> int:
+        """How many bits each value takes in a file."""
+        return 4 if self.is_int4 else 8 * self.dtype.itemsize
 
     @property
     def scale(self) -> float:

@@ -209,6 +209,8 @@ class Filter(Windowed):
 
     #: Output channel, y, x, input channel.
     weights: Int8Array
+    #: How many bits each weight had in the model's file. With 4, the weights are from -8 to 7.
+    weight_bits: int = 8
     bias: Ints
     zero_point: int
     rescale: Rescale

@@ -261,4 +261,10 @@ def traits_of(kind: str) -> Traits:
 
 def tflite_of(graph: Graph) -> Encoded:
     """The graph as a `.tflite` file, in which each operator has the version that it declares."""
-    return encode(graph, version_of=lambda kind: traits_of(kind).version)
+    return encode(graph, _version_of)
+
+
+def _version_of(node: Node) -> int:
+    traits = traits_of(node.kind)
+    has_int4 = any(tensor is not None and tensor.is_int4 for tensor in node.inputs)
+    return traits.int4_version if has_int4 and traits.int4_version else traits.version

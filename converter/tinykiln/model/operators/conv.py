@@ -60,6 +60,7 @@ class Convolution(Weighted, Sliding):
         return kind(
             **self.window(source, output),
             weights=np.ascontiguousarray(weights[channels]),
+            weight_bits=self.filter.bits,
             bias=self.bias[channels],
             zero_point=source.zero_point,
             rescale=self.rescale.select(channels),
@@ -76,7 +77,9 @@ class Conv2D(Convolution):
     """A convolution in which each output channel reads all the input channels of its group."""
 
     traits = Traits(
-        weighted=(WeightedOperands(weights=1, source=0, bias=2, channel_axis=0),), version=3
+        weighted=(WeightedOperands(weights=1, source=0, bias=2, channel_axis=0),),
+        version=3,
+        int4_version=7,
     )
     rules = (*_RULES, _whole_groups)
 
@@ -132,7 +135,9 @@ class DepthwiseConv2D(Convolution):
     """A convolution in which each output channel reads only one input channel."""
 
     traits = Traits(
-        weighted=(WeightedOperands(weights=1, source=0, bias=2, channel_axis=3),), version=3
+        weighted=(WeightedOperands(weights=1, source=0, bias=2, channel_axis=3),),
+        version=3,
+        int4_version=7,
     )
     rules = (*_RULES, _whole_multiplier)
 

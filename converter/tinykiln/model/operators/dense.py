@@ -1,6 +1,7 @@
 """FULLY_CONNECTED."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -55,7 +56,10 @@ class Dense(Weighted):
     """Multiplies each input vector by a matrix of weights, and adds a bias."""
 
     traits = Traits(
-        weighted=(WeightedOperands(weights=1, source=0, bias=2, channel_axis=0),), version=5
+        weighted=(WeightedOperands(weights=1, source=0, bias=2, channel_axis=0),),
+        version=5,
+        int4_version=10,
+        int4_by_channel=False,
     )
     rules = (_matrix, symmetric_weights, matching_bias, known_activation, sane_scales)
 
@@ -75,4 +79,5 @@ class Dense(Weighted):
         return self.requantize((vectors - self.input.zero_point) @ self._matrix)
 
     def lower(self) -> Iterator[Layer]:
-        yield dense(self.name, self.input, self.output, self.constant(1), self.bias, self.rescale)
+        layer = dense(self.name, self.input, self.output, self.constant(1), self.bias, self.rescale)
+        yield replace(layer, weight_bits=self.filter.bits)

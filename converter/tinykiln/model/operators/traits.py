@@ -61,6 +61,10 @@ class Traits:
     cell_state: int | None = None
     #: Desktop TFLite looks an operator up by its version. TFLite Micro does not.
     version: int = 1
+    #: Its version with int4 weights, or None if TFLite Micro's kernel takes none.
+    int4_version: int | None = None
+    #: Whether that kernel takes int4 weights with a scale for each channel, and not only one.
+    int4_by_channel: bool = True
     #: Limits of TFLite Micro's kernel, which every file that tinykiln writes must keep to.
     most_dimensions: int | None = None
     most_inputs: int | None = None
