@@ -38,15 +38,13 @@ emulate = $(filter-out 0 no false off,$(EMULATE))
 model = --board="$$BOARD" $${DATA:+"--data=$$DATA"} $(ARGS) -- "$$MODEL"
 device = $(if $(emulate),--emulate) $${PORT:+"--port=$$PORT"}
 
-# Only a model that must be quantized needs TensorFlow.
-extra = $$(case "$$MODEL" in (*.[Tt][Ff][Ll][Ii][Tt][Ee]) ;; (*) echo keras ;; esac)
-
-# $(call prepare,PURPOSE). The board's tools come before TensorFlow, so that a tool which this
-# computer cannot have, and the question from sudo, come before the long download.
+# $(call prepare,PURPOSE). The board's tools come before what the model needs, such as TensorFlow,
+# so that a tool which this computer cannot have, and the question from sudo, come before the long
+# download.
 define prepare
-@$(bootstrap) $(extra) --base-first
+@$(bootstrap) --model="$$MODEL" --base-first
 @$(TINYKILN) setup --board="$$BOARD" --for $(1) >/dev/null
-@$(bootstrap) $(extra)
+@$(bootstrap) --model="$$MODEL"
 endef
 
 .PHONY: help flash validate check example test lint bench constraints for-development

@@ -4,10 +4,10 @@ import platform
 import sys
 import sysconfig
 
-#: The versions of Python that TensorFlow is published for, and that constraints.txt covers.
+#: The versions of Python that TensorFlow and LiteRT are published for. constraints.txt covers them.
 TESTED_PYTHONS = ("3.11", "3.12", "3.13", "3.14")
-#: What TensorFlow is published for, as `system` names them.
-_TENSORFLOW_SYSTEMS = ("x86-64 Linux", "64-bit ARM Linux", "64-bit ARM macOS", "x86-64 Windows")
+#: What TensorFlow and LiteRT are published for, as `system` names them.
+_RUNTIME_SYSTEMS = ("x86-64 Linux", "64-bit ARM Linux", "64-bit ARM macOS", "x86-64 Windows")
 _PROCESSORS = {
     "x86_64": "x86-64",
     "AMD64": "x86-64",
@@ -34,20 +34,20 @@ def python_version() -> str:
     return f"{sys.version_info.major}.{sys.version_info.minor}{suffix}"
 
 
-def why_no_tensorflow(python: str) -> str | None:
-    """Says why TensorFlow cannot be installed here for that version of Python, if it cannot."""
-    if system() not in _TENSORFLOW_SYSTEMS:
-        return f"TensorFlow is not published for {system()}"
+def why_unpublished(runtime: str, python: str) -> str | None:
+    """Says why a runtime, such as TensorFlow, cannot be installed here for that Python, if so."""
+    if system() not in _RUNTIME_SYSTEMS:
+        return f"{runtime} is not published for {system()}"
     if python not in TESTED_PYTHONS:
         oldest = TESTED_PYTHONS[0]
         newest = TESTED_PYTHONS[-1]
-        return f"TensorFlow needs Python {oldest} to {newest}, and this is {python}"
+        return f"{runtime} needs Python {oldest} to {newest}, and this is {python}"
     return None
 
 
-def without_tensorflow() -> str:
-    """Says what a user can do when `why_no_tensorflow` gives a reason."""
-    tflite = "A .tflite model needs no TensorFlow"
-    if system() not in _TENSORFLOW_SYSTEMS:
+def without_runtimes() -> str:
+    """Says what a user can do when `why_unpublished` gives a reason."""
+    tflite = "An int8 .tflite model needs no such package"
+    if system() not in _RUNTIME_SYSTEMS:
         return f"{tflite}: make one with `tinykiln convert` on another computer."
     return f"Install one of those versions, delete .venv if it exists, and try again. {tflite}."

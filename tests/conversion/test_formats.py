@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.commands import run
 from tinykiln.conversion import runner
+from tinykiln.conversion.needed_extra import needed_extra
 
 DIGITS = Path(__file__).parents[2] / "examples/digits/digits.keras"
 
@@ -39,7 +40,7 @@ def as_old_torch_saves(path):
 def test_a_pytorch_file_is_never_unpickled_and_the_way_through_onnx_is_given(save, name):
     save(Path(name))
     message = run(f"convert {name} --data x.npy --trust-code -o m.tflite", 2).stderr
-    for words in ("PyTorch", "torch.onnx.export", "does not read ONNX"):
+    for words in ("PyTorch", "torch.onnx.export"):
         assert words in " ".join(message.split())
     assert not Path("unpickled").exists()
 
@@ -47,7 +48,6 @@ def test_a_pytorch_file_is_never_unpickled_and_the_way_through_onnx_is_given(sav
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("m.onnx", b"\x08\x09\x12\x07pytorch", "an ONNX model"),
         ("m.pth", b"PK\3\4 cut short", "PyTorch"),
         ("m.zip", b"PK\3\4 cut short", "not a Keras model"),
         ("m.keras", b"", "empty"),
@@ -57,6 +57,16 @@ def test_a_pytorch_file_is_never_unpickled_and_the_way_through_onnx_is_given(sav
 def test_a_file_of_another_kind_is_named_for_what_it_is(name, content, cause):
     Path(name).write_bytes(content)
     assert cause in run(f"convert {name} --data x.npy -o m.tflite", 2).stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "extra"),
+    [(b"\x08\x09\x12\x07pytorch", "onnx"), (DIGITS.read_bytes(), "keras"), (b"other", "")],
+    ids=["onnx", "keras", "other"],
+)
+def test_the_extra_that_make_installs_follows_from_a_files_content(content, extra):
+    Path("model.tflite").write_bytes(content)
+    assert needed_extra(Path("model.tflite")) == extra
 
 
 @pytest.mark.parametrize(

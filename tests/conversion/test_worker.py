@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from tinykiln.conversion import cache, worker
+from tinykiln.conversion import cache, importers, worker
 from tinykiln.conversion.accuracy import AccuracyReport
 from tinykiln.conversion.inputs import InputOptions
 from tinykiln.conversion.job import Conversion, Job, ModelFile
@@ -39,13 +39,17 @@ def hang(job):
         ctypes.PyDLL(None).sleep(60)
 """
 CALLER = """
-import pathlib, signal, types
-from tinykiln.conversion import worker
+import dataclasses, pathlib, signal, types
+from tinykiln.conversion import importers, worker
 from tinykiln.conversion.job import ModelFile
 signal.signal(signal.SIGINT, signal.default_int_handler)
 job = types.SimpleNamespace(model=ModelFile(pathlib.Path("model.keras"), "model"))
-worker.call("work:hang", job, pathlib.Path.cwd())
+worker.call(dataclasses.replace(importers.KERAS, function="work:hang"), job, pathlib.Path.cwd())
 """
+
+
+def importer(function):
+    return replace(importers.KERAS, function=f"work:{function}")
 
 
 @pytest.fixture
@@ -69,7 +73,7 @@ def convert():
 
     def run(job, scratch):
         cached.runs += 1
-        result = worker.call("work:run_script", job, scratch)
+        result = worker.call(importer("run_script"), job, scratch)
         return Conversion(result.encode(), AccuracyReport(0, 0, False, (), None, (), {}))
 
     def cached(job):
@@ -108,6 +112,20 @@ def test_the_same_script_beside_other_neighbours_is_another_conversion(job, conv
         assert convert(replace(job, model=replace(job.model, script=folder / "layers.py"))) == name
 
 
+def test_a_conversion_follows_the_weights_that_lie_beside_an_onnx_model(job, tmp_path):
+    def run(job, _):
+        weights = job.model.path.with_name("weights")
+        report = AccuracyReport(0, 0, False, (), None, (), {})
+        return Conversion(weights.read_bytes(), report, (bytes(weights),))
+
+    for name, weights in [("a", b"1"), ("a", b"2"), ("b", b"3")]:
+        (folder := tmp_path / name).mkdir(exist_ok=True)
+        (folder / "m.onnx").write_bytes(b"\x08\x09\x12\x07pytorch")
+        (folder / "weights").write_bytes(weights)
+        moved = replace(job, model=ModelFile(folder / "m.onnx", "m"))
+        assert cache.cached(moved, tmp_path, run).tflite == weights
+
+
 def test_a_model_that_was_replaced_during_its_conversion_is_not_kept(job, convert):
     Path("layers.py").write_text("RESULT = str(open('model.keras', 'w').write('next epoch'))")
     convert(job)
@@ -134,7 +152,7 @@ def test_the_key_follows_all_of_tinykilns_source_and_each_installed_version(tmp_
 
 def test_a_refusal_in_the_worker_arrives_whole(job, tmp_path):
     with pytest.raises(InputError) as refusal:
-        worker.call("work:refuse", job, tmp_path)
+        worker.call(importer("refuse"), job, tmp_path)
     assert str(refusal.value) == "no\n  because\nhint: Do otherwise."
 
 
@@ -151,7 +169,7 @@ def test_a_package_that_fails_to_import_is_a_broken_installation_and_no_fault_of
 ):
     Path(f"packages/{package}.py").write_text(source)
     with pytest.raises(ToolError, match=f"installation is broken.*\n.*{evidence}") as failure:
-        worker.call("work:refuse", job, tmp_path)
+        worker.call(importer("refuse"), job, tmp_path)
     assert "numpy 2." in failure.value.evidence[-1]
     assert "model" not in str(failure.value)
 

@@ -41,7 +41,8 @@ def test_our_source_is_compiled_once_as_pip_would_a_copy_of_it(installs):
 
 
 def test_pip_runs_again_only_when_more_is_needed(installs):
-    for extra, count in [("", 1), ("", 1), ("keras", 2), ("", 2), ("dev", 3), ("keras", 3)]:
+    steps = [("", 1), ("", 1), ("keras", 2), ("", 2), ("litert", 2), ("onnx", 3), ("keras", 3)]
+    for extra, count in [*steps, ("dev", 4), ("onnx", 4)]:
         bootstrap.bootstrap(VENV, extra)
         assert len(installs()) == count
     assert all("--constraint constraints.txt" in command for command in installs())
@@ -127,7 +128,7 @@ def test_the_constraints_pin_every_dependency_within_its_bounds_and_name_no_host
         for pin in applicable(text.splitlines(), **version)
     }
     extras = project()["optional-dependencies"]
-    wanted = project()["dependencies"] + extras["keras"] + extras["dev"]
+    wanted = project()["dependencies"] + [line for extra in extras.values() for line in extra]
     for requirement in applicable(wanted, **version):
         if requirement.name != "tinykiln":
             pinned = pins[canonicalize_name(requirement.name)]
@@ -152,4 +153,4 @@ def test_development_asks_only_for_what_is_published_for_the_computer(monkeypatc
     extra = applicable(lines, sys_platform=system.lower(), platform_machine=machine)
     names = {each.name for each in extra}
     assert ("tflite-micro" in names) == (computer.system() == computer.MAIN_SYSTEM)
-    assert ("tinykiln" in names) == (computer.why_no_tensorflow("3.11") is None)
+    assert ("tinykiln" in names) == (computer.why_unpublished("TensorFlow", "3.11") is None)

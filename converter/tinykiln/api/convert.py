@@ -22,7 +22,7 @@ from tinykiln.conversion.samples import (
     Sample,
     random_samples,
 )
-from tinykiln.conversion.sources import KerasModel, is_keras
+from tinykiln.conversion.sources import KerasModel, importer_for
 from tinykiln.errors import InputError
 from tinykiln.files import write_file
 from tinykiln.model import graph as graphs
@@ -95,7 +95,7 @@ def load_model(
     source = None if data is None else data_source(data, options)
     if isinstance(model, Model):
         loaded = model if source is None else replace(model, data=source)
-    elif isinstance(model, str | PathLike) and not is_keras(Path(model)):
+    elif isinstance(model, str | PathLike) and importer_for(Path(model)) is None:
         loaded = _read_tflite(Path(model), source, options)
     else:
         loaded = _quantized(model, source, options, limits)
@@ -135,7 +135,7 @@ def convert(
 ) -> Model:
     """As `load_model`, and writes the `.tflite`. It replaces only a file that tinykiln made."""
     path = Path(output)
-    if not isinstance(model, str | PathLike) or is_keras(Path(model)):
+    if not isinstance(model, str | PathLike) or importer_for(Path(model)):
         # Checked ahead of the slow part too, so that the answer comes at once.
         claim(path, model.graph.source if isinstance(model, Model) else None)
     loaded = load_model(model, data, options)

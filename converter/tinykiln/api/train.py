@@ -10,10 +10,11 @@ from tinykiln import progress
 from tinykiln.api.convert import ConvertOptions, DataLike, Model, claim, convert, load_model
 from tinykiln.apps.training import DataSplit, Epoch, TrainingData, TrainOptions, archive
 from tinykiln.conversion import training_record
+from tinykiln.conversion.importers import KERAS
 from tinykiln.conversion.inputs import InputOptions, data_source
 from tinykiln.conversion.job import ModelFile
 from tinykiln.conversion.samples import DataSource, Preprocessing, require_eight_bit
-from tinykiln.conversion.sources import KerasModel, is_keras
+from tinykiln.conversion.sources import KerasModel, importer_for
 from tinykiln.errors import InputError
 
 __all__ = ["TrainOptions", "Trained", "train"]
@@ -78,7 +79,7 @@ def train_and_quantize(
     """`steps` holds the preprocessing of the network's one input, if it has any."""
     from tinykiln.apps.training.loop import Trainer
     from tinykiln.apps.training.scaling import unit_inputs
-    from tinykiln.conversion.keras.load import explained
+    from tinykiln.conversion.runtimes import explained
 
     step = next(iter(steps.values()), Preprocessing())
     if step.eight_bit:
@@ -148,7 +149,7 @@ def write_int8(model: Model, beside: Path) -> Path:
 
 
 def _network(model: str | PathLike[str] | KerasModel, conversion: ConvertOptions) -> Any:
-    if isinstance(model, str | PathLike) and not is_keras(Path(model)):
+    if isinstance(model, str | PathLike) and importer_for(Path(model)) is not KERAS:
         raise InputError(f"{model} is not a Keras model", hint="Train the model that it came from.")
     with progress.task("Loading TensorFlow"):
         from tinykiln.apps.zoo.quiet import keras  # isort: skip

@@ -27,9 +27,17 @@ def names_under(heading: Heading, owner: Callable[..., object]) -> list[str]:
 
 def is_quantized(values: Values) -> bool:
     """Whether there is a model, and it needs no converting."""
-    from tinykiln.conversion.sources import is_keras
+    from tinykiln.conversion.sources import importer_for
 
-    return "model" in values and not is_keras(values["model"])
+    return "model" in values and importer_for(values["model"]) is None
+
+
+def _is_other_than_keras(values: Values) -> bool:
+    """Whether there is a model, and it is of a format that has no custom layers."""
+    from tinykiln.conversion.importers import KERAS
+    from tinykiln.conversion.sources import importer_for
+
+    return "model" in values and importer_for(values["model"]) is not KERAS
 
 
 def unused_by_any_command(values: Values) -> Unused:
@@ -37,8 +45,8 @@ def unused_by_any_command(values: Values) -> Unused:
     if "data" not in values and "eval_data" not in values:
         for name in names_under(Heading.DATA, ConvertOptions):
             unused[name] = "says how samples are read, so it goes with --data"
-    if "custom_layers" in values and is_quantized(values):
-        unused["custom_layers"] = "is for a Keras model, and this one is quantized already"
+    if "custom_layers" in values and _is_other_than_keras(values):
+        unused["custom_layers"] = "is for a Keras model, and this is not one"
     if values.get("engine") == "aot":
         unused["tflm"] = "is for the tflm engine, and the engine is aot"
     if "no_project" in values:

@@ -1,4 +1,4 @@
-"""Keeps each conversion, so that TensorFlow runs once, and `flash` and `validate` get one model.
+"""Keeps each conversion, so that it is done once, and `flash` and `validate` get one model.
 
 An entry is found by a digest of everything that is known to affect the conversion before it runs.
 It also lists the files that the conversion turned out to read, which must still be the same.
@@ -7,6 +7,7 @@ It also lists the files that the conversion turned out to read, which must still
 import os
 import platform
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -41,11 +42,13 @@ def cached(job: Job, scratch: Path, convert: Callable[[Job, Path], Conversion]) 
             entry = msgspec.msgpack.decode(stored, type=_CachedConversion)
             if dependencies.unchanged(entry.dependencies):
                 return entry.conversion
+        started = time.time()
         conversion = convert(job, scratch)
-        files_read = _other_files_read(job, scratch)
+        named = conversion.other_files
+        files_read = _other_files_read(job, scratch) | dependencies.of(named)
         conversion = replace(conversion, other_files=tuple(files_read))
         # A file that was replaced meanwhile, as a checkpoint is, may have been read either way.
-        if _key(job) == key:
+        if _key(job) == key and not dependencies.written_since(started, named):
             entry = _CachedConversion(files_read, conversion)
             cache.write(key, msgspec.msgpack.encode(entry))
         return conversion
@@ -64,6 +67,9 @@ def _key(job: Job) -> str:
             # The content stands for the path, which is a new one each time for data in memory.
             content = sources.digest(value.path, value.files())
             facts["job"][name] = [content, ascii(replace(value, path=Path()))]
+    if sources.format_of(model.path) == "onnx":
+        # Its weights may be in files beside it, so a copy in another folder may be another model.
+        facts["folder"] = model.path.parent
     if model.script:
         facts["script"] = [model.script, sources.digest(model.script, [model.script])]
     if model.trusted:

@@ -8,7 +8,7 @@ import hashlib
 import os
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import util
 from pathlib import Path
@@ -33,10 +33,19 @@ def _fingerprint(path: Path) -> str | None:
         return None
 
 
+def of(paths: Iterable[bytes]) -> Dependencies:
+    """The files as they are now."""
+    return {path: _fingerprint(Path(os.fsdecode(path))) for path in paths}
+
+
 def unchanged(dependencies: Dependencies) -> bool:
-    return all(
-        _fingerprint(Path(os.fsdecode(path))) == digest for path, digest in dependencies.items()
-    )
+    return of(dependencies) == dependencies
+
+
+def written_since(moment: float, paths: Iterable[bytes]) -> bool:
+    """Whether any of the files was written or removed after a moment of `time.time`."""
+    files = [Path(os.fsdecode(path)) for path in paths]
+    return any(not file.exists() or file.stat().st_ctime > moment for file in files)
 
 
 def collect(scratch: Path) -> Dependencies:

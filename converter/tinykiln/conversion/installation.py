@@ -1,4 +1,4 @@
-"""Imports the packages that Keras models need, and blames the installation when one fails."""
+"""Imports the packages that an importer needs, and blames the installation when one fails."""
 
 import platform
 from collections.abc import Iterable
@@ -7,34 +7,45 @@ from importlib import import_module, metadata, util
 from typing import Any
 
 from tinykiln import computer
+from tinykiln.conversion.importers import KERAS, Importer
 from tinykiln.errors import ToolError
 
 #: The packages whose versions have to suit each other.
-_PACKAGES = ("tensorflow", "keras", "tf-keras", "numpy", "protobuf")
-_INSTALL = 'in the folder of tinykiln, run: pip install -c constraints.txt ".[keras]"'
+_PACKAGES = (
+    "tensorflow",
+    "keras",
+    "tf-keras",
+    "ai-edge-litert",
+    "onnx",
+    "onnxruntime",
+    "numpy",
+    "protobuf",
+)
 
 
-def require(module: str) -> Any:
-    """Imports a module of the `keras` extra. A failure is a `ToolError`."""
+def require(module: str, importer: Importer = KERAS) -> Any:
+    """Imports a module of the importer's extra. A failure is a `ToolError`."""
     try:
         return import_module(module)
     except Exception as error:
-        if util.find_spec(module) is None:
-            raise missing(module, "this model") from error
+        package = module.partition(".")[0]
+        if util.find_spec(package) is None:
+            raise missing(package, "this model", importer) from error
         lines = f"{type(error).__name__}: {error}".strip().splitlines()
-        raise broken(module, [line[:200] for line in lines if line.strip()][:4]) from error
+        evidence = [line[:200] for line in lines if line.strip()][:4]
+        raise broken(package, evidence, importer) from error
 
 
-def missing(package: str, purpose: str) -> ToolError:
-    if reason := computer.why_no_tensorflow(computer.python_version()):
-        return ToolError(f"{purpose} needs {package}. {reason}", hint=computer.without_tensorflow())
+def missing(package: str, purpose: str, importer: Importer = KERAS) -> ToolError:
+    if reason := computer.why_unpublished(importer.runtime, computer.python_version()):
+        return ToolError(f"{purpose} needs {package}. {reason}", hint=computer.without_runtimes())
     return ToolError(
         f"{purpose} needs {package}, which is not installed",
-        hint=f"To install tinykiln[keras], {_INSTALL}",
+        hint=f"To install tinykiln[{importer.extra}], {_how_to_install(importer)}",
     )
 
 
-def broken(package: str, evidence: Iterable[str]) -> ToolError:
+def broken(package: str, evidence: Iterable[str], importer: Importer) -> ToolError:
     versions = [f"Python {platform.python_version()}"]
     for name in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
@@ -42,5 +53,10 @@ def broken(package: str, evidence: Iterable[str]) -> ToolError:
     return ToolError(
         f"the installation is broken: {package} fails to import",
         evidence=[*evidence, f"installed: {', '.join(versions)}"],
-        hint=f"Delete .venv and run make again. Or, for the tested versions, {_INSTALL}",
+        hint="Delete .venv and run make again. "
+        f"Or, for the tested versions, {_how_to_install(importer)}",
     )
+
+
+def _how_to_install(importer: Importer) -> str:
+    return f'in the folder of tinykiln, run: pip install -c constraints.txt ".[{importer.extra}]"'

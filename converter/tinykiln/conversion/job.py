@@ -1,4 +1,4 @@
-"""What goes to the TensorFlow process, and what comes back."""
+"""What goes to the worker, and what comes back."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ from tinykiln.conversion.samples import DataSource
 
 @dataclass(frozen=True)
 class ModelFile:
-    """A Keras model on disk, and what may be run in order to load it."""
+    """A model on disk, and what may be run in order to load it."""
 
     path: Path
     #: What messages call it.
@@ -41,5 +41,6 @@ class Conversion:
 
     tflite: bytes
     report: AccuracyReport
-    #: The files that it read besides the model and the data, such as modules of custom layers.
+    #: The files that it read besides the model and the data, such as modules of custom layers
+    #: or an ONNX model's external weights. Each is an absolute path.
     other_files: tuple[bytes, ...] = ()

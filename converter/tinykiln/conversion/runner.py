@@ -1,4 +1,4 @@
-"""Takes a Keras model through the cache, the checks that need no TensorFlow, and the worker."""
+"""Takes a model through the cache, the checks that need no runtime, and its importer's worker."""
 
 import tempfile
 from os import PathLike
@@ -12,8 +12,9 @@ from tinykiln.conversion.job import Conversion, Job, ModelFile
 from tinykiln.conversion.options import ConvertOptions
 from tinykiln.conversion.quantize import feed
 from tinykiln.conversion.samples import DataSource, Shapes
-from tinykiln.conversion.sources import KerasModel
+from tinykiln.conversion.sources import KerasModel, importer_for
 from tinykiln.conversion.states import state_name
+from tinykiln.errors import InputError
 
 
 def quantize(
@@ -72,5 +73,9 @@ def _may_pass_state(description: ModelDescription, shapes: Shapes) -> bool:
 
 
 def run(job: Job, scratch: Path) -> Conversion:
-    conversion: Conversion = worker.call("tinykiln.conversion.keras.original:convert", job, scratch)
+    """Converts the model in a worker, with the importer for its format."""
+    importer = importer_for(job.model.path)
+    if importer is None:
+        raise InputError(f"{job.model.name} was replaced while it was being converted")
+    conversion: Conversion = worker.call(importer, job, scratch)
     return conversion

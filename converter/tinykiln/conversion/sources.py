@@ -1,24 +1,30 @@
 """Tells what kind of model a file holds, and takes its digest, without importing TensorFlow."""
 
 import hashlib
+import re
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, Protocol, runtime_checkable
 
+from tinykiln.conversion import importers
+from tinykiln.conversion.importers import Importer
 from tinykiln.errors import InputError
 
-ModelFormat = Literal["tflite", "keras", "h5", "savedmodel", "folder", "pytorch", "zip", "unknown"]
+ModelFormat = Literal[
+    "tflite", "keras", "h5", "savedmodel", "onnx", "folder", "pytorch", "zip", "unknown"
+]
 
 #: The packages whose layers load without the user's code.
 _STOCK_PACKAGES = ("builtins", "keras", "tf_keras", "tensorflow", "tensorflow_model_optimization")
 #: Before version 1.6, PyTorch began a file with a pickle of this number.
 _PYTORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _PYTORCH_SUFFIXES = (".pt", ".pth", ".pt2", ".ptl", ".torchscript")
-_FORMATS_READ = "Give a .keras, .h5 or .tflite file, or the folder that holds saved_model.pb."
-_FROM_ONNX = (
-    "make a SavedModel of it with onnx2tf, and give that folder. "
-    "tinykiln does not read ONNX itself yet."
+#: An ONNX file has no signature. It starts with the field that holds the format's version, which
+#: is at least 3, and goes on with the tag of another field of `ModelProto`.
+_ONNX_START = re.compile(rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
+_FORMATS_READ = (
+    "Give a .keras, .h5, .onnx or .tflite file, or the folder that holds saved_model.pb."
 )
 
 
@@ -47,6 +53,8 @@ def format_of(path: Path) -> ModelFormat:
             return _archive_format(path)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
+    if _ONNX_START.match(start):
+        return "onnx"
     return "pytorch" if _PYTORCH_MAGIC in start else "unknown"
 
 
@@ -64,31 +72,33 @@ def _archive_format(path: Path) -> ModelFormat:
     return "zip"
 
 
-def is_keras(path: Path) -> bool:
-    """Whether a model needs converting, or else is for the `.tflite` reader to judge.
+def importer_for(path: Path) -> Importer | None:
+    """What converts a model, or None if it is for the `.tflite` reader to take as it is or refuse.
 
     A file of any other format that we can recognize is refused, with the way to convert it.
     """
     kind = format_of(path)
     suffix = path.suffix.lower()
-    if kind in ("keras", "h5", "savedmodel", "tflite"):
-        return kind != "tflite"
+    if kind in ("keras", "h5", "savedmodel"):
+        return importers.KERAS
+    if kind == "tflite":
+        return None
+    if kind == "onnx" or (kind == "unknown" and suffix == ".onnx"):
+        return importers.ONNX
     if kind == "folder" or path.name == "saved_model.pb":
         raise InputError(f"{path} is not a model", hint=_FORMATS_READ)
     if kind == "pytorch" or suffix in _PYTORCH_SUFFIXES:
         raise InputError(
-            f"{path} is a PyTorch file, which tinykiln does not read",
-            hint="Export the model to ONNX with "
-            f'torch.onnx.export(model.eval(), (example_input,), "model.onnx"). Then {_FROM_ONNX}',
+            f"{path} is a PyTorch file, which tinykiln does not load, since that would run code",
+            hint="Export the model with "
+            'torch.onnx.export(model.eval(), (example_input,), "model.onnx"), and give that file.',
         )
-    if suffix == ".onnx":
-        raise InputError(f"{path} is an ONNX model", hint=f"For now, {_FROM_ONNX}")
     if suffix in (".keras", ".h5", ".hdf5"):
         fault = "truncated, corrupt or not a Keras model" if path.stat().st_size else "empty"
         raise InputError(f"cannot load {path}: it is {fault}", hint="Copy or save the model again.")
     if kind == "zip":
         raise InputError(f"{path} is a zip archive, and not a Keras model", hint=_FORMATS_READ)
-    return False
+    return None
 
 
 def model_files(path: Path) -> list[Path]:

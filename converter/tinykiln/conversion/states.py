@@ -1,7 +1,7 @@
 """Finds the outputs that are state, which a caller gives back to the model at the next invoke.
 
 Shapes cannot show this, since an autoencoder's output has the shape of its input too. Either a
-recurrent layer starts from the input and ends in the output, which the model's front end reports,
+recurrent layer starts from the input and ends in the output, which the model's importer reports,
 or the names of both say that they are the same state.
 """
 

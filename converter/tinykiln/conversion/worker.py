@@ -1,7 +1,8 @@
-"""Runs a function that needs TensorFlow in a process of its own, the worker.
+"""Runs an importer in a process of its own, the worker.
 
-TensorFlow takes seconds to import, prints pages, and on some models aborts the process. `call` is
-the caller's side, and `_serve` is the worker's. They exchange files in a scratch folder.
+A runtime such as TensorFlow or LiteRT may take seconds to import, print pages, and on some models
+abort the process. `call` is the caller's side, and `_serve` is the worker's. They exchange files in
+a scratch folder.
 """
 
 import ctypes
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
 from tinykiln.conversion import dependencies, installation
+from tinykiln.conversion.importers import Importer
 from tinykiln.conversion.job import ModelFile
 from tinykiln.errors import TinykilnError, ToolError
 
@@ -31,7 +33,7 @@ _ENVIRONMENT = {
 }
 
 _REQUEST = "request.pickle"
-#: Written once TensorFlow has been imported. A worker that dies sooner has not seen the model.
+#: Written once the runtime has been imported. A worker that dies sooner has not seen the model.
 _STARTED = "started"
 _ANSWER = "answer.pickle"
 _LOG = "log.txt"
@@ -49,11 +51,11 @@ class ModelJob(Protocol):
     def model(self) -> ModelFile: ...
 
 
-def call(function: str, job: ModelJob, scratch: Path) -> Any:
-    """Returns `function(job)`, or raises its error. The function is named as `module:name`."""
-    if util.find_spec("tensorflow") is None:
-        raise installation.missing("TensorFlow", f"converting {job.model.name}")
-    (scratch / _REQUEST).write_bytes(pickle.dumps((function, job)))
+def call(importer: Importer, job: ModelJob, scratch: Path) -> Any:
+    """Returns what the importer's function makes of the job, or raises its error."""
+    if util.find_spec(importer.modules[0]) is None:
+        raise installation.missing(importer.runtime, f"converting {job.model.name}", importer)
+    (scratch / _REQUEST).write_bytes(pickle.dumps((importer, job)))
     (scratch / _STARTED).unlink(missing_ok=True)
     (scratch / _ANSWER).unlink(missing_ok=True)
 
@@ -74,14 +76,14 @@ def call(function: str, job: ModelJob, scratch: Path) -> Any:
             process.kill()
 
     if status != 0 or not (scratch / _ANSWER).exists():
-        raise _crash(job.model.name, status, scratch)
+        raise _crash(importer, job.model.name, status, scratch)
     answer = pickle.loads((scratch / _ANSWER).read_bytes())
     if isinstance(answer, TinykilnError):
         raise answer
     return answer
 
 
-def _crash(name: str, status: int, scratch: Path) -> ToolError:
+def _crash(importer: Importer, name: str, status: int, scratch: Path) -> ToolError:
     cause = f"exit status {status}"
     if status < 0:
         cause = signal.strsignal(-status) or cause
@@ -90,21 +92,24 @@ def _crash(name: str, status: int, scratch: Path) -> ToolError:
     if status == _KILLED:
         hint = "It may have run out of memory."
     elif not (scratch / _STARTED).exists():
-        return installation.broken("TensorFlow", [*last_lines, f"Python ended with: {cause}"])
+        evidence = [*last_lines, f"Python ended with: {cause}"]
+        return installation.broken(importer.runtime, evidence, importer)
     else:
-        hint = "Replace the layer that it names, if any, or save the model again with this Keras."
+        hint = importer.after_a_crash
     return ToolError(
-        f"TensorFlow crashed while converting {name}: {cause}", evidence=last_lines, hint=hint
+        f"{importer.runtime} crashed while converting {name}: {cause}",
+        evidence=last_lines,
+        hint=hint,
     )
 
 
 def _serve(scratch: Path) -> NoReturn:
     _end_with_the_caller()
-    function, job = pickle.loads((scratch / _REQUEST).read_bytes())
+    importer, job = pickle.loads((scratch / _REQUEST).read_bytes())
     try:
-        installation.require("tensorflow")
-        installation.require("keras")
-        work = pkgutil.resolve_name(function)
+        for module in importer.modules:
+            installation.require(module, importer)
+        work = pkgutil.resolve_name(importer.function)
         (scratch / _STARTED).touch()
         with dependencies.recorded(scratch, runs_user_code=job.model.trusted):
             answer = work(job)

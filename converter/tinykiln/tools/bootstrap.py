@@ -1,6 +1,6 @@
 """Makes the Makefile's `.venv`, with the standard library alone.
 
-python -m tinykiln.tools.bootstrap VENV [EXTRA] [--base-first]
+python -m tinykiln.tools.bootstrap VENV [EXTRA | --model=MODEL] [--base-first]
 """
 
 import argparse
@@ -18,8 +18,16 @@ from tinykiln.tools import apt
 
 _log = logging.getLogger(__name__)
 
-#: The extras of pyproject.toml. Each includes those before it, and "" is the package alone.
-_EXTRAS = ("", "keras", "dev")
+#: The extras of pyproject.toml, each with the others that it includes. "" is the package alone.
+_INCLUDED = {
+    "": (),
+    "litert": (),
+    "keras": ("litert",),
+    "onnx": ("litert",),
+    "dev": ("litert", "keras", "onnx"),
+}
+#: For each extra that converts models, the package in it that only some computers can have.
+_RUNTIMES = {"litert": "LiteRT", "keras": "TensorFlow", "onnx": "LiteRT"}
 _CONSTRAINTS = "constraints.txt"
 #: Prints the version of an environment's Python, and fails if the environment has no pip.
 _PROBE = "import pip; from tinykiln import computer; print(computer.python_version())"
@@ -30,7 +38,7 @@ def bootstrap(directory: Path, extra: str, *, base_first: bool = False) -> None:
 
     With `base_first`, it makes sure that the extra can be installed, but leaves it for later.
     """
-    python = directory / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+    python = _python_in(directory)
     stamp = directory / "installed.txt"
     existing_version = _version_of(python)
     version = existing_version or computer.python_version()
@@ -38,16 +46,30 @@ def bootstrap(directory: Path, extra: str, *, base_first: bool = False) -> None:
     if base_first:
         extra = ""
 
+    # The stamp holds the digest of the set-up, and then the extras that were installed for it.
     setup = _setup_digest(version)
-    sufficient = [f"{setup} {each}" for each in _EXTRAS[_EXTRAS.index(extra) :]]
-    if existing_version and stamp.exists() and stamp.read_text(encoding="utf-8") in sufficient:
+    stamped = stamp.read_text(encoding="utf-8").split() if stamp.exists() else []
+    installed = {"", *stamped[1:]} if existing_version and stamped[:1] == [setup] else set()
+    if extra in installed:
         return
     # An installation that fails halfway must not pass for the one before it.
     stamp.unlink(missing_ok=True)
     if existing_version is None:
         _create(directory, python)
     _install(python, extra, constrained=version in computer.TESTED_PYTHONS)
-    stamp.write_text(f"{setup} {extra}", encoding="utf-8")
+    extras = sorted({*installed, extra, *_INCLUDED[extra]})
+    stamp.write_text(" ".join([setup, *extras]), encoding="utf-8")
+
+
+def extra_for(model: str, directory: Path) -> str:
+    """The extra that a model needs. Only its content tells, so the package is installed first."""
+    bootstrap(directory, "")
+    command = [str(_python_in(directory)), "-m", "tinykiln.conversion.needed_extra", model]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False).stdout.strip()
+
+
+def _python_in(directory: Path) -> Path:
+    return directory / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 
 
 def _version_of(python: Path) -> str | None:
@@ -60,10 +82,10 @@ def _version_of(python: Path) -> str | None:
 
 
 def _check_computer(extra: str, version: str) -> None:
-    reason = computer.why_no_tensorflow(version)
-    if extra == "keras" and reason:
+    reason = computer.why_unpublished(_RUNTIMES.get(extra, "TensorFlow"), version)
+    if extra in _RUNTIMES and reason:
         raise ToolError(
-            f"a Keras model cannot be converted here: {reason}", hint=computer.without_tensorflow()
+            f"this model cannot be converted here: {reason}", hint=computer.without_runtimes()
         )
     if extra == "dev" and computer.system() != computer.MAIN_SYSTEM:
         _log.warning(
@@ -96,7 +118,7 @@ def _create(directory: Path, python: Path) -> None:
 
 def _install(python: Path, extra: str, *, constrained: bool) -> None:
     requirement = f".[{extra}]" if extra else "."
-    size = ". With TensorFlow, that takes a few minutes." if extra else ""
+    size = ". With TensorFlow, that takes a few minutes." if extra in ("keras", "dev") else ""
     _log.info("Installing %s into %s%s", f"tinykiln{requirement[1:]}", python.parents[1], size)
     # Without --use-pep517, Debian 12's pip warns about hexdump, which has no wheel.
     command = [str(python), "-m", "pip", "install", "--disable-pip-version-check", "--use-pep517"]
@@ -116,12 +138,16 @@ def _install(python: Path, extra: str, *, constrained: bool) -> None:
 def _main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("directory", type=Path)
-    parser.add_argument("extra", nargs="?", default="", choices=_EXTRAS)
+    parser.add_argument("extra", nargs="?", default="", choices=_INCLUDED)
+    parser.add_argument("--model")
     parser.add_argument("--base-first", action="store_true")
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     try:
-        bootstrap(arguments.directory, arguments.extra, base_first=arguments.base_first)
+        extra = arguments.extra
+        if arguments.model is not None:
+            extra = extra_for(arguments.model, arguments.directory)
+        bootstrap(arguments.directory, extra, base_first=arguments.base_first)
     except ToolError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.status)

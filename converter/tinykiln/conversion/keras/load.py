@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,15 +17,14 @@ from tinykiln.conversion.description import LayerConfig, ModelDescription, descr
 from tinykiln.conversion.installation import require
 from tinykiln.conversion.job import ModelFile
 from tinykiln.conversion.keras import side_effects, user_code, wrappers
+from tinykiln.conversion.runtimes import explained
 from tinykiln.conversion.sources import format_of, is_custom, model_files
-from tinykiln.errors import InputError, TinykilnError
+from tinykiln.errors import InputError
 
 #: Classes that Keras can load, though they are not in `keras.layers`.
 _UNLISTED = re.compile(
     "Functional|Sequential|Model|TFOpLambda|SlicingOpLambda|TensorFlowOpLayer|Quantize.*"
 )
-#: Terminal colours, and the place in MLIR's own text that its errors begin with.
-_NOISE = re.compile(r"\x1b\[\d*m|<unknown>:0: error: (loc\(.*?\): )?")
 
 
 @dataclass(frozen=True)
@@ -51,22 +50,6 @@ class FloatModel:
 
     def stateful_layers(self) -> list[Any]:
         return [each for each in self.layers() if hasattr(each, "cell") and each.stateful]
-
-
-@contextmanager
-def explained(message: str, hint: str = "") -> Iterator[None]:
-    """Turns what Keras or TensorFlow raises, often with pages of text, into a short InputError."""
-    try:
-        yield
-    except TinykilnError:
-        raise
-    except Exception as error:
-        text = _NOISE.sub("", f"{type(error).__name__}: {error}")
-        lines = [line.strip()[:240] for line in text.splitlines() if line.strip()]
-        evidence = list(dict.fromkeys(lines))
-        if len(evidence) > 5:
-            evidence = [*evidence[:3], "...", *evidence[-2:]]
-        raise InputError(message, evidence=evidence, hint=hint) from error
 
 
 def load(file: ModelFile) -> FloatModel:

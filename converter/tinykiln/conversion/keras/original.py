@@ -10,10 +10,11 @@ import tensorflow as tf
 
 from tinykiln.conversion.accuracy import Form
 from tinykiln.conversion.job import Conversion, Job
-from tinykiln.conversion.keras.load import FloatModel, explained, load
+from tinykiln.conversion.keras.load import FloatModel, load
 from tinykiln.conversion.keras.trace import trace
 from tinykiln.conversion.quantize import pipeline
 from tinykiln.conversion.quantize.original import FloatInterpreter, Traced
+from tinykiln.conversion.runtimes import explained
 from tinykiln.conversion.samples import Shapes
 from tinykiln.model.graph import Array
 

@@ -12,9 +12,10 @@ import tensorflow as tf
 
 from tinykiln.conversion.keras import loops, recurrent
 from tinykiln.conversion.keras.leading import LeadingLayers
-from tinykiln.conversion.keras.load import FloatModel, explained
+from tinykiln.conversion.keras.load import FloatModel
 from tinykiln.conversion.keras.substitutes import ACTIVATIONS, SUBSTITUTES, UnsupportedError
 from tinykiln.conversion.quantize.original import Traced
+from tinykiln.conversion.runtimes import explained
 from tinykiln.conversion.samples import Shapes
 from tinykiln.conversion.sources import is_custom
 from tinykiln.model.graph import Graph, Node, Tensor, parse

@@ -1,6 +1,6 @@
 """The quantizer: from a float graph and samples to an int8 graph.
 
-It keeps to TFLite's int8 specification, and needs neither Keras nor TensorFlow: a front end hands
+It keeps to TFLite's int8 specification, and needs neither Keras nor TensorFlow: an importer hands
 it the model as an `original.Original`. `pipeline` takes the graph through these steps:
 
     rewrites -> calibrate -> ranges -> int8 -> candidate -> trial

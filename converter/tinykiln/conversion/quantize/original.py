@@ -1,4 +1,4 @@
-"""What the quantizer needs of a float model. Each front end, such as Keras's, provides it."""
+"""What the quantizer needs of a float model. Each importer, such as Keras's, provides it."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -9,7 +9,7 @@ from tinykiln.conversion.accuracy import Form
 from tinykiln.conversion.samples import Preprocessing, Shapes
 from tinykiln.model.graph import Array, Graph
 
-#: A front end that unrolls a loop puts this and the step's number in the names of each step's
+#: An importer that unrolls a loop puts this and the step's number in the names of each step's
 #: tensors. Tensors whose names differ only in that number get one scale.
 STEP = "tkstep"
 
@@ -26,7 +26,7 @@ class Leading:
 
 @dataclass(frozen=True)
 class Traced:
-    """A model as a float graph with a batch of 1, and what its front end learnt on the way."""
+    """A model as a float graph with a batch of 1, and what its importer learnt on the way."""
 
     graph: Graph
     #: The class of each layer, by name.

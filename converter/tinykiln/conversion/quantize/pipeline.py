@@ -41,7 +41,7 @@ _LONGEST_NOTE = 200
 
 
 def convert(model: Original, job: Job) -> Conversion:
-    """Quantizes `model`, which a front end has loaded from the job's file."""
+    """Quantizes `model`, which an importer has loaded from the job's file."""
     return _Pipeline(model, job).run()
 
 
