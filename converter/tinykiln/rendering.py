@@ -23,6 +23,14 @@ def comment(text: object) -> str:
     return re.sub(r"[^ -~]|[*\\?]", "_", str(text))
 
 
+def c_string(text: str) -> str:
+    """Writes users' text as a C string literal of its UTF-8 bytes, with no trigraph."""
+    plain = re.sub(
+        rb'[^ -~]|["\\?]', lambda byte: b"\\%03o" % ord(byte[0]), text.encode(errors="replace")
+    )
+    return f'"{plain.decode()}"'
+
+
 def plus(number: int) -> str:
     """Returns what follows a C expression to add a number to it, which for 0 is nothing."""
     if number == 0:
@@ -97,6 +105,7 @@ def _environment(folders: tuple[Path, ...]) -> jinja2.Environment:
         auto_reload=False,
         bytecode_cache=_compiled_templates(),
     )
+    environment.filters["c_string"] = c_string
     environment.filters["c_type"] = c_type
     environment.filters["comment"] = comment
     environment.filters["numbers"] = numbers

@@ -33,6 +33,24 @@ def machine_for(graph, **options):
     return Machine(library, M4, link(library, M4))
 
 
+def test_class_names_reach_c_as_they_were_written(tmp_path):
+    names = ("count", "Count", 'a"b\\n??/ */', "\u00fcber\n7")
+    graph = replace(small_graph(), metadata={Record.KEY: Record(classes=names).encode()})
+    write_files(compile_graph(graph, GENERIC), tmp_path)
+    (tmp_path / "main.c").write_text(
+        """#include <stdio.h>
+        #include "model.h"
+        static const char *const names[MODEL_CLASS_COUNT] = MODEL_CLASS_NAMES;
+        int main(void)
+        {
+            printf("%s|%s|%s", names[MODEL_CLASS_COUNT_1], names[2], names[MODEL_CLASS_BER_7]);
+            return 0;
+        }\n"""
+    )
+    subprocess.run(["gcc", *WARNINGS, "main.c"], cwd=tmp_path, check=True)
+    assert subprocess.check_output([tmp_path / "a.out"]).decode() == "|".join(names[1:])
+
+
 def test_a_kept_input_can_be_invoked_again():
     machine = machine_for(graph := small_graph(), keep_input=True)
     (sample,) = random_inputs(graph, 1)

@@ -1,7 +1,7 @@
 """Boxes, statuses and queues behind a model: as C to export, and running on a board."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
@@ -94,8 +94,10 @@ def watch(
     monitor = Monitor.of(loaded.graph, settings)
     count = len(loaded.dataset)
     with progress.task("Running the frames on the host"):
-        expected = tuple(monitor.run(_outputs(loaded, count)))
+        expected = tuple(monitor.run(_frames(loaded, monitor, count)))
 
+    if monitor.reads_input:
+        options = replace(options, keep_input=True)
     fitted = gate(loaded, job.board, options, monitor.around)
     firmware = fitted.require()
     reports = []
@@ -109,8 +111,11 @@ def watch(
     return Watched(monitor, fitted.budget, tuple(reports), expected, emulator)
 
 
-def _outputs(model: Model, count: int) -> Iterator[list[Array]]:
+def _frames(model: Model, monitor: Monitor, count: int) -> Iterator[list[Array]]:
+    tensors = list(model.graph.outputs.values())
+    if monitor.reads_input:
+        tensors += model.graph.inputs.values()
     reference = Reference(model.graph)
     for sample in model.samples(count):
         values = reference.run(sample.inputs)
-        yield [values[tensor] for tensor in model.graph.outputs.values()]
+        yield [values[tensor] for tensor in tensors]

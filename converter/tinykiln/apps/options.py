@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from tinykiln.errors import InputError
 from tinykiln.options import (
@@ -14,10 +14,12 @@ from tinykiln.options import (
     Option,
     Pairs,
     Switch,
+    Words,
     declared_by,
 )
 
 Optimizer = Literal["adam", "sgd"]
+ScoreKind = Literal["classes", "anomaly"]
 
 _BATCH_SIZES = {"adam": 32, "sgd": 64}
 
@@ -68,13 +70,14 @@ class TrainOptions:
 @dataclass(frozen=True, kw_only=True)
 class MonitorOptions:
     lengths: Annotated[
-        int | Sequence[int],
+        int | Sequence[int] | None,
         Option(
             Heading.QUEUES,
             NumberList("L,...", "15 or 10,15,15,30", int),
-            "How many of a status make its behaviour: one number, or one for each status.",
+            "How many of a status make its behaviour: one number, or one for each status. "
+            "By default 15, or 1 with a threshold.",
         ),
-    ] = 15
+    ] = None
     window: Annotated[
         int | None,
         Option(
@@ -83,7 +86,44 @@ class MonitorOptions:
             "How many statuses are held. By default 1.5 times the longest L.",
         ),
     ] = None
-    # The rest are None unless they are given, so that a classifier can refuse them.
+    quiet_period: Annotated[
+        int | None,
+        Option(
+            Heading.QUEUES,
+            Integer("FRAMES"),
+            "How long nothing is reported after a behaviour. "
+            "With a threshold, by default until its cause has left the model's window.",
+        ),
+    ] = None
+    # The rest are None unless they are given, so that another kind of model can refuse them.
+    threshold: Annotated[
+        float | None,
+        Option(
+            Heading.SCORES,
+            Number("SCORE", "0.8"),
+            "The probability that a class needs, or the mean squared error that is an anomaly.",
+        ),
+    ] = None
+    smoothing: Annotated[
+        int | None,
+        Option(Heading.SCORES, Integer("FRAMES", "3"), "Average the scores of this many frames."),
+    ] = None
+    background: Annotated[
+        Sequence[str] | None,
+        Option(
+            Heading.SCORES,
+            Words("CLASS,..."),
+            "Classes that are never reported. By default those named like silence or unknown.",
+        ),
+    ] = None
+    score: Annotated[
+        ScoreKind | None,
+        Option(
+            Heading.SCORES,
+            OneOf(ScoreKind),
+            "Whether the model is a classifier or an autoencoder, if its shape misleads.",
+        ),
+    ] = None
     origin: Annotated[
         tuple[float, float] | None,
         Option(
@@ -129,10 +169,16 @@ class MonitorOptions:
         Option(Heading.DETECTOR, Integer(), "The most boxes to keep in one frame. By default 8."),
     ] = None
 
-    def refuse_those_for_detectors(self) -> None:
+    def __post_init__(self) -> None:
+        if self.score not in (None, *get_args(ScoreKind)):
+            raise InputError(f"unknown score {self.score!r}", hint="Use classes or anomaly.")
+        if isinstance(self.background, str):
+            object.__setattr__(self, "background", (self.background,))
+
+    def refuse(self, heading: Heading, meant_for: str, model_is: str) -> None:
+        """Refuses any of the options under a heading, which are for another kind of model."""
         for name, declared in declared_by(MonitorOptions).items():
-            if declared.option.heading is Heading.DETECTOR and getattr(self, name) is not None:
+            if declared.option.heading is heading and getattr(self, name) is not None:
                 raise InputError(
-                    f"{declared.label} is for a detector, and this model is a classifier",
-                    hint="A classifier takes only --lengths and --window.",
+                    f"{declared.label} is for {meant_for}, and this model is {model_is}"
                 )

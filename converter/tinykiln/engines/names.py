@@ -76,6 +76,17 @@ def edges_by_kind(graph: Graph) -> dict[str, list[Edge]]:
     return {"input": inputs, "output": outputs}
 
 
+def class_macros(graph: Graph) -> dict[str, str]:
+    """The names of the model's classes in order, each under a macro name of its own."""
+    by_macro: dict[str, str] = {}
+    for index, name in enumerate(Record.of(graph).classes):
+        macro = words(name).upper()
+        while macro in by_macro or macro in ("COUNT", "NAMES"):
+            macro += f"_{index}"
+        by_macro[macro] = name
+    return by_macro
+
+
 def _needs_helper(step: Preprocessing) -> bool:
     """Whether a program that quantizes with the input's one scale would miss a step.
 

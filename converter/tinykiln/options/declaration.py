@@ -20,6 +20,7 @@ class Heading(Enum):
     OUTPUT = "Output"
     NETWORK = "Network"
     TRAINING = "Training"
+    SCORES = "Classifiers and autoencoders"
     QUEUES = "Status queues"
     DETECTOR = "Detectors"
     DEVICE = "Device"

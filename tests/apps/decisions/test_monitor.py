@@ -1,45 +1,13 @@
-import subprocess
-from pathlib import Path
-
 import numpy as np
 import pytest
 
-from tests.support.builder import Builder
-from tests.support.runners import SANITIZERS, WARNINGS
+from tests.support.monitors import graph_of, in_c, random_frames
 from tinykiln import InputError
 from tinykiln.apps.decisions import PIXEL, Box, Detector, Monitor, MonitorOptions, Status, Tracker
-from tinykiln.model.graph import Graph
-
-
-def graph_of(image, *outputs, quantization=(0.1, 0)):
-    b = Builder()
-    named = {str(n): b.tensor((1, *s), quantization=quantization) for n, s in enumerate(outputs)}
-    return Graph((), {"image": b.tensor((1, *image))}, named, b"")
 
 
 def yolo(classes=2):
     return graph_of((64, 96, 3), (2, 3, 15 + 3 * classes), (4, 6, 15 + 3 * classes))
-
-
-def in_c(monitor, frames, folder):
-    sources = monitor.files("model") | {"model.h": "const void *model_output(void *, int);\n"}
-    for name, text in sources.items():
-        (folder / name).write_text(text)
-    units = Path(__file__).with_name("monitor_driver.c"), "model_monitor.c"
-    subprocess.run(["gcc", *WARNINGS, *SANITIZERS, "-I.", *units], cwd=folder, check=True)
-    command = [folder / "a.out", *(str(output.size) for output in frames[0])]
-    data = subprocess.check_output(command, input=b"".join(x.tobytes() for f in frames for x in f))
-    size = len(data) // len(frames)
-    return [monitor.parse(data[at : at + size]) for at in range(0, len(data), size)]
-
-
-def random_frames(graph, random, count=30):
-    """Few distinct values make ties, and low ones make frames with no box."""
-    frames = []
-    for _ in range(count):
-        values = random.integers(-128, random.choice([-60, 128, 128]), random.choice([3, 256]))
-        frames.append([random.choice(values, t.shape).astype("b") for t in graph.outputs.values()])
-    return frames
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -57,6 +25,7 @@ def test_c_finds_the_boxes_statuses_and_behaviours_that_the_reference_does(seed,
         anchors=random.uniform(1, side, (heads * each, 2)).tolist(),
         min_score=(0.25, 0, 0.5, 0.6)[seed % 4],
         max_overlap=(0.45, 0, 1)[seed % 3],
+        quiet_period=seed % 3,
         max_boxes=int(random.choice([1, 5, 20])),
     )
     monitor, frames = Monitor.of(graph, options), random_frames(graph, random)
@@ -111,6 +80,8 @@ def test_a_status_is_a_change_of_at_least_epsilon_since_the_last_box():
         (yolo(), {"lengths": [1, 2]}, "one number or 4"),
         (yolo(), {"window": 14}, "never fill"),
         (yolo(), {"window": 61}, "from 15 to 60"),
+        (yolo(), {"threshold": 0.5}, "--threshold is for a classifier"),
+        (yolo(), {"quiet_period": -1}, "--quiet-period"),
         (yolo(), {"epsilon": 0}, "--epsilon"),
         (yolo(), {"origin": (-1, 0)}, "--origin"),
         (yolo(), {"min_score": 25}, "--min-score"),

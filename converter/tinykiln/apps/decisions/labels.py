@@ -1,45 +1,94 @@
-"""The class that a classifier's int8 output stands for."""
+"""A classifier's 8-bit output as a score from 0 to 255 for each class."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from tinykiln.conversion.samples import Record, describe
 from tinykiln.errors import InputError
-from tinykiln.model.graph import Array, Graph
+from tinykiln.model.graph import Array, Graph, Tensor
+
+_TOP_SCORE = 255
+#: The scores that a softmax gives are in these parts of 1, and its table in the finer ones.
+_SCORE_ONE = 256
+_TABLE_ONE = 2**15
 
 
 @dataclass(frozen=True)
 class ClassDecoder:
+    top_score: ClassVar[int] = _TOP_SCORE
+
     classes: tuple[str, ...]
-    #: For a single score, the int8 above which it means the second class.
-    midpoint: int | None
+    #: What is added to an output's values so that they start from 0.
+    offset: int
+    #: The real value of one step of a score.
+    scale: float
+    #: A model with one output gives the second class's value. The first class's is this number,
+    #: less that value if the two are `complementary`.
+    first_value: int | None = None
+    complementary: bool = False
+    #: Where logits are made probabilities: e to the minus d steps, for each d until that is 0.
+    exponential: Array | None = None
 
     @classmethod
-    def of(cls, graph: Graph) -> Self:
-        output, *others = graph.outputs.values()
-        is_vector = output.size == max(output.shape, default=1)
-        if others or output.dtype != np.int8 or not is_vector:
-            shapes = (f"{each.dtype} {describe(each.shape)}" for each in graph.outputs.values())
-            raise InputError(
-                "the model is neither a classifier with one int8 output nor a YOLO detector",
-                evidence=[f"it gives {', '.join(shapes)}"],
-            )
+    def of(cls, graph: Graph, *, probabilities: bool = False) -> Self:
+        """With `probabilities`, the scores are those even if the model gives logits."""
+        output = _only_vector(graph)
         count = max(output.size, 2)
         names = Record.of(graph).classes
         if len(names) != count:
             names = tuple(map(str, range(count)))
-        if output.size > 1:
-            return cls(names, None)
+        offset = 128 if output.dtype == np.int8 else 0
+        zero = output.zero_point + offset
+        is_single = output.size == 1
         # A score that cannot be negative is a probability, and any other is a logit.
-        threshold = 0.5 if output.zero_point == -128 else 0
-        return cls(names, min(output.zero_point + math.floor(threshold / output.scale), 127))
+        gives_probabilities = zero == 0 and (is_single or output.scale * _TOP_SCORE < 1.01)
+
+        if probabilities and not gives_probabilities:
+            powers = np.exp(-output.scale * np.arange(_TOP_SCORE + 1))
+            table = np.trim_zeros(np.round(powers * _TABLE_ONE).astype(np.uint16))
+            first_value = zero if is_single else None
+            return cls(names, offset, 1 / _SCORE_ONE, first_value, exponential=table)
+        if not is_single:
+            return cls(names, offset, output.scale)
+        if probabilities:
+            one = round(1 / output.scale)
+            return cls(names, offset, output.scale, one, complementary=True)
+        midpoint = math.floor(0.5 / output.scale) if gives_probabilities else zero
+        return cls(names, offset, output.scale, min(midpoint, _TOP_SCORE))
+
+    def scores(self, outputs: Sequence[Array]) -> Array:
+        values = outputs[0].ravel().astype(np.int64) + self.offset
+        if self.first_value is not None:
+            first = self.first_value - values[0] if self.complementary else self.first_value
+            values = np.array([np.clip(first, 0, _TOP_SCORE), values[0]])
+        if self.exponential is None:
+            return values
+        table = np.zeros(_TOP_SCORE + 1, np.int64)
+        table[: len(self.exponential)] = self.exponential
+        powers = table[values.max() - values]
+        shares: Array = powers * _SCORE_ONE // powers.sum()
+        return shares.clip(max=_TOP_SCORE)
 
     def __call__(self, outputs: Sequence[Array]) -> int:
-        [scores] = outputs
-        if self.midpoint is None:
-            return int(scores.argmax())
-        return 1 if scores.item() > self.midpoint else 0
+        """The class with the best score."""
+        return int(self.scores(outputs).argmax())
+
+
+def _only_vector(graph: Graph) -> Tensor:
+    state_outputs = Record.of(graph).states.values()
+    output, *others = graph.outputs.values()
+    has_others = any(name not in state_outputs for name in list(graph.outputs)[1:])
+    is_vector = output.size == max(output.shape, default=1)
+    is_quantized = output.dtype in (np.int8, np.uint8) and len(output.scales) > 0
+    if has_others or not is_quantized or not is_vector:
+        shapes = (f"{each.dtype} {describe(each.shape)}" for each in (output, *others))
+        raise InputError(
+            "the model is neither a classifier with one 8-bit output, nor an autoencoder, "
+            "nor a YOLO detector",
+            evidence=[f"it gives {', '.join(shapes)}"],
+        )
+    return output

@@ -7,7 +7,7 @@ from tinykiln.errors import InputError
 
 #: The C keeps a status in an int16, and a length in a uint16.
 _MOST_CLASSES = 2**15 - 1
-_LONGEST = 2**16 - 1
+LONGEST = 2**16 - 1
 
 
 class Queues:
@@ -16,10 +16,10 @@ class Queues:
     def __init__(self, lengths: Sequence[int], window: int) -> None:
         if not 1 <= len(lengths) <= _MOST_CLASSES:
             raise InputError(f"there can be 1 to {_MOST_CLASSES:,} queues, not {len(lengths):,}")
-        if min(lengths) < 1 or max(lengths) > _LONGEST:
-            raise InputError(f"a queue's length runs from 1 to {_LONGEST:,}")
+        if min(lengths) < 1 or max(lengths) > LONGEST:
+            raise InputError(f"a queue's length runs from 1 to {LONGEST:,}")
         least = max(lengths)
-        most = min(sum(lengths), _LONGEST)
+        most = min(sum(lengths), LONGEST)
         if not least <= window <= most:
             fault = "never fill the longest queue" if window < least else "never be full"
             raise InputError(

@@ -17,7 +17,7 @@ from tinykiln.engines.aot.schedule.source import Source, source_of
 from tinykiln.engines.aot.symbols import Symbols
 from tinykiln.engines.explanation import arena_map
 from tinykiln.engines.library import ArenaBlock, Library, Step, StepGroup, StepVariant
-from tinykiln.engines.names import edges_by_kind
+from tinykiln.engines.names import class_macros, edges_by_kind
 from tinykiln.engines.preprocess import preprocess_header
 from tinykiln.model.graph import Graph
 
@@ -80,6 +80,7 @@ def render_library(name: str, backend: Backend, model: Scheduled, least_arena: i
         "keep_input": problem.keep_inputs,
         "input_line": problem.input_line,
         "edges": edges_by_kind(graph),
+        "classes": class_macros(graph),
         "input_offsets": [plan.offsets[lowered.buffer_of(each)] for each in lowered.net.inputs],
         "output_offsets": [plan.offsets[lowered.buffer_of(each)] for each in lowered.net.outputs],
         "states": list(_initial_states(model)),

@@ -10,7 +10,7 @@ import numpy as np
 
 from tinykiln.cpus import Architecture, Cpu
 from tinykiln.engines.library import Library, Step
-from tinykiln.engines.names import check_name, edges_by_kind
+from tinykiln.engines.names import check_name, class_macros, edges_by_kind
 from tinykiln.engines.preprocess import preprocess_header
 from tinykiln.engines.tflm.arena import TflmArena, plan_arena, variable_sizes
 from tinykiln.engines.tflm.buffers import KernelBuild
@@ -153,6 +153,7 @@ def compile_tflm(
         "stack_bytes": stack_bytes,
         "keep_input": keep_input,
         "edges": edges_by_kind(graph),
+        "classes": class_macros(graph),
         "copies": copy_offsets,
         "copied_bytes": copied_bytes,
         "data": np.frombuffer(array, np.uint8),

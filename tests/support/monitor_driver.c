@@ -10,6 +10,12 @@ const void *model_output(void *arena, int index)
     return ((void **)arena)[index];
 }
 
+/* An autoencoder's input comes after its one output. */
+void *model_input(void *arena, int index)
+{
+    return ((void **)arena)[1 + index];
+}
+
 int main(int count, char **sizes)
 {
     static model_monitor monitor;
