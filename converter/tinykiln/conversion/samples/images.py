@@ -1,58 +1,21 @@
 """A folder of images, with a subfolder for each class if it has labels."""
 
-import os
-import re
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from tinykiln.conversion.samples.dataset import Dataset, Shapes, describe
-from tinykiln.conversion.samples.labels import NO_LABELS
+from tinykiln.conversion.samples.folders import files_in, subfolder_classes
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array
 
-_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 #: Pillow goes by a file's content, and runs other programs to decode some formats.
 _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 #: Pillow's mode for each number of channels.
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-#: A word that names a part of a data set, as in `training_set`, `seg_test` and `val2017`.
-_SPLIT_WORD = re.compile(
-    r"(?<![a-z])((train|test)(ing)?|val(id(ation)?)?|dev|eval(uation)?)(set|data|images)?(?![a-z])",
-    re.IGNORECASE,
-)
-
-#: The names of the folders that lead to an image, from below the one that was given.
-_Route = tuple[str, ...]
-
-
-def image_files(folder: Path) -> list[Path]:
-    """In order of name, without the hidden files that desktops and notebooks leave."""
-    found = []
-    visited = set()
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        visited.add(os.path.realpath(parent))
-        folders[:] = [
-            name
-            for name in _visible_in_order(folders)
-            if os.path.realpath(Path(parent, name)) not in visited
-        ]
-        paths = (Path(parent, name) for name in _visible_in_order(files))
-        found += [path for path in paths if path.suffix.lower() in _SUFFIXES]
-    return found
-
-
-def _visible_in_order(names: list[str]) -> list[str]:
-    """Numbers are sorted by value, so that frame 9 of a recording comes before frame 10."""
-
-    def with_padded_numbers(name: str) -> str:
-        return re.sub("[0-9]+", lambda number: number[0].zfill(20), name)
-
-    visible = [name for name in sorted(names) if not name.startswith((".", "__MACOSX"))]
-    return sorted(visible, key=with_padded_numbers)
 
 
 def read_images(
@@ -70,62 +33,15 @@ def read_images(
             evidence=[f"input '{key}' is {describe(value)}" for key, value in shapes.items()],
             hint="Give the samples as an .npz file.",
         )
-    paths = image_files(folder)
+    paths = files_in(folder, SUFFIXES)
     if not paths:
-        raise InputError(f"{name} has no images", evidence=[" ".join(sorted(_SUFFIXES))])
+        raise InputError(f"{name} has no images", evidence=[" ".join(sorted(SUFFIXES))])
 
-    routes = [path.parent.relative_to(folder).parts for path in paths]
-    breaks = tuple(index for index in range(1, len(routes)) if routes[index] != routes[index - 1])
+    parents = [path.parent for path in paths]
+    breaks = tuple(index for index in range(1, len(paths)) if parents[index] != parents[index - 1])
     images = _Images(paths, shape, pixels, resize, channels_first)
-    dataset = Dataset(name, {port: images}, breaks=breaks)
-
-    if label_depth is not None:
-        if label_depth.lower() == NO_LABELS:
-            return dataset
-        if re.fullmatch("[1-9]", label_depth):
-            return _labelled(dataset, paths, routes, int(label_depth))
-        # The option may be meant for a table that is given beside this folder.
-        dataset = dataset.with_note(f"--label-column {label_depth} does not apply to {name}")
-    if not any(routes):
-        return dataset
-    _refuse_unclear_classes(name, set(routes) - {()})
-    return _labelled(dataset, paths, routes, 1)
-
-
-def _refuse_unclear_classes(name: str, routes: set[_Route]) -> None:
-    """The top subfolders are the classes, unless they may be parts of a data set or a wrapper."""
-    tops = sorted({route[0] for route in routes})
-    splits = [top for top in tops if _SPLIT_WORD.search(top)]
-    nested = {route[:2] for route in routes if len(route) > 1}
-    inner_names = Counter(inner for _, inner in nested)
-
-    all_are_splits = len(splits) == len(tops) > 1
-    a_split_has_subfolders = any(top in splits for top, _ in nested)
-    subfolders_repeat = len(inner_names) > 1 and max(inner_names.values()) > 1
-    only_wraps_subfolders = len(tops) == 1 and len(nested) > 1
-    if all_are_splits or a_split_has_subfolders or subfolders_repeat or only_wraps_subfolders:
-        raise InputError(
-            f"the subfolders of {name} may be parts of a data set, not classes: "
-            f"{', '.join(tops)[:200]}",
-            hint="Give one of them with --data, and another with --eval-data if you like. Or say "
-            f"which level of subfolders names the classes: --label-column 1, 2 or {NO_LABELS}.",
-        )
-
-
-def _labelled(dataset: Dataset, paths: list[Path], routes: list[_Route], depth: int) -> Dataset:
-    for path, route in zip(paths, routes, strict=True):
-        if len(route) < depth:
-            raise InputError(
-                f"{path} has no class, since it is not in a subfolder at level {depth}",
-                hint="Move it into its class's subfolder or out of the folder, or add "
-                f"--label-column {NO_LABELS}.",
-            )
-    classes, labels = np.unique([route[depth - 1] for route in routes], return_inverse=True)
-    if len(classes) == 1:
-        return dataset.with_note(
-            f"{dataset.name} is read without labels, since '{classes[0]}' is its only subfolder"
-        )
-    return replace(dataset, labels=labels.astype(np.int64), classes=tuple(classes.tolist()))
+    labels, classes, notes = subfolder_classes(folder, name, paths, label_depth)
+    return Dataset(name, {port: images}, labels, classes, breaks=breaks, notes=notes)
 
 
 @dataclass(frozen=True)

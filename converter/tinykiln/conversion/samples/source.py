@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from tinykiln.conversion.samples import arrays, images, objects, table
 from tinykiln.conversion.samples.dataset import Dataset, Shapes
+from tinykiln.conversion.samples.folders import files_in
 from tinykiln.errors import InputError
 
 #: A path, an array, (x, y), arrays by input name, or an iterable of samples or batches.
@@ -71,7 +72,7 @@ class DataSource:
         return source
 
     def files(self) -> list[Path]:
-        return images.image_files(self.path) if self.path.is_dir() else [self.path]
+        return files_in(self.path, images.SUFFIXES) if self.path.is_dir() else [self.path]
 
     def read(
         self,
