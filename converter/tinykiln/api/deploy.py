@@ -17,6 +17,7 @@ from tinykiln.api.options import BuildOptions
 from tinykiln.api.replay import read_replay, save_replay
 from tinykiln.conversion.samples import Record, Sample, dequantize, quantized
 from tinykiln.conversion.samples.dataset import fitted
+from tinykiln.conversion.samples.layout import arranged
 from tinykiln.device import Mismatch, Profile, Scorer, Session, Validation
 from tinykiln.errors import InputError, TinykilnError
 from tinykiln.linking import Budget, hook_shortfall, link, with_hooks
@@ -152,9 +153,10 @@ class Device:
         tensors = self.model.graph.inputs
         if len(inputs) != len(tensors):
             raise InputError(f"the model takes {', '.join(tensors)}, not {len(inputs)} inputs")
+        layouts = Record.of(self.model.graph).layouts
         shaped = []
         for value, (name, tensor) in zip(inputs, tensors.items(), strict=True):
-            batch_of_one = np.asarray(value)[np.newaxis]
+            batch_of_one = arranged(np.asarray(value)[np.newaxis], name, layouts)
             shaped.append(fitted(batch_of_one, tensor.shape, f"input '{name}'")[0])
         return tuple(shaped)
 

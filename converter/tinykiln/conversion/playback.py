@@ -88,7 +88,8 @@ def read_for(
 ) -> Dataset:
     """A model with state may be given whole recordings, and needs no arrays for its state."""
     stateful = graph.has_state or bool(states)
-    return data.read(shapes, headings, stateful=stateful, optional=states)
+    layouts = Record.of(graph).layouts
+    return data.read(shapes, headings, stateful=stateful, optional=states, layouts=layouts)
 
 
 def recordings_of(dataset: Dataset, graph: Graph, states: States) -> list[range]:

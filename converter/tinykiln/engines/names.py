@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinykiln.conversion.samples import Preprocessing, Record
+from tinykiln.conversion.samples import Layout, Preprocessing, Record
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Graph, Tensor
 
@@ -43,6 +43,8 @@ class Edge(NamedTuple):
     normalized: bool = False
     #: For an input that takes state, the macro name of the output that it is copied from.
     state_from: str | None = None
+    #: How its axes lie, if the original model has them in another order.
+    layout: Layout | None = None
 
     @property
     def scale(self) -> str:
@@ -64,12 +66,14 @@ def edges(tensors: Mapping[str, Tensor]) -> list[Edge]:
 
 def edges_by_kind(graph: Graph) -> dict[str, list[Edge]]:
     record = Record.of(graph)
-    outputs = edges(graph.outputs)
+    outputs = [edge._replace(layout=record.layouts.get(edge.name)) for edge in edges(graph.outputs)]
     output_macros = {edge.name: edge.macro for edge in outputs}
     sources = {name: output_macros[output] for name, output in record.states.items()}
     inputs = [
         edge._replace(
-            normalized=_needs_helper(record.step(edge.name)), state_from=sources.get(edge.name)
+            normalized=_needs_helper(record.step(edge.name)),
+            state_from=sources.get(edge.name),
+            layout=record.layouts.get(edge.name),
         )
         for edge in edges(graph.inputs)
     ]

@@ -71,7 +71,9 @@ class _Pipeline:
             feed.check(each, job.inputs.eight_bit(sampled), self.states)
 
     def _record(self, steps: diagnose.Steps) -> Record:
-        return Record(dict(steps), self.evaluation.dataset.classes, self.states, self.headings)
+        classes = self.evaluation.dataset.classes
+        layouts = Record.of(self.floats).layouts
+        return Record(dict(steps), classes, self.states, self.headings, layouts=layouts)
 
     def _candidate(self, floats: Graph, steps: diagnose.Steps) -> Int8Candidate:
         record = self._record(steps)

@@ -2,6 +2,7 @@
 
 from tinykiln.conversion.samples.columns import unclear_label
 from tinykiln.conversion.samples.dataset import Dataset, Shapes, describe
+from tinykiln.conversion.samples.layout import Layout
 from tinykiln.conversion.samples.preprocessing import (
     FixedPoint,
     Preprocessing,
@@ -19,6 +20,7 @@ __all__ = [
     "DataSource",
     "Dataset",
     "FixedPoint",
+    "Layout",
     "Preprocessing",
     "Record",
     "Sample",

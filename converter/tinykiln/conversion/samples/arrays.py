@@ -14,6 +14,7 @@ import numpy as np
 from tinykiln.conversion.samples.axes import arrange
 from tinykiln.conversion.samples.dataset import Dataset, Shapes
 from tinykiln.conversion.samples.labels import LABEL_NAMES, NO_LABELS, may_be_labels
+from tinykiln.conversion.samples.layout import Layouts
 from tinykiln.conversion.samples.pickled import read_plain_objects
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array
@@ -25,7 +26,7 @@ _LABEL_WORDS = {"x": "y", "images": "labels", "data": "labels"}
 BOXES_KEY = "boxes"
 
 
-def read_npy(path: Path, name: str, shapes: Shapes, *, stateful: bool) -> Dataset:
+def read_npy(path: Path, name: str, shapes: Shapes, *, stateful: bool, layouts: Layouts) -> Dataset:
     if len(shapes) > 1:
         raise InputError(
             f"{name} holds one array, and the model has {len(shapes)} inputs",
@@ -34,11 +35,19 @@ def read_npy(path: Path, name: str, shapes: Shapes, *, stateful: bool) -> Datase
     with _reading(name):
         array = np.lib.format.open_memmap(path, "r")
     [port] = shapes
-    return arrange(name, shapes, {port: (name, array)}, None, batched=False, stateful=stateful)
+    inputs = {port: (name, array)}
+    return arrange(name, shapes, inputs, None, batched=False, stateful=stateful, layouts=layouts)
 
 
 def read_npz(
-    path: Path, name: str, shapes: Shapes, label_key: str | None, *, batched: bool, stateful: bool
+    path: Path,
+    name: str,
+    shapes: Shapes,
+    label_key: str | None,
+    *,
+    batched: bool,
+    stateful: bool,
+    layouts: Layouts,
 ) -> Dataset:
     """`label_key` is the user's choice of the array that holds the labels."""
     with _reading(name), zipfile.ZipFile(path) as archive:
@@ -52,7 +61,9 @@ def read_npz(
         usual = (_labels_of(first_key), *LABEL_NAMES, f"arr_{len(shapes)}")
         count = len(np.atleast_1d(next(iter(inputs.values()))[1]))
         targets, notes = _targets(archive, name, spare, label_key, usual, count)
-    dataset = arrange(name, shapes, inputs, targets, batched=batched, stateful=stateful)
+    dataset = arrange(
+        name, shapes, inputs, targets, batched=batched, stateful=stateful, layouts=layouts
+    )
     return dataset.with_note(*notes)
 
 

@@ -13,6 +13,7 @@ from tinykiln.conversion.samples.dataset import (
     is_sample_shape,
 )
 from tinykiln.conversion.samples.labels import is_one_hot
+from tinykiln.conversion.samples.layout import Layouts, arranged
 from tinykiln.model.graph import Array
 
 
@@ -24,13 +25,15 @@ def arrange(
     *,
     batched: bool,
     stateful: bool,
+    layouts: Layouts,
 ) -> Dataset:
     """`inputs` has, for each input of the model, what messages call its array, and the array.
 
     If they are `batched`, the arrays may have an axis of batches ahead of their samples. For a
     `stateful` model, each item along the first axis may be a whole recording.
     """
-    arrays = {port: array for port, (_, array) in inputs.items()}
+    arrays = {port: arranged(array, port, layouts) for port, (_, array) in inputs.items()}
+    targets = None if targets is None else _arranged_targets(targets, shapes, layouts)
     first = next(iter(shapes))
 
     def samples_in_item(item: tuple[int, ...]) -> int:
@@ -59,6 +62,14 @@ def arrange(
         return dataset
     breaks = tuple(range(length, len(dataset), length))
     return replace(dataset, breaks=breaks, windowed=True, labelled_at_end=labelled_at_end)
+
+
+def _arranged_targets(targets: Array, inputs: Shapes, layouts: Layouts) -> Array:
+    """Targets that have the shape of one of the original model's outputs move as that does."""
+    for port, layout in layouts.items():
+        if port not in inputs and targets.shape[1:] == layout.own:
+            return layout.to_device(targets)
+    return targets
 
 
 def _samples_in_item(item: tuple[int, ...], sample: tuple[int, ...], stateful: bool) -> int:

@@ -5,6 +5,7 @@ from typing import ClassVar, Self
 
 import msgspec
 
+from tinykiln.conversion.samples.layout import Layout
 from tinykiln.conversion.samples.preprocessing import Preprocessing
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Graph
@@ -30,6 +31,8 @@ class Record:
     states: dict[str, str] = field(default_factory=dict)
     #: The headings of the table that it was made with, for the values of a sample in order.
     headings: tuple[str, ...] = ()
+    #: The inputs and outputs whose axes the original model has in another order, by name.
+    layouts: dict[str, Layout] = field(default_factory=dict, kw_only=True)
 
     @classmethod
     def of(cls, graph: Graph) -> Self:
@@ -51,6 +54,10 @@ class Record:
             given = graph.outputs.get(output)
             if not taken or not given or (taken.size, taken.dtype) != (given.size, given.dtype):
                 raise _damaged(f"its state '{name}' fits no input and output")
+        ports = {**graph.outputs, **graph.inputs}
+        for name, layout in record.layouts.items():
+            if name not in ports or not layout.is_usable or layout.shape != ports[name].shape[1:]:
+                raise _damaged(f"its layout of '{name}' fits no input or output")
         return record
 
     def step(self, name: str) -> Preprocessing:

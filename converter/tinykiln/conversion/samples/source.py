@@ -12,6 +12,7 @@ from typing import Any, Self
 from tinykiln.conversion.samples import arrays, images, objects, table
 from tinykiln.conversion.samples.dataset import Dataset, Shapes
 from tinykiln.conversion.samples.folders import files_in
+from tinykiln.conversion.samples.layout import Layouts
 from tinykiln.errors import InputError
 
 #: A path, an array, (x, y), arrays by input name, or an iterable of samples or batches.
@@ -81,26 +82,30 @@ class DataSource:
         *,
         stateful: bool = False,
         optional: Collection[str] = (),
+        layouts: Layouts | None = None,
     ) -> Dataset:
         """The samples for a model whose inputs have these `shapes`.
 
         A table that has these `headings`, in any order, is read in theirs. For a `stateful` model
         an array may have an axis of recordings. The data holds either all of the `optional` inputs
-        or none of them, and then the result has no columns for them.
+        or none of them, and then the result has no columns for them. Inputs that have `layouts`
+        may be given in the original model's layout.
         """
         required = {port: shape for port, shape in shapes.items() if port not in optional}
         try:
-            return self._read(shapes, headings, stateful)
+            return self._read(shapes, headings, stateful, layouts or {})
         except InputError as with_all:
             if len(required) in (0, len(shapes)):
                 raise
             try:
-                return self._read(required, headings, stateful)
+                return self._read(required, headings, stateful, layouts or {})
             except InputError as error:
                 evidence = [*error.evidence, f"read with the state's inputs: {with_all.message}"]
                 raise InputError(error.message, evidence=evidence, hint=error.hint) from error
 
-    def _read(self, shapes: Shapes, headings: Sequence[str], stateful: bool) -> Dataset:
+    def _read(
+        self, shapes: Shapes, headings: Sequence[str], stateful: bool, layouts: Layouts
+    ) -> Dataset:
         path = self.path
         name = self.name
         suffix = path.suffix.lower()
@@ -109,12 +114,18 @@ class DataSource:
                 return images.read_images(path, name, shapes, self.label_column, resize=self.resize)
             if suffix in _TABLES:
                 return table.read_table(
-                    path, name, shapes, self.label_column, self.ignore_column, headings
+                    path, name, shapes, self.label_column, self.ignore_column, headings, layouts
                 )
             if suffix == ".npy":
-                return arrays.read_npy(path, name, shapes, stateful=stateful)
+                return arrays.read_npy(path, name, shapes, stateful=stateful, layouts=layouts)
             dataset = arrays.read_npz(
-                path, name, shapes, self.label_column, batched=self.batched, stateful=stateful
+                path,
+                name,
+                shapes,
+                self.label_column,
+                batched=self.batched,
+                stateful=stateful,
+                layouts=layouts,
             )
             return dataset.with_note(*self.notes)
         except OSError as error:

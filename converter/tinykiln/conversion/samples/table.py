@@ -12,6 +12,7 @@ import numpy as np
 from tinykiln.conversion.samples.columns import ColumnChooser, ColumnRoles
 from tinykiln.conversion.samples.dataset import Dataset, Shapes, Spool, assemble, fitted
 from tinykiln.conversion.samples.decimals import NumberReader, count_numbers
+from tinykiln.conversion.samples.layout import Layouts, arranged
 from tinykiln.conversion.samples.sheet import Sheet
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array
@@ -24,6 +25,7 @@ def read_table(
     label_column: str | None,
     ignore_column: str | None,
     headings: Sequence[str],
+    layouts: Layouts,
 ) -> Dataset:
     """A line holds the values of each input in turn, and may hold a label among them."""
     sizes = [math.prod(shape) for shape in shapes.values()]
@@ -35,7 +37,7 @@ def read_table(
 
     parts = np.split(values, np.cumsum(sizes)[:-1], axis=1)
     columns = {
-        port: fitted(part, shape, name)
+        port: fitted(arranged(part, port, layouts), shape, name)
         for (port, shape), part in zip(shapes.items(), parts, strict=True)
     }
     return replace(
