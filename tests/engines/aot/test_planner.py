@@ -1,3 +1,4 @@
+import math
 import random
 from dataclasses import replace
 
@@ -114,6 +115,26 @@ def test_a_smaller_plan_is_found_where_the_least_estimate_packs_badly(seed):
     partitions = (search.cheapest(limit) for limit in search.limits)
     least = min(allocate(problem, each).arena for each in partitions if each)
     assert Planner(problem).cheapest(least).arena == least
+
+
+def test_a_tight_placement_is_safe_and_often_smaller():
+    savings = []
+    for seed in range(40):
+        search = Search(problem := random_problem(seed))
+        partition = search.cheapest(search.least_limit(math.inf))
+        tight = allocate(problem, partition, tight=True)
+        check(problem, tight)
+        savings.append(allocate(problem, partition).arena - tight.arena)
+    assert sum(saving > 0 for saving in savings) >= 5
+
+
+def test_a_chain_packs_from_both_ends_where_largest_first_leaves_holes():
+    net = Network()
+    last = net.input(1, 2160)
+    for size, scratch in [(3888, 4608), (3888, 0), (2160, 4368)]:
+        last = net.join([last], size, scratch=scratch)
+    partition = Search(problem := net.problem()).cheapest(20_000)
+    assert allocate(problem, partition, tight=True).arena == 2160 + 3888 + 4608
 
 
 def test_streaming_holds_a_few_rows_of_each_layer():

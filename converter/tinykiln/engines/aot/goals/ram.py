@@ -48,4 +48,4 @@ def balanced_plan(planner: Planner, aim: float) -> Plan:
 def least_ram_plan(planner: Planner, balanced: Plan) -> Plan:
     """The smallest plan that is not much slower than the default."""
     most = planner.cost(balanced) + _MOST_SPENT_ON_RAM * balanced.cycles
-    return min(balanced, planner.smallest_costing(most), key=lambda each: each.arena)
+    return min(balanced, planner.tightest_costing(most), key=lambda each: each.arena)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,18 +13,25 @@ from tinykiln.engines.aot.plan.model import Lifetime, Plan, Problem, Slot
 from tinykiln.engines.aot.plan.packing import Packer, Packing
 from tinykiln.engines.aot.plan.scatter import ScatteredBuffer, scatter
 from tinykiln.engines.aot.plan.search import Partition, Segment
-from tinykiln.engines.aot.plan.segment import Ring, SegmentBuilder
+from tinykiln.engines.aot.plan.segment import MOST_SCATTERED_ROWS, Ring, SegmentBuilder
 
 #: Plain rings need no tables, so they are kept unless they would add this share to the arena.
 _RING_ALLOWANCE = 0.02
+#: A tight placement scatters every ring of the segments that take more than this share of the most.
+_TIGHT_SHARE = 0.8
 #: Scratch that takes more than this share of the data cache competes with the weights for it.
 _CROWDING_SHARE = 0.5
 #: How often such a kernel misses in RAM for each cycle of its own, as on the modelled STM32F746.
 _CROWDED_MISSES = 0.065
 
 
-def allocate(problem: Problem, partition: Partition, spare_share: float = 0.0) -> Plan:
-    """The arena may grow by `spare_share`, if that moves scratch into the fast part of RAM."""
+def allocate(
+    problem: Problem, partition: Partition, spare_share: float = 0.0, tight: bool = False
+) -> Plan:
+    """The arena may grow by `spare_share`, if that moves scratch into the fast part of RAM.
+
+    A `tight` placement takes longer to find and more tables in flash, and often less RAM.
+    """
     builders = [_timed(problem, segment) for segment in partition.segments]
     usage = [
         segment.in_place_peak if segment.in_place_output in partition.in_place else segment.peak
@@ -35,16 +43,31 @@ def allocate(problem: Problem, partition: Partition, spare_share: float = 0.0) -
     to_scatter: set[int] = set()
     for builder, used in zip(builders, usage, strict=True):
         rings |= builder.rings
-        if used + builder.idle > goal * (1 + _RING_ALLOWANCE):
+        if tight and used + builder.idle > goal * _TIGHT_SHARE:
+            to_scatter.update(
+                buffer
+                for buffer in builder.rings
+                if _height(problem, buffer) <= MOST_SCATTERED_ROWS
+            )
+        elif used + builder.idle > goal * (1 + _RING_ALLOWANCE):
             to_scatter.update(buffer for buffer, ring in builder.rings.items() if ring.idle)
 
     segments = tuple(builder.timing() for builder in builders)
-    placer = _Placer(problem, segments, rings, to_scatter)
+    placer = _Placer(problem, segments, rings, to_scatter, tight)
     placement = placer.place(partition.in_place, goal, scratch_first=False)
     if placement.stalls:
         other = placer.place(partition.in_place, goal, scratch_first=True)
         if other.stalls < placement.stalls and other.arena <= placement.arena * (1 + spare_share):
             placement = other
+    if tight:
+        # The estimates of the segments that are scattered are too high to aim at.
+        firm = [
+            used
+            for builder, used in zip(builders, usage, strict=True)
+            if to_scatter.isdisjoint(builder.rings)
+        ]
+        other = placer.place_from_both_ends(max(firm, default=goal))
+        placement = min(placement, other, key=lambda each: each.arena)
     scattered = placement.scattered
     arena = placement.arena
 
@@ -64,6 +87,11 @@ def allocate(problem: Problem, partition: Partition, spare_share: float = 0.0) -
         cycles=partition.cycles + placement.stalls,
         flash=partition.flash,
     )
+
+
+def _height(problem: Problem, buffer: int) -> int:
+    writer = problem.lifetimes[buffer].first
+    return problem.tasks[writer].height
 
 
 def _timed(problem: Problem, segment: Segment) -> SegmentBuilder:
@@ -115,7 +143,9 @@ class _Placer:
         segments: Sequence[tuple[Slot, ...]],
         rings: Mapping[int, Ring],
         to_scatter: set[int],
+        tight: bool,
     ) -> None:
+        self._tight = tight
         self._problem = problem
         self._rings = rings
         self._to_scatter = to_scatter
@@ -137,14 +167,22 @@ class _Placer:
         }
 
     def place(self, in_place: frozenset[int], goal: int, scratch_first: bool) -> _Placement:
-        packing = self._pack(in_place, goal, scratch_first)
+        made_in_place = {Allocation("buffer", buffer) for buffer in in_place}
+        lowest = self._large_scratch if scratch_first else ()
+        return self._with_scattered(self._packer.pack(made_in_place, goal, lowest))
+
+    def place_from_both_ends(self, goal: int) -> _Placement:
+        return self._with_scattered(self._packer.pack_from_both_ends(goal))
+
+    def _with_scattered(self, packing: Packing) -> _Placement:
         scattered = self._scatter_around(packing.offsets)
         arena = packing.size
         for buffer, rows in scattered.items():
             arena = max(arena, max(rows) + self._problem.sizes[buffer] // len(rows))
         return _Placement(packing.offsets, scattered, arena, self._slow_scratch_cycles(packing))
 
-    def _pack(self, in_place: frozenset[int], goal: int, scratch_first: bool) -> Packing:
+    @cached_property
+    def _packer(self) -> Packer:
         problem = self._problem
         inputs = [Allocation("buffer", buffer) for buffer in problem.inputs]
         outputs = [Allocation("buffer", buffer) for buffer in problem.outputs]
@@ -155,8 +193,7 @@ class _Placer:
         if problem.separate_edges:
             for given, result in itertools.product(inputs, outputs):
                 packer.keep_apart(given, result)
-        made_in_place = {Allocation("buffer", buffer) for buffer in in_place}
-        return packer.pack(made_in_place, goal, self._large_scratch if scratch_first else ())
+        return packer
 
     def _slow_scratch_cycles(self, packing: Packing) -> int:
         """What it costs that kernels read large scratch over and over from RAM that stalls."""
@@ -181,19 +218,15 @@ class _Placer:
                 if lifetime.first <= index <= lifetime.last:
                     untouched = LiveBytes(zero, zero + self._sizes[allocation])
                     taken.append(liveness.fixed.get(allocation, untouched).moved(offset))
-            rows |= scatter(liveness.scattered, taken)
+            rows |= scatter(liveness.scattered, taken, self._tight)
         return rows
-
-    def _height(self, buffer: int) -> int:
-        writer = self._problem.lifetimes[buffer].first
-        return self._problem.tasks[writer].height
 
     def _buffer_bytes(self, buffer: int) -> int:
         size = self._problem.sizes[buffer]
         if buffer in self._to_scatter:
             return 0
         if buffer in self._rings:
-            return size // self._height(buffer) * self._rings[buffer].rows
+            return size // _height(self._problem, buffer) * self._rings[buffer].rows
         if buffer in self._problem.inputs:
             return round_up(size, self._problem.input_line)
         return size
@@ -225,7 +258,7 @@ class _Placer:
             buffer = allocation.number
             ring = self._rings.get(buffer) if allocation.kind == "buffer" else None
             if ring and buffer in self._to_scatter:
-                height = self._height(buffer)
+                height = _height(self._problem, buffer)
                 row_bytes = self._problem.sizes[buffer] // height
                 liveness.scattered[buffer] = ScatteredBuffer(live, height, row_bytes, ring.unit)
             elif ring:

@@ -97,6 +97,25 @@ class Packer:
             order.insert(sooner, order.pop(position))
         return min(packings, key=lambda packing: packing.size)
 
+    def pack_from_both_ends(self, goal: int) -> Packing:
+        """Puts each buffer in turn as near as it can go to either end of `goal` bytes.
+
+        The tensors of a chain then alternate between the ends, and leave one gap for the scratch.
+        """
+        top = goal - goal % ALIGNMENT
+        offsets: dict[Allocation, int] = {}
+        for allocation in sorted(
+            self._sizes, key=lambda each: (each.kind != "buffer", self._lifetimes[each].first)
+        ):
+            barred = self._barred(allocation, offsets)
+            offset = lowest_outside(barred, self._alignments.get(allocation, ALIGNMENT))
+            at_top = top - round_up(self._sizes[allocation], ALIGNMENT)
+            from_top = lowest_outside((at_top - high, at_top - low) for low, high in barred)
+            if from_top < offset <= at_top - from_top and allocation not in self._alignments:
+                offset = at_top - from_top
+            offsets[allocation] = offset
+        return Packing(max(offsets[each] + size for each, size in self._sizes.items()), offsets)
+
     def _coexisting(self) -> Iterator[tuple[Allocation, Allocation]]:
         live: list[Allocation] = []
         for allocation in sorted(self._sizes, key=self._lifetimes.__getitem__):
@@ -114,11 +133,16 @@ class Packer:
     def _first_fit(self, order: Iterable[Allocation]) -> dict[Allocation, int]:
         offsets: dict[Allocation, int] = {}
         for allocation in order:
-            barred = (
-                (offsets[other] - gap, offsets[other] + self._gaps[other][allocation])
-                for other, gap in self._gaps[allocation].items()
-                if other in offsets
-            )
             alignment = self._alignments.get(allocation, ALIGNMENT)
-            offsets[allocation] = lowest_outside(barred, alignment)
+            offsets[allocation] = lowest_outside(self._barred(allocation, offsets), alignment)
         return offsets
+
+    def _barred(
+        self, allocation: Allocation, offsets: Mapping[Allocation, int]
+    ) -> list[tuple[int, int]]:
+        """The intervals that its offset may not be strictly inside, given those placed so far."""
+        return [
+            (offsets[other] - gap, offsets[other] + self._gaps[other][allocation])
+            for other, gap in self._gaps[allocation].items()
+            if other in offsets
+        ]

@@ -4,7 +4,7 @@ import bisect
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -129,9 +129,15 @@ class Search:
         )
         return self.limits[position]
 
-    def cheapest(self, limit: int) -> Partition | None:
-        """The cheapest partition that is estimated to fit in `limit` bytes, if any is."""
-        path = self._shortest_path(limit)
+    def cheapest(
+        self, limit: int, excused: Collection[Segment] = (), penalty: float = 0
+    ) -> Partition | None:
+        """The cheapest partition that is estimated to fit in `limit` bytes, if any is.
+
+        The `excused` segments may be used whatever their estimates. `penalty` is added to the cost
+        of each segment that passes only by that excuse, or by making its output in place.
+        """
+        path = self._shortest_path(limit, excused, penalty)
         if path is _NO_PATH:
             return None
         segments = []
@@ -151,7 +157,9 @@ class Search:
             estimate=estimate,
         )
 
-    def _shortest_path(self, limit: int) -> _Path:
+    def _shortest_path(
+        self, limit: int, excused: Collection[Segment] = (), penalty: float = 0
+    ) -> _Path:
         """The cheapest way to cover the tasks with segments that each fit the limit.
 
         An output that is made in place lies below its input, so a chain of them would creep
@@ -165,11 +173,11 @@ class Search:
             plain = _NO_PATH
             in_place_path = _NO_PATH
             for segment in ending:
-                if segment.in_place_peak > limit:
+                if segment.in_place_peak > limit and segment not in excused:
                     continue
-                in_place = segment.peak > limit
+                in_place = segment.peak > max(limit, segment.in_place_peak)
                 before = (plain_paths if in_place else best_paths)[segment.first]
-                cost = before.cost + segment.cost
+                cost = before.cost + segment.cost + (penalty if segment.peak > limit else 0)
                 if cost > (in_place_path if in_place else plain).cost:
                     continue
                 path = _Path(cost, before.flash + segment.flash, segment, before, in_place)

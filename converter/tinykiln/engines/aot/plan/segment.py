@@ -15,7 +15,7 @@ _POLL_CYCLES = 4
 #: The ticks for each row of the first task. They leave room for tasks with more rows than it has.
 _FIRST_TICKS_PER_ROW = 16
 #: A taller tensor is never scattered, which keeps the table of its rows small.
-_MOST_SCATTERED_ROWS = 256
+MOST_SCATTERED_ROWS = 256
 
 
 class _TaskPace(NamedTuple):
@@ -252,7 +252,7 @@ class SegmentBuilder:
             by_slot = self._transient
             self.rings[buffer] = Ring(rows, unit, idle=0)
         else:
-            brief_bytes = pace.band * row_bytes if pace.height <= _MOST_SCATTERED_ROWS else 0
+            brief_bytes = pace.band * row_bytes if pace.height <= MOST_SCATTERED_ROWS else 0
             by_slot = self._newest
             self.rings[buffer] = Ring(rows, unit, idle=brief_bytes)
         self._held_bytes += rows * row_bytes - brief_bytes - self.problem.sizes[buffer]
