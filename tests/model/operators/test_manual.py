@@ -22,7 +22,7 @@ def current(text):
 def test_the_manual_lists_every_operator_with_the_rules_that_the_code_has():
     text = PAGE.read_text()
     assert text == current(text), "run: python -m tests.model.operators.test_manual"
-    assert set(OPERATORS) <= set(re.findall(r"\w+", text))
+    assert set(OPERATORS) <= set(re.findall(r"(?:CUSTOM )?\w+", text))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import pytest
 from tests.support.builder import Builder, random_inputs
 from tests.support.oracle import assert_reference_is_exact
 from tests.support.random_graphs import STEPS, random_model
+from tests.support.signal_models import CASES, signal_case
 from tinykiln.errors import InputError
 from tinykiln.model.graph import parse
 from tinykiln.model.operators.base import OPERATORS, Operator
@@ -27,7 +28,9 @@ def test_random_models_use_every_operator():
     models = (
         random_model(seed, steps=[step], length=2, size=3) for step in STEPS for seed in range(10)
     )
-    assert {node.kind for model in models for node in parse(model).nodes} >= set(OPERATORS)
+    kinds = {node.kind for model in models for node in parse(model).nodes}
+    kinds |= {node.kind for name in CASES for node in signal_case(name, 0).graph.nodes}
+    assert kinds >= set(OPERATORS)
 
 
 @pytest.mark.parametrize("depth", [514, 515, 40_000])

@@ -12,6 +12,9 @@ from tinykiln.model.graph.stored import StoredOperator, StoredTensor
 
 _INT16 = 2
 _INT32 = 4
+_INT64 = 8
+#: The bytes of the two structures of a real KISS FFT on a 64-bit target.
+_KISS_FFT_HEADERS = 288
 _HELIUM_VECTOR_BYTES = 16
 #: Helium's kernels unroll this many windows at once with im2col, and the others two.
 _HELIUM_WINDOWS = 4
@@ -219,10 +222,29 @@ def _svdf(operation: StoredOperator, build: KernelBuild) -> KernelBuffers:
     return KernelBuffers(_kernel_sums(filters, build), scratch)
 
 
+def _real_fft(operation: StoredOperator, _: KernelBuild) -> KernelBuffers:
+    """KISS FFT keeps two tables of twiddles and a work area, which take 5 bytes a sample."""
+    samples = operation.options["fft_length"]
+    return KernelBuffers((_KISS_FFT_HEADERS + 5 * samples,), scratch=(_INT16 * samples,))
+
+
+def _filter_bank(operation: StoredOperator, _: KernelBuild) -> KernelBuffers:
+    """It adds up one band more than it gives."""
+    return KernelBuffers(persistent=(_INT64 * (operation.outputs[0].size + 1),))
+
+
+def _spectral_subtraction(operation: StoredOperator, _: KernelBuild) -> KernelBuffers:
+    noise_estimate = operation.outputs[0].nbytes
+    return KernelBuffers(persistent=(noise_estimate,))
+
+
 _RULES: Mapping[str, Callable[[StoredOperator, KernelBuild], KernelBuffers]] = {
     "AVERAGE_POOL_2D": _average_pool,
     "BATCH_MATMUL": _matmul,
     "CONV_2D": _conv,
+    "CUSTOM SignalFilterBank": _filter_bank,
+    "CUSTOM SignalFilterBankSpectralSubtraction": _spectral_subtraction,
+    "CUSTOM SignalRfft": _real_fft,
     "DEPTHWISE_CONV_2D": _depthwise,
     "FULLY_CONNECTED": _dense,
     "MEAN": _sum_or_mean,

@@ -39,6 +39,18 @@ REGISTRY: Mapping[str, KernelFacts] = {
     "CAST": KernelFacts("Cast", 8, 3),
     "CONCATENATION": KernelFacts("Concatenation", 40, 7, passes=2),
     "CONV_2D": KernelFacts("Conv2D", 92, 17, int8_header="conv", passes=2),
+    "CUSTOM SignalEnergy": KernelFacts("Energy", 8, 2),
+    "CUSTOM SignalFftAutoScale": KernelFacts("FftAutoScale", 0, 2),
+    "CUSTOM SignalFilterBank": KernelFacts("FilterBank", 48, 3),
+    "CUSTOM SignalFilterBankLog": KernelFacts("FilterBankLog", 8, 2),
+    "CUSTOM SignalFilterBankSpectralSubtraction": KernelFacts(
+        "FilterBankSpectralSubtraction", 48, 3
+    ),
+    "CUSTOM SignalFilterBankSquareRoot": KernelFacts("FilterBankSquareRoot", 0, 2),
+    "CUSTOM SignalPCAN": KernelFacts("PCAN", 4, 2),
+    # It has a transform for each of three types, and works out their twiddles in double precision.
+    "CUSTOM SignalRfft": KernelFacts("Rfft", 32, 26),
+    "CUSTOM SignalWindow": KernelFacts("Window", 8, 2),
     "DEPTHWISE_CONV_2D": KernelFacts(
         "DepthwiseConv2D", 92, 15, int8_header="depthwise_conv", passes=2
     ),

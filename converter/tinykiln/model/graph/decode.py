@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tinykiln.errors import InputError
-from tinykiln.model.graph import limits, schema
+from tinykiln.model.graph import limits, schema, signal
 from tinykiln.model.graph.model import Array, Graph, Node, Tensor
 from tinykiln.model.graph.names import layer_name, naming_clues, port_name
 from tinykiln.model.graph.reader import corrupt, describe_tensor, unpack
@@ -47,7 +47,7 @@ def parse(data: bytes, *, limited: bool = True) -> Graph:
     tally = limits.Tally(enforced=limited)
     stored = unpack(data, tally)
     main = stored.subgraphs[0]
-    tensors = [_tensor(each) for each in main.tensors]
+    tensors = signal.with_plain_integers(main, [_tensor(each) for each in main.tensors])
     inputs = _ports(main.inputs, tensors, stored.input_names, "input", tally)
     outputs = _ports(main.outputs, tensors, stored.output_names, "output", tally)
     # Of the names that one output tensor has, the first is given to the layer that makes it.
@@ -150,7 +150,8 @@ def _nodes(
         if not name and outputs:
             name = output_names.get(operation.outputs[0].index)
         name = name or f"{operation.kind.lower()}_{position}"
-        nodes.append(Node(operation.kind, name, inputs, outputs, operation.options))
+        node = Node(operation.kind, name, inputs, outputs, operation.options)
+        nodes.append(signal.with_kept_noise(node))
     return nodes
 
 
@@ -188,7 +189,7 @@ def _check_order(
     write(inputs)
     for node in nodes:
         # A custom operator may list its scratch memory among its inputs.
-        if not node.kind.startswith(schema.CUSTOM):
+        if signal.is_signal(node.kind) or not node.kind.startswith(schema.CUSTOM):
             need(node.inputs)
         write(node.outputs)
     need(outputs)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinykiln.model.graph import schema
+from tinykiln.model.graph import schema, signal
 from tinykiln.model.graph.model import FLOAT, Array, Graph, Node, Tensor
 from tinykiln.model.graph.stored import StoredModel, StoredOperator, StoredSubgraph, StoredTensor
 from tinykiln.model.graph.variables import with_resource_variables
@@ -20,7 +20,9 @@ class Encoded(NamedTuple):
 
 def encode(graph: Graph, version_of: Callable[[Node], int]) -> Encoded:
     """`version_of` gives the version that the file is to state for each node."""
-    nodes, initializer = with_resource_variables(graph.nodes)
+    nodes, initializer = with_resource_variables(
+        [signal.without_kept_noise(node) for node in graph.nodes]
+    )
     main, indices = _subgraph(nodes, graph.inputs, graph.outputs, version_of)
     subgraphs = [main]
     if initializer:
@@ -97,6 +99,8 @@ def _operator(node: Node, stored: Mapping[Tensor, StoredTensor], version: int) -
     table = schema.options_table(node.kind)
     # Options that the schema does not know are notes from one of tinykiln's steps to the next.
     known = schema.fields(table) if table else {}
+    if signal.is_signal(node.kind):
+        known = node.options
     return StoredOperator(
         kind=node.kind,
         inputs=tuple(None if tensor is None else stored[tensor] for tensor in node.inputs),

@@ -10,7 +10,7 @@ import numpy as np
 import tflite
 
 from tinykiln.errors import InputError
-from tinykiln.model.graph import limits, schema
+from tinykiln.model.graph import limits, schema, signal
 from tinykiln.model.graph.model import Array
 from tinykiln.model.graph.stored import (
     SignaturePorts,
@@ -199,6 +199,9 @@ class _GraphReader:
             for index in self._indices(table.InputsAsNumpy())
         )
         outputs = self._operands(table.OutputsAsNumpy(), tensors)
+        if signal.is_signal(kind):
+            content = _vector(table.CustomOptionsAsNumpy()).data.cast("B")
+            return StoredOperator(kind, inputs, outputs, None, signal.unpack_options(content))
         options_table = schema.OPTION_TABLES[table.BuiltinOptionsType()] if options else None
         return StoredOperator(kind, inputs, outputs, options_table, options)
 

@@ -7,7 +7,7 @@ import flatbuffers
 import numpy as np
 import tflite
 
-from tinykiln.model.graph import schema
+from tinykiln.model.graph import schema, signal
 from tinykiln.model.graph.model import Array
 from tinykiln.model.graph.stored import (
     SignaturePorts,
@@ -161,6 +161,10 @@ class _Writer:
         table = operation.table
         intermediates = operation.intermediates
         code = (operation.kind, operation.version)
+        custom_options = None
+        if signal.is_signal(operation.kind):
+            content = signal.pack_options(operation.options)
+            custom_options = self._vector(np.frombuffer(content, np.uint8))
         return self._table(
             "Operator",
             OpcodeIndex=self._codes.setdefault(code, len(self._codes)),
@@ -169,6 +173,7 @@ class _Writer:
             Intermediates=self._indices(intermediates) if intermediates else None,
             BuiltinOptions=self._options(table, operation.options) if table else None,
             BuiltinOptionsType=getattr(tflite.BuiltinOptions, table or "NONE"),
+            CustomOptions=custom_options,
         )
 
     def _options(self, table: str, options: Mapping[str, Any]) -> int:

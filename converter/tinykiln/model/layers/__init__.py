@@ -3,6 +3,7 @@
 from tinykiln.model.layers.model import (
     MOST_DILATION,
     WHOLE,
+    Absorbing,
     Add,
     Axis,
     Chain,
@@ -31,6 +32,7 @@ from tinykiln.model.layers.work import Places, Scan, TableReads, Work, copy_work
 __all__ = [
     "MOST_DILATION",
     "WHOLE",
+    "Absorbing",
     "Add",
     "Axis",
     "Chain",

@@ -140,6 +140,15 @@ class Routine(Layer):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Absorbing(Routine):
+    """A routine of one input, which may be able to do the work of the layer that makes it."""
+
+    def after(self, source: Layer) -> Layer | None:
+        """One layer that does the work of `source` and then its own, or None if there is none."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class View(Layer):
     """Gives the same bytes another shape. It generates no code."""
 

@@ -10,6 +10,7 @@ import numpy as np
 from tinykiln.arithmetic import Rescale
 from tinykiln.model.graph import Tensor
 from tinykiln.model.layers.model import (
+    Absorbing,
     Add,
     Axis,
     Chain,
@@ -68,6 +69,8 @@ def fuse_layers(net: Net) -> Net:
         first = current[source]
         if isinstance(first, Pad) and isinstance(layer, Windowed):
             fused = _fuse_pad(first, layer)
+        elif isinstance(layer, Absorbing):
+            fused = layer.after(first)
         else:
             fused = _fuse_elementwise(first, layer)
         if fused:

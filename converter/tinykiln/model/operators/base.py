@@ -1,5 +1,6 @@
 """What an operator is: its operands and rules, its NumPy reference, and its lowering."""
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -15,7 +16,7 @@ from tinykiln.model.operators.traits import Traits
 Dimensions = tuple[int, ...]
 
 #: The types that an operator which only moves values can take.
-ANY_TYPE = ("int8", "uint8", "int16", "int32", "int64", "float32")
+ANY_TYPE = ("int8", "uint8", "int16", "int32", "uint32", "int64", "uint64", "float32")
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,8 @@ class Operator(ABC):
 
     takes: ClassVar[tuple[Operand, ...]] = (INPUT,)
     gives: ClassVar[Operand] = OUTPUT
+    #: Its other outputs, if they are of other kinds than the first.
+    also_gives: ClassVar[tuple[Operand, ...]] = ()
     #: Whether there may be any number of its last input, or of its output.
     many_inputs: ClassVar[bool] = False
     many_outputs: ClassVar[bool] = False
@@ -175,9 +178,11 @@ class Operator(ABC):
         outputs = self.node.outputs
         if len(self.inputs) > len(self._operands):
             return f"has {len(self.inputs)} inputs, not {len(self._operands)}"
-        if not outputs or (len(outputs) > 1 and not self.many_outputs):
+        results = [self.gives] * len(outputs) if self.many_outputs else [self.gives]
+        results += self.also_gives
+        if not outputs or len(outputs) != len(results):
             return f"has {len(outputs)} outputs"
-        operands = self._operands + [self.gives] * len(outputs)
+        operands = self._operands + results
         for operand, tensor in zip(operands, (*self.inputs, *outputs), strict=True):
             if fault := operand.fault(tensor):
                 return fault
@@ -202,13 +207,15 @@ class Operator(ABC):
 
     def run(self, values: Sequence[Array]) -> Sequence[Array]:
         """Computes its outputs from the values of its sources, and updates any state in place."""
-        results = self.reference(*values)
-        if not self.many_outputs:
-            results = [results]
         outputs = []
-        for result, tensor in zip(results, self.node.outputs, strict=True):
+        for result, tensor in zip(self.results(values), self.node.outputs, strict=True):
             outputs.append(np.asarray(result).astype(tensor.dtype, order="C").reshape(tensor.shape))
         return outputs
+
+    def results(self, values: Sequence[Array]) -> Sequence[Array]:
+        """What `reference` gives for each output."""
+        results = self.reference(*values)
+        return list(results) if self.many_outputs or self.also_gives else [results]
 
     @abstractmethod
     def reference(self, *values: Any, **_: Any) -> Any:
@@ -241,6 +248,8 @@ def can_broadcast(a: Dimensions, b: Dimensions) -> bool:
 
 #: The class of each operator, by its name in TFLite.
 OPERATORS: dict[str, type[Operator]] = {}
+#: Classes that take the place of those, by that name and by the type of the first input.
+TYPED_OPERATORS: dict[tuple[str, str], type[Operator]] = {}
 _Class = TypeVar("_Class", bound=type[Operator])
 
 
@@ -252,6 +261,24 @@ def operator(*kinds: str) -> Callable[[_Class], _Class]:
         return cls
 
     return register
+
+
+def operator_on(types: Sequence[str], *kinds: str) -> Callable[[_Class], _Class]:
+    """Registers a class only for the nodes whose first input has one of these types."""
+
+    def register(cls: _Class) -> _Class:
+        TYPED_OPERATORS.update(dict.fromkeys(itertools.product(kinds, types), cls))
+        return cls
+
+    return register
+
+
+def operator_of(node: Node) -> Operator | None:
+    """The operator that implements a node, if there is one."""
+    first = node.inputs[0] if node.inputs else None
+    typed = TYPED_OPERATORS.get((node.kind, first.dtype.name)) if first else None
+    cls = typed or OPERATORS.get(node.kind)
+    return cls(node) if cls else None
 
 
 def traits_of(kind: str) -> Traits:

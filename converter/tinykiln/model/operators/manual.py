@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from tinykiln.model.graph import limits
 from tinykiln.model.operators import folding
-from tinykiln.model.operators.base import OPERATORS, Operator
+from tinykiln.model.operators.base import OPERATORS, TYPED_OPERATORS, Operator
 
 
 def _operands(cls: type[Operator]) -> str:
@@ -22,9 +22,11 @@ def _operands(cls: type[Operator]) -> str:
 def _operator_table() -> str:
     """Operators that take, give and need the same things share a row."""
     kinds_by_row = defaultdict(list)
-    for kind, cls in sorted(OPERATORS.items()):
+    typed = dict.fromkeys((kind, cls) for (kind, _), cls in TYPED_OPERATORS.items())
+    for kind, cls in sorted([*OPERATORS.items(), *typed], key=lambda entry: entry[0]):
         needs = "; ".join(rule.statement for rule in cls.rules)
-        kinds_by_row[_operands(cls), cls.gives.statement, needs].append(kind)
+        gives = ", ".join(operand.statement for operand in (cls.gives, *cls.also_gives))
+        kinds_by_row[_operands(cls), gives, needs].append(kind)
     lines = ["| Operator | Takes | Gives | Needs |", "|---|---|---|---|"]
     for (takes, gives, needs), kinds in kinds_by_row.items():
         lines.append(f"| {', '.join(kinds)} | {takes} | {gives} | {needs} |")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tinykiln.model.graph import Array, Graph, Node, Tensor, limits
 from tinykiln.model.layers import Layer
-from tinykiln.model.operators.base import OPERATORS, Operator
+from tinykiln.model.operators.base import Operator, operator_of
 from tinykiln.model.operators.folding import fold
 from tinykiln.model.operators.refusals import Problem, check_edges, refusal, unknown
 
@@ -52,9 +52,9 @@ class _Reading:
         known = replace(node, inputs=inputs, outputs=outputs)
         if (value := fold(known)) is not None:
             return self._record_constants(node, [value])
-        if node.kind not in OPERATORS:
+        op = operator_of(known)
+        if op is None:
             return unknown(node)
-        op = OPERATORS[node.kind](known)
         if fault := op.fault():
             return fault
         self._products += op.products()

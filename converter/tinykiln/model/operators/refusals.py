@@ -4,6 +4,7 @@ from collections.abc import Container, Sequence
 
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Graph, Node, Tensor
+from tinykiln.model.graph.signal import is_signal
 from tinykiln.model.operators.base import ANY_INPUT, ANY_OUTPUT
 
 Problem = tuple[Node, str]
@@ -33,6 +34,8 @@ def unknown(node: Node) -> str:
 
 def _foreign_scheme(graph: Graph) -> tuple[str, Node] | None:
     """How the whole model was quantized, if not to int8, and the first layer that shows it."""
+    if any(is_signal(node.kind) for node in graph.nodes):
+        return None
     inner: list[tuple[Node, str]] = []
     for node in graph.nodes:
         if node.kind in ("QUANTIZE", "DEQUANTIZE", "CAST") or not node.outputs:

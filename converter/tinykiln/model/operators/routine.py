@@ -59,6 +59,21 @@ def row_by_row(height: int) -> Rows:
     return Rows(height) if height > 1 else WHOLE
 
 
+def at_once(
+    name: str,
+    inputs: Sequence[Tensor],
+    output: Tensor,
+    code: Code,
+    work: Work,
+    kind: type[Routine] = Routine,
+) -> Routine:
+    """A routine that makes its whole output in one call."""
+    reads = (WHOLE,) * len(inputs)
+    return kind(
+        name=name, inputs=tuple(inputs), output=output, code=code, height=1, reads=reads, work=work
+    )
+
+
 def by_rows(
     name: str,
     inputs: Sequence[Tensor],

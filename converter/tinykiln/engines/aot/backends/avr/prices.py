@@ -176,6 +176,28 @@ PRICES: Mapping[str, float] = {
     "svdf_filter": 10.2,
     "svdf_tap": 86,
     "svdf_wide_tap": 87,
+    # The routines of front ends, by the names in their own `Work`.
+    "dense_int16: output": 100,
+    "dense_int16: product": 100,
+    "integers: division": 100,
+    "integers: step": 100,
+    "integers: value": 100,
+    "signal_energy: bin": 100,
+    "signal_energy: fused bin": 100,
+    "signal_fft: point of a first pass of 2": 100,
+    "signal_fft: point of a first pass of 4": 100,
+    "signal_fft: point of a later pass": 100,
+    "signal_fft: split point": 100,
+    "signal_filter_bank: band": 100,
+    "signal_filter_bank: bin": 100,
+    "signal_gain: band": 100,
+    "signal_headroom: sample": 100,
+    "signal_log: band": 100,
+    "signal_root: band": 100,
+    "signal_scale: fused sample": 100,
+    "signal_scale: sample": 100,
+    "signal_subtraction: band": 100,
+    "signal_window: sample": 100,
 }
 
 

@@ -18,6 +18,20 @@ _Formula = Callable[[Routine, _Values], Work]
 FORMULAS: dict[str, _Formula] = {}
 #: How many of a concatenation's input pointers the compiler can keep in registers.
 _POINTERS_IN_REGISTERS = 8
+_FRONT_END_TEMPLATES = (
+    "dense_int16",
+    "integers",
+    "signal_energy",
+    "signal_fft",
+    "signal_filter_bank",
+    "signal_gain",
+    "signal_headroom",
+    "signal_log",
+    "signal_root",
+    "signal_scale",
+    "signal_subtraction",
+    "signal_window",
+)
 
 
 def routine(layer: Routine) -> Work:
@@ -28,6 +42,14 @@ def routine(layer: Routine) -> Work:
 def _formula(function: _Formula) -> _Formula:
     FORMULAS[function.__name__] = function
     return function
+
+
+def _as_counted(layer: Routine, _: _Values) -> Work:
+    """The routines of front ends count their work in kinds that have a price here too."""
+    return Work(layer.work.counts)
+
+
+FORMULAS |= dict.fromkeys(_FRONT_END_TEMPLATES, _as_counted)
 
 
 def _copy(run: int) -> Work:
