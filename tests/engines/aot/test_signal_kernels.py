@@ -1,0 +1,78 @@
+"""The kernels of the Signal operators, and whole front ends, on every back end."""
+
+import numpy as np
+import pytest
+
+from benchmarks.machine import Machine, link
+from benchmarks.small_cores import CORES
+from benchmarks.small_machines import Avr, CortexM0Plus, Rv32imac
+from tests.support.helium import assert_exact_on_helium
+from tests.support.runners import WARNINGS, assert_exact_on_arm, assert_exact_on_host
+from tests.support.signal_models import CASES, signal_case
+from tests.support.small_cores import assert_exact
+from tinykiln.cpus import CORTEX_M4, CORTEX_M7, CORTEX_M55
+from tinykiln.engines import compile_graph
+from tinykiln.features.graph import front_end_graph
+from tinykiln.features.settings import FRONT_END_KINDS, FrontEnd
+
+
+def small_machine(graph, target):
+    library = compile_graph(graph, CORES[target])
+    flags = (*WARNINGS, "-Os")
+    if target in Avr.CHIPS:
+        return Avr(library, target, flags)
+    return (Rv32imac if target == "rv32imac" else CortexM0Plus)(library, flags)
+
+
+def frames(size):
+    """Noise from clipped to silent, and then a click of -32768 in the middle of faint noise."""
+    rng = np.random.default_rng(0)
+    levels = (1e5, 3000, 30, 0, 30)
+    made = [rng.normal(0, level, size).clip(-32768, 32767).astype(np.int16) for level in levels]
+    made[-1][size // 2] = -32768
+    return [[frame] for frame in made]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_plain_c_is_exact_and_has_no_undefined_behaviour(seed):
+    assert_exact_on_host(*signal_case(CASES, seed))
+
+
+@pytest.mark.parametrize(
+    ("seed", "core", "level"), [(4, CORTEX_M4, "-O2"), (5, CORTEX_M4, "-O0"), (6, CORTEX_M7, "-Os")]
+)
+def test_the_dsp_kernels_are_exact(seed, core, level):
+    graph, samples = signal_case(CASES, seed)
+    assert_exact_on_arm(graph, core, samples, flags=(level,))
+
+
+def test_helium_is_exact():
+    graph, samples = signal_case(CASES, 7)
+    assert_exact_on_helium([(compile_graph(graph, CORTEX_M55), samples)])
+
+
+@pytest.mark.parametrize("target", ["cortex-m0plus", "rv32imac", "atmega1284p"])
+def test_small_cores_are_exact(target):
+    graph, samples = signal_case(CASES, 8)
+    assert_exact(small_machine(graph, target), samples)
+
+
+@pytest.mark.parametrize("kind", FRONT_END_KINDS)
+def test_a_whole_front_end_is_exact_on_a_cortex_m4(kind):
+    front_end = FrontEnd.of(kind)
+    graph = front_end_graph(front_end, 0.1, -100)
+    library = compile_graph(graph, CORTEX_M4)
+    machine = Machine(library, CORTEX_M4, link(library, CORTEX_M4, (*WARNINGS, "-O2")))
+    assert_exact(machine, frames(front_end.frame))
+
+
+def test_a_whole_front_end_is_exact_on_an_arduino_uno():
+    front_end = FrontEnd.of("microfrontend", 8000, frame_ms=15, bands=16)
+    machine = small_machine(front_end_graph(front_end, 0.1, -128), "atmega328p")
+    assert_exact(machine, frames(front_end.frame))
+
+
+def test_shifting_energies_and_integer_arithmetic_get_no_steps_of_their_own():
+    library = compile_graph(front_end_graph(FrontEnd.of("logmel"), 0.1, 0), CORTEX_M4)
+    names = ["headroom", "window", "fft", "bands", "square_root", "logarithm", "scaling"]
+    assert [step.name for step in library.steps] == names
