@@ -1,5 +1,6 @@
 /* The serial runner. TINYKILN_CHECKSUMS, from runner_model.h, is the size of its table of layer
- * checksums. If that is 0, the runner has no validation hooks, and gives only outputs. */
+ * checksums. If that is 0, the runner has no validation hooks, and gives only outputs.
+ * TINYKILN_MODEL_PUSH is defined there for a model that takes raw values. */
 #include "runner.h"
 
 #include "frames.h"
@@ -27,7 +28,10 @@ enum command {
     TINYKILN_READ,
     TINYKILN_READ_STEPS,
     TINYKILN_READ_STACK,
-    TINYKILN_INVOKE_TIMED
+    TINYKILN_INVOKE_TIMED,
+    TINYKILN_PUSH,
+    TINYKILN_PUSH_TRACED,
+    TINYKILN_PUSH_TIMED
 };
 
 enum status {
@@ -36,7 +40,8 @@ enum status {
     TINYKILN_RESTARTED,
     TINYKILN_MODEL_FAILED,
     TINYKILN_FAULT,
-    TINYKILN_WATCHED_BYTES
+    TINYKILN_WATCHED_BYTES,
+    TINYKILN_OUT_OF_STEP
 };
 
 static struct {
@@ -55,6 +60,20 @@ static struct {
 } last;
 
 static bool greeted;
+
+#ifdef TINYKILN_MODEL_PUSH
+/* A push cannot be undone, so raw values wait here until they are known to be intact. The host
+ * writes this as if it were one more input. */
+static TINYKILN_MODEL_RAW block[TINYKILN_BLOCK_BYTES / sizeof(TINYKILN_MODEL_RAW)];
+/* Whether anything has been pushed since the last invoke or init. */
+static bool pushed;
+
+#define TINYKILN_WRITES_BLOCK (request.index == TINYKILN_LENGTH(runner_input_bytes))
+#define TINYKILN_IS(manner) \
+    (request.command == TINYKILN_INVOKE_##manner || request.command == TINYKILN_PUSH_##manner)
+#else
+#define TINYKILN_IS(manner) (request.command == TINYKILN_INVOKE_##manner)
+#endif
 
 static void reply(uint8_t status, const void *payload, uint8_t count)
 {
@@ -118,17 +137,23 @@ TINYKILN_OUT_OF_LINE static void add_cycles(unsigned step)
 
 void TINYKILN_MODEL_TRACE(unsigned step, const void *bytes, size_t count)
 {
-    if (request.command == TINYKILN_INVOKE_TIMED) {
+    if (TINYKILN_IS(TIMED)) {
         add_cycles(step);
-    } else if (request.command == TINYKILN_INVOKE_TRACED) {
+    } else if (TINYKILN_IS(TRACED)) {
         trace(step, (const uint8_t *)bytes, count);
     }
 }
 
 static void clear_steps(void)
 {
+#ifdef TINYKILN_MODEL_PUSH
+    /* One table covers an invoke and all the pushes that led up to it. */
+    if (pushed) {
+        return;
+    }
+#endif
     /* Cycles start from zero, and each checksum from all ones. */
-    const uint32_t start = request.command == TINYKILN_INVOKE_TIMED ? 0 : (uint32_t)0xFFFFFFFFul;
+    const uint32_t start = TINYKILN_IS(TIMED) ? 0 : (uint32_t)0xFFFFFFFFul;
     for (size_t i = 0; i < TINYKILN_LENGTH(steps.cycles); i++) {
         steps.cycles[i] = start;
     }
@@ -148,8 +173,23 @@ static bool repeated(void)
 
 static bool writable(void)
 {
+#ifdef TINYKILN_MODEL_PUSH
+    if (TINYKILN_WRITES_BLOCK) {
+        return within(sizeof block);
+    }
+#endif
     return request.index < TINYKILN_LENGTH(runner_input_bytes) &&
            within(runner_input_bytes[request.index]);
+}
+
+static uint8_t *place_to_write(void *arena)
+{
+#ifdef TINYKILN_MODEL_PUSH
+    if (TINYKILN_WRITES_BLOCK) {
+        return (uint8_t *)block;
+    }
+#endif
+    return (uint8_t *)TINYKILN_MODEL_INPUT(arena, (int)request.index);
 }
 
 /* The header has a CRC of its own, so a chunk can go straight to where it belongs. If it then
@@ -161,17 +201,46 @@ static bool receive(void *arena)
     if (intact && request.command == TINYKILN_WRITE) {
         uint8_t *to = NULL;
         if (greeted && !repeated() && writable()) {
-            to = (uint8_t *)TINYKILN_MODEL_INPUT(arena, (int)request.index) + request.offset;
+            to = place_to_write(arena) + request.offset;
         }
         intact = tinykiln_frame_read(to, request.count);
     }
     return tinykiln_frame_end() && intact;
 }
 
+#ifdef TINYKILN_MODEL_PUSH
+/* The host ends a block where an invoke falls due, so the model must take all of it. */
+static uint8_t push(void *arena)
+{
+    if (request.count > TINYKILN_LENGTH(block)) {
+        return TINYKILN_REFUSED;
+    }
+#if TINYKILN_CHECKSUMS > 0
+    clear_steps();
+#endif
+    pushed = true;
+    tinykiln_start_cycles();
+    const size_t taken = TINYKILN_MODEL_PUSH(arena, block, request.count);
+    last.figure = tinykiln_stop_cycles();
+    return taken == request.count ? TINYKILN_DONE : TINYKILN_OUT_OF_STEP;
+}
+#endif
+
 static uint8_t carry_out(void *arena)
 {
     switch (request.command) {
+#ifdef TINYKILN_MODEL_PUSH
+#if TINYKILN_CHECKSUMS > 0
+    case TINYKILN_PUSH_TIMED:
+    case TINYKILN_PUSH_TRACED:
+#endif
+    case TINYKILN_PUSH:
+        return push(arena);
+#endif
     case TINYKILN_INIT:
+#ifdef TINYKILN_MODEL_PUSH
+        pushed = false;
+#endif
         return TINYKILN_MODEL_INIT(arena) == 0 ? TINYKILN_DONE : TINYKILN_MODEL_FAILED;
     case TINYKILN_WRITE:
         return writable() ? TINYKILN_DONE : TINYKILN_REFUSED;
@@ -182,6 +251,12 @@ static uint8_t carry_out(void *arena)
     case TINYKILN_INVOKE: {
 #if TINYKILN_CHECKSUMS > 0
         clear_steps();
+#endif
+#ifdef TINYKILN_MODEL_PUSH
+        if (pushed && !TINYKILN_MODEL_READY(arena)) {
+            return TINYKILN_OUT_OF_STEP;
+        }
+        pushed = false;
 #endif
         tinykiln_start_cycles();
         const int result = TINYKILN_MODEL_INVOKE(arena);

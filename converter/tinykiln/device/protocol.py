@@ -27,6 +27,9 @@ class RequestKind(IntEnum):
     READ_STEPS = 6
     READ_STACK = 7
     INVOKE_TIMED = 8
+    PUSH = 9
+    PUSH_TRACED = 10
+    PUSH_TIMED = 11
 
 
 class ReplyStatus(IntEnum):
@@ -36,6 +39,7 @@ class ReplyStatus(IntEnum):
     MODEL_FAILED = 3
     FAULT = 4
     WATCHED_BYTES = 5
+    OUT_OF_STEP = 6
 
 
 class ClockFault(IntEnum):

@@ -3,8 +3,9 @@
 import bisect
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import NamedTuple, Self
 
 from tinykiln.device import chunks
 from tinykiln.device.failures import (
@@ -26,9 +27,10 @@ from tinykiln.device.protocol import (
     Request,
     RequestKind,
 )
-from tinykiln.errors import ToolError
+from tinykiln.errors import GateError, ToolError
 from tinykiln.linking import Firmware, Identity
 from tinykiln.linking.elf import symbols
+from tinykiln.linking.firmware import BLOCK_SIZES
 from tinykiln.model.graph import Array
 
 _CYCLES_PER_CHECKSUM_BYTE = 12
@@ -37,6 +39,12 @@ _SLACK = 20
 #: How many times over a faulty line may deliver the bytes of a watched step.
 _MOST_REPEATS = 4
 _CHECKSUM_BYTES = 2
+#: For each way to invoke, the way to push that traces or times the steps alike.
+_PUSHES = {
+    RequestKind.INVOKE: RequestKind.PUSH,
+    RequestKind.INVOKE_TRACED: RequestKind.PUSH_TRACED,
+    RequestKind.INVOKE_TIMED: RequestKind.PUSH_TIMED,
+}
 
 _FLASH_FIRST_HINT = "Run `tinykiln flash` first, and check the port and the board's baud rate."
 _SILENT_HINT = (
@@ -69,6 +77,19 @@ class InvokeResult:
     watched: bytes
     #: As the device counted them, with the work of tracing if there was any.
     cycles: int
+    #: Those of the pushes that led up to it, which `cycles` leaves out if the input is a window.
+    push_cycles: int = 0
+
+
+class _Outcome(NamedTuple):
+    """What some pushes or an invoke sent back."""
+
+    watched: bytes = b""
+    cycles: int = 0
+
+    @classmethod
+    def of(cls, payloads: Sequence[bytes]) -> Self:
+        return cls(b"".join(payloads[:-1]), int.from_bytes(payloads[-1], "little"))
 
 
 class Session:
@@ -80,15 +101,31 @@ class Session:
         self._chunk = chunks.ChunkSize(link.line.clock)
         library = firmware.library
         pace = link.line.pace
-        step_bytes = [step.tensor.nbytes for step in library.steps if step.tensor]
-        cycles = library.rough_cycles + sum(step_bytes) * _CYCLES_PER_CHECKSUM_BYTE
+        pushing = library.pushing
+        step_bytes = [step.tensor.nbytes if step.tensor else 0 for step in library.steps]
+        row_bytes = step_bytes[: library.pushed_steps]
+        invoke_bytes = step_bytes[library.pushed_steps :]
+        cycles = library.rough_cycles + sum(invoke_bytes) * _CYCLES_PER_CHECKSUM_BYTE
         self._invoke_seconds = cycles / pace.cycles_per_second
-        self._most_watched = _MOST_REPEATS * (max(step_bytes, default=0) + MAX_REPLY)
+        most_rows = max(pushing.rows, pushing.stride) if pushing else 0
+        most_bytes = max([0, *invoke_bytes, *(size * most_rows for size in row_bytes)])
+        self._most_watched = _MOST_REPEATS * (most_bytes + MAX_REPLY)
+        #: The raw values that the runner holds from the last write, which need not be sent again.
+        self._block = b""
 
         tensors = (*library.graph.inputs.values(), *library.graph.outputs.values())
         moved = sum(tensor.nbytes for tensor in tensors) + _CHECKSUM_BYTES * len(library.steps)
+        self._row_seconds = 0.0
+        rows = 0
+        if pushing:
+            first = not (pushing.has_window and library.graph.has_state)
+            rows = pushing.rows_before_invoke(first)
+            moved += pushing.values_before_invoke(first) * pushing.raw.itemsize - tensors[0].nbytes
+            row_cycles = pushing.row_cycles + sum(row_bytes) * _CYCLES_PER_CHECKSUM_BYTE
+            self._row_seconds = row_cycles / pace.cycles_per_second
+        busy_seconds = self._invoke_seconds + rows * self._row_seconds
         #: An estimate of the time that one traced sample takes.
-        self.seconds_per_sample = self._invoke_seconds + moved / pace.bytes_per_second
+        self.seconds_per_sample = busy_seconds + moved / pace.bytes_per_second
 
     def reset(self) -> None:
         """Calls the model's `init`, which also clears its state."""
@@ -108,6 +145,7 @@ class Session:
     def run(
         self,
         inputs: Sequence[Array],
+        raw: Array | None = None,
         *,
         trace: bool = True,
         first_step: int = 0,
@@ -115,7 +153,8 @@ class Session:
     ) -> InvokeResult:
         """One invoke, which traces as many steps as it can from `first_step` on, or else none.
 
-        If it is traced, the step to `watch` also sends all that it writes.
+        If it is traced, the step to `watch` also sends all that it writes. `raw` values are pushed
+        in place of the first input, and must be just those that make the invoke due.
         """
         library = self.firmware.library
         count = self.checksum_capacity if trace else 0
@@ -124,7 +163,7 @@ class Session:
             request = Request(RequestKind.INVOKE_TRACED, index=watch, offset=first_step)
         else:
             request = Request(RequestKind.INVOKE)
-        *watched, cycles = self._invoke(inputs, request)
+        pushes, invoke = self._invoke(inputs, raw, request)
 
         outputs = tuple(
             self._read(RequestKind.READ, index, tensor.nbytes)
@@ -132,22 +171,37 @@ class Session:
         )
         table = self._read(RequestKind.READ_STEPS, 0, _CHECKSUM_BYTES * len(traced))
         checksums = dict(zip(traced, struct.unpack(f"<{len(traced)}H", table), strict=True))
-        return InvokeResult(outputs, checksums, b"".join(watched), int.from_bytes(cycles, "little"))
+        # Without a window, pushing runs the first layers, whose time belongs to the invoke.
+        cycles = invoke.cycles + (0 if library.pushed_steps else pushes.cycles)
+        return InvokeResult(
+            outputs, checksums, pushes.watched + invoke.watched, cycles, pushes.cycles
+        )
 
-    def time_steps(self, inputs: Sequence[Array]) -> tuple[int, ...]:
-        """The cycles of each step from a fresh state, or none if the firmware has no hooks."""
+    def push(self, raw: Array) -> None:
+        """Pushes raw values that are too few to make an invoke due."""
+        self._push(raw, Request(RequestKind.PUSH))
+
+    def time_steps(self, inputs: Sequence[Array], raw: Array | None = None) -> tuple[int, ...]:
+        """The cycles of each step from a fresh state, or none if the firmware has no hooks.
+
+        Those of a pushed step are for one row.
+        """
         # A count of cycles takes the room of two checksums.
         at_once = (self.checksum_capacity + 1) // 2
         if at_once == 0:
             return ()
-        count = len(self.firmware.library.steps)
+        library = self.firmware.library
+        count = len(library.steps)
         cycles: list[int] = []
         for first in range(0, count, at_once):
             self.reset()
-            self._invoke(inputs, Request(RequestKind.INVOKE_TIMED, first))
+            self._invoke(inputs, raw, Request(RequestKind.INVOKE_TIMED, first))
             cycles += struct.unpack(
                 f"<{at_once}I", self._read(RequestKind.READ_STEPS, 0, 4 * at_once)
             )
+        if library.pushing:
+            for step in range(library.pushed_steps):
+                cycles[step] //= library.pushing.rows
         return tuple(cycles[:count])
 
     def stack_peak(self) -> int | None:
@@ -169,16 +223,63 @@ class Session:
 
     def _lacks_room_for(self, checksums: int) -> bool:
         """The runner refuses a read that starts past the end of its table."""
+        return self._refuses(Request(RequestKind.READ_STEPS, offset=_CHECKSUM_BYTES * checksums))
+
+    @property
+    def _block_index(self) -> int:
+        """The runner's block of raw values is written as if it were one more input."""
+        return len(self.firmware.library.graph.inputs)
+
+    @cached_property
+    def _block_capacity(self) -> int:
+        """The device is asked, by writes of no bytes, since a user's firmware may have less."""
+        for size in BLOCK_SIZES[:-1]:
+            if not self._refuses(Request(RequestKind.WRITE, self._block_index, offset=size)):
+                return size
+        return BLOCK_SIZES[-1]
+
+    def _refuses(self, request: Request) -> bool:
         try:
-            self._ask(Request(RequestKind.READ_STEPS, offset=_CHECKSUM_BYTES * checksums))
+            self._ask(request)
         except RefusedError:
             return True
         return False
 
-    def _invoke(self, inputs: Sequence[Array], request: Request) -> list[bytes]:
+    def _invoke(
+        self, inputs: Sequence[Array], raw: Array | None, request: Request
+    ) -> tuple[_Outcome, _Outcome]:
+        """Returns what came of the pushes, and of the invoke."""
+        pushing = self.firmware.library.pushing
+        if raw is None and pushing and not pushing.has_window:
+            # Such an input never exists whole, so there is nowhere to write it.
+            raw = inputs[0]
         for index, array in enumerate(inputs):
-            self._write(index, array.astype(array.dtype.newbyteorder("<")).tobytes())
-        return self._ask(request, busy=self._invoke_seconds)
+            if index > 0 or raw is None:
+                self._write(index, _little_endian(array))
+        pushes = _Outcome()
+        if raw is not None:
+            pushes = self._push(raw, replace(request, command=_PUSHES[request.command]))
+        return pushes, _Outcome.of(self._ask(request, busy=self._invoke_seconds))
+
+    def _push(self, raw: Array, request: Request) -> _Outcome:
+        """Writes each block and then has it pushed, so that no retry can push a value twice."""
+        pushing = self.firmware.library.pushing
+        assert pushing is not None and raw.dtype == pushing.raw
+        data = _little_endian(raw)
+        outcomes = []
+        for start in range(0, len(data), self._block_capacity):
+            block = data[start : start + self._block_capacity]
+            if not self._block.startswith(block):
+                self._block = b""
+                self._write(self._block_index, block)
+                self._block = block
+            count = len(block) // raw.itemsize
+            busy = (count // pushing.hop + 1) * self._row_seconds
+            if not pushing.has_window:
+                busy = self._invoke_seconds
+            outcomes.append(_Outcome.of(self._ask(replace(request, count=count), busy=busy)))
+        watched = b"".join(outcome.watched for outcome in outcomes)
+        return _Outcome(watched, sum(outcome.cycles for outcome in outcomes))
 
     def _write(self, index: int, data: bytes) -> None:
         def request(offset: int, count: int) -> Request:
@@ -249,9 +350,19 @@ class Session:
             )
         if last.status == ReplyStatus.MODEL_FAILED:
             raise ToolError(f"{request.command.name} failed on {name}")
+        if last.status == ReplyStatus.OUT_OF_STEP:
+            when = "early" if request.command in _PUSHES.values() else "late"
+            raise GateError(
+                f"on {name} an invoke falls due too {when} for the values that were pushed",
+                hint="Firmware that is being validated must not push, or set a stride, itself.",
+            )
         if last.status != ReplyStatus.DONE:
             raise RefusedError(f"{request.command.name} was refused on {name}")
         return payloads
+
+
+def _little_endian(array: Array) -> bytes:
+    return array.astype(array.dtype.newbyteorder("<")).tobytes()
 
 
 def connect(line: Line, firmware: Firmware) -> Session:

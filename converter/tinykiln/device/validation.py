@@ -15,9 +15,9 @@ from tinykiln.device.accuracy import DeviceAccuracy
 from tinykiln.device.protocol import NO_STEP, checksum
 from tinykiln.device.session import InvokeResult, Session
 from tinykiln.engines import Library
+from tinykiln.engines.reference import LibraryReference
 from tinykiln.errors import GateError
 from tinykiln.model.graph import Array, Graph, Tensor
-from tinykiln.model.reference import Reference
 
 _ROW_BYTES = 16
 _ROWS_SHOWN = 4
@@ -86,6 +86,9 @@ class Validation:
     cycles: int | None = None
     #: The accuracy of the device's own outputs, if the samples have labels.
     accuracy: DeviceAccuracy | None = None
+    #: Where the input is a window: what was pushed, and the cycles that each row of it took.
+    raw: str | None = None
+    row_cycles: int | None = None
     #: Whether the firmware had room for the checksums of all its layers.
     all_layers: bool = True
 
@@ -106,6 +109,8 @@ class Validation:
             "wrong_bytes": self.wrong_bytes,
             "mismatch": self.mismatch.as_dict() if self.mismatch else None,
             "cycles": self.cycles,
+            "raw": self.raw,
+            "row_cycles": self.row_cycles,
             "device_accuracy": self.accuracy.as_dict() if self.accuracy else None,
             "stack_peak": self.stack_peak,
             "emulated": self.emulator is not None,
@@ -147,7 +152,7 @@ def compare(
     Where one invoke cannot trace every step, each sample traces the steps after the last one's.
     """
     library = session.firmware.library
-    reference = Reference(library.graph)
+    reference = LibraryReference(library)
     windows = cycle(_trace_windows(session))
     failure = None
     done = 0
@@ -159,8 +164,8 @@ def compare(
             if sample.first:
                 session.reset()
                 reference.reset()
-            result = session.run(sample.inputs, first_step=next(windows))
-            values = reference.run(sample.inputs)
+            result = session.run(sample.inputs, sample.raw, first_step=next(windows))
+            values = reference.run(sample.inputs, sample.raw)
             wrong = _count_wrong_output_bytes(library, values, result)
             wrong_step = _first_wrong_step(library, values, result)
             if failure is None and (wrong or wrong_step is not None):
@@ -274,8 +279,8 @@ def _run_again(
     """Runs some samples from a fresh state, and traces only the last."""
     session.reset()
     for sample in history[:-1]:
-        session.run(sample.inputs, trace=False)
-    return session.run(history[-1].inputs, first_step=first_step, watch=watch)
+        session.run(sample.inputs, sample.raw, trace=False)
+    return session.run(history[-1].inputs, history[-1].raw, first_step=first_step, watch=watch)
 
 
 def leading_up_to(index: int, samples: Iterable[Sample], graph: Graph) -> list[Sample]:
@@ -283,7 +288,8 @@ def leading_up_to(index: int, samples: Iterable[Sample], graph: Graph) -> list[S
     has_state = _has_state(graph)
     history: list[Sample] = []
     for sample in islice(samples, index + 1):
-        if sample.first or not has_state:
+        # What is pushed adds to the rows that came before it.
+        if sample.first or (not has_state and sample.raw is None):
             history.clear()
         history.append(sample)
     return history

@@ -1,8 +1,9 @@
 """A graph to C files."""
 
-from tinykiln.engines.aot.compile import Compiler, compile_graph
+from tinykiln.engines.aot.compile import Compiler, compile_graph, compile_pushed
 from tinykiln.engines.explanation import Explanation
 from tinykiln.engines.library import ArenaBlock, Library, Step
+from tinykiln.engines.pushing import Pushing
 from tinykiln.engines.tflm import TflmLibrary, compile_tflm
 
 __all__ = [
@@ -10,8 +11,10 @@ __all__ = [
     "Compiler",
     "Explanation",
     "Library",
+    "Pushing",
     "Step",
     "TflmLibrary",
     "compile_graph",
+    "compile_pushed",
     "compile_tflm",
 ]

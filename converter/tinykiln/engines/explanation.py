@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Self
 
 from tinykiln.engines.library import ArenaBlock, Library, Step, StepGroup
+from tinykiln.engines.pushing import Pushing
 
 #: A line of the arena's map names at most this many spells of use, and then only the last.
 _MOST_SPELLS = 3
@@ -19,15 +20,18 @@ class Explanation:
     groups: tuple[StepGroup, ...]
     blocks: tuple[ArenaBlock, ...]
     arena_bytes: int
+    pushing: Pushing | None = None
 
     @classmethod
     def of(cls, library: Library) -> Self:
-        return cls(library.steps, library.groups, library.blocks, library.arena_bytes)
+        return cls(
+            library.steps, library.groups, library.blocks, library.arena_bytes, library.pushing
+        )
 
     def __str__(self) -> str:
         lines = ["Layers, in the order that they run (cycles are estimated)"]
         lines += _indented(self._layer_table())
-        if self.groups:
+        if self.groups or self._pushed_steps:
             lines += ["Schedule", *_indented(self._schedule())]
         if self.blocks:
             lines += [f"Arena of {self.arena_bytes:,} bytes"]
@@ -40,6 +44,7 @@ class Explanation:
                 "step": number,
                 "name": step.name,
                 "summary": step.summary,
+                "pushed": number < self._pushed_steps,
                 "variant": asdict(step.variant) if step.variant else None,
                 "estimated_cycles": step.cycles if step.variant else None,
                 "ram_bytes": step.ram_bytes,
@@ -63,6 +68,10 @@ class Explanation:
         ]
         return {"layers": layers, "schedule": schedule, "arena": arena}
 
+    @property
+    def _pushed_steps(self) -> int:
+        return self.pushing.steps if self.pushing else 0
+
     def _later_passes(self) -> set[int]:
         """The steps that only repeat the first pass of their loop, and are left out of the text."""
         steps: set[int] = set()
@@ -84,6 +93,11 @@ class Explanation:
         return _table(rows, "><<<<>>>")
 
     def _schedule(self) -> Iterator[str]:
+        if self.pushing and self._pushed_steps:
+            last = self._pushed_steps - 1
+            steps = f"Steps 0 to {last} run" if last else "Step 0 runs"
+            yield f"{steps} in push, with those cycles for each row. The rest run in invoke."
+            yield f"Push takes {self.pushing}."
         left_out = self._later_passes()
         for group in self.groups:
             first = group.steps[0]
@@ -114,6 +128,9 @@ def _contents(block: ArenaBlock, steps: Sequence[Step]) -> str:
     descriptions = {
         "input": "an input",
         "state": "state",
+        "frame": "the raw values of the next row",
+        "window": "an input: the last rows that were pushed",
+        "counters": "the counters of push",
         "weights": f"the weights of {layer}",
         "output": f"an output, from {layer}",
         "tensor": f"the result of {layer}",

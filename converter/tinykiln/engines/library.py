@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from tinykiln.engines.pushing import Pushing
 from tinykiln.model.graph import Array, Graph, Tensor
 
 
@@ -30,7 +31,7 @@ class Step:
     symbols: tuple[str, ...]
     #: The arena bytes in use while it runs.
     ram_bytes: int
-    #: The compiler's estimate.
+    #: The compiler's estimate: for one invoke or, if it is a pushed step, for one row.
     cycles: int
     #: The graph's tensor that its output stands for, if there is one.
     tensor: Tensor | None
@@ -42,7 +43,7 @@ class Step:
     variant: StepVariant | None = None
 
     def expected(self, values: Mapping[Tensor, Array]) -> bytes | None:
-        """What it passes to the trace hook in one invoke, given the reference's tensors."""
+        """What it passes to the trace hook for one invoke and its pushes, given all tensors."""
         if self.tensor is None:
             return None
         value = values[self.tensor]
@@ -63,7 +64,7 @@ class ArenaBlock:
     """The bytes `span` of the arena, which hold one thing while the `steps` run."""
 
     #: `input`, `output`, `state`, `tensor`, `rows` of a streamed tensor, `scratch`, or `weights`
-    #: that init copies from flash.
+    #: that init copies from flash. Pushing keeps a `frame`, a `window` and its `counters`.
     kind: str
     #: The step that writes it, if one alone does. For `weights`, the step that they are for.
     maker: int | None
@@ -102,8 +103,15 @@ class Library:
     least_planned_flash: int = 0
     groups: tuple[StepGroup, ...] = ()
     blocks: tuple[ArenaBlock, ...] = ()
+    #: None unless it has `<name>_push`.
+    pushing: Pushing | None = None
+
+    @property
+    def pushed_steps(self) -> int:
+        """How many of the first steps run for each row that is pushed, and never in an invoke."""
+        return self.pushing.steps if self.pushing else 0
 
     @property
     def rough_cycles(self) -> int:
         """A guess at one invoke's cycles, for a host that must know how long to wait."""
-        return sum(step.cycles for step in self.steps)
+        return sum(step.cycles for step in self.steps[self.pushed_steps :])

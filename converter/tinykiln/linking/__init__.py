@@ -3,7 +3,7 @@
 from tinykiln.linking.budget import Budget, LayerCost, Limits, OverBudgetError, Time, Usage
 from tinykiln.linking.firmware import Firmware, link
 from tinykiln.linking.fitting import Fitted, PlanLibrary, fit_board, fit_library
-from tinykiln.linking.hooks import hook_shortfall, with_hooks
+from tinykiln.linking.hooks import hook_shortfall, with_hooks, with_long_blocks
 from tinykiln.linking.identity import Identity
 
 __all__ = [
@@ -22,4 +22,5 @@ __all__ = [
     "hook_shortfall",
     "link",
     "with_hooks",
+    "with_long_blocks",
 ]

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tinykiln import progress
@@ -25,6 +25,9 @@ _FLAGS = ("-std=gnu99", "-pipe", "-ffunction-sections", "-fdata-sections", "-fno
 _STACK_PAINT = 0xA5
 #: What is added to each memory, to link firmware that overflows the real ones.
 _OVERFLOW_ROOM = 4 * 1024 * 1024
+#: The bytes of raw values that a runner may hold to push at once. The gate counts the least, and
+#: more make validation quicker.
+BLOCK_SIZES = (4096, 256, 32)
 #: The images that are made for a chip, with objcopy's name for the format of each.
 _IMAGES = {"firmware.hex": "ihex", "firmware.bin": "binary"}
 
@@ -42,6 +45,8 @@ class Firmware:
     arena_bank: Bank
     #: How many layer checksums its runner has room for. With 0, it has no validation hooks.
     checksums: int
+    #: One of `BLOCK_SIZES`. It makes no difference to a library that has no `model_push`.
+    block_bytes: int = BLOCK_SIZES[-1]
 
     @property
     def ram_bytes(self) -> int:
@@ -66,7 +71,12 @@ class Firmware:
 
 
 def link(
-    library: Library, board: Board, *, checksums: int | None = None, arena_bank: Bank | None = None
+    library: Library,
+    board: Board,
+    *,
+    checksums: int | None = None,
+    arena_bank: Bank | None = None,
+    block_bytes: int = BLOCK_SIZES[-1],
 ) -> Firmware:
     """Builds and measures firmware, even if it overflows the board's memories.
 
@@ -78,18 +88,18 @@ def link(
     if checksums is None:
         checksums = len(library.steps)
     with progress.task(f"Compiling for {board.name}"):
-        objects = _compile(library, board, checksums)
+        objects = _compile(library, board, checksums, block_bytes)
         # How much room the first bank has left is known only after linking.
         bank = arena_bank or board.ram.arena_bank(library.arena_bytes, other_bytes=0)
         firmware = _link_and_measure(library, board, checksums, objects, bank)
         best_bank = board.ram.arena_bank(library.arena_bytes, firmware.other_ram_bytes)
         if arena_bank is None and best_bank != bank:
             firmware = _link_and_measure(library, board, checksums, objects, best_bank)
-    return firmware
+    return replace(firmware, block_bytes=block_bytes)
 
 
 def firmware_sources(
-    library: Library, board: Board, checksums: int | None = None
+    library: Library, board: Board, checksums: int | None = None, block_bytes: int = BLOCK_SIZES[-1]
 ) -> dict[str, str]:
     """Returns all the C and assembly, by path. `checksums` is as for `link`."""
     sources = {f"library/{name}": text for name, text in library.files.items()}
@@ -110,16 +120,18 @@ def firmware_sources(
         checksums=len(library.steps) if checksums is None else checksums,
         input_bytes=[tensor.nbytes for tensor in library.graph.inputs.values()],
         output_bytes=[tensor.nbytes for tensor in library.graph.outputs.values()],
+        pushing=library.pushing,
+        block_bytes=block_bytes,
         identity=list(Identity.of(library, board).encode()),
     )
     return sources
 
 
-def _compile(library: Library, board: Board, checksums: int) -> dict[str, bytes]:
+def _compile(library: Library, board: Board, checksums: int, block_bytes: int) -> dict[str, bytes]:
     """Returns the object files, by path. Linking them again costs little beside this."""
     toolchain = toolchain_for(board)
     runtime = runtime_for(library, toolchain)
-    sources = firmware_sources(library, board, checksums) | dict(runtime.sources)
+    sources = firmware_sources(library, board, checksums, block_bytes) | dict(runtime.sources)
     compiler = toolchain.compiler.require()
     machine_flags = toolchain.machine_flags(board)
 

@@ -181,7 +181,8 @@ def _link_unless_hopeless(library: Library, board: Board) -> Firmware | None:
 
 def _constant_bytes(library: Library) -> int:
     if isinstance(library, TflmLibrary):
-        return len(library.array)
+        pushed_steps = library.steps[: library.pushed_steps]
+        return len(library.array) + sum(step.flash_bytes for step in pushed_steps)
     return sum(step.flash_bytes for step in library.steps)
 
 

@@ -7,12 +7,14 @@ which takes RAM. Neither ships, so neither has a say in whether a model fits or 
 import math
 
 from tinykiln.linking.budget import Budget
-from tinykiln.linking.firmware import Firmware, link
+from tinykiln.linking.firmware import BLOCK_SIZES, Firmware, link
 
 #: The runner's table grows by pairs of 16-bit checksums.
 _PAIR_BYTES = 4
 #: With a table smaller than this, finding the first layer that differs would take too many runs.
 _FEWEST_CHECKSUMS = 8
+#: The runner's block of raw values may take this share of the RAM that is spare.
+_SHARE_FOR_BLOCK = 0.5
 
 
 def with_hooks(gated: Firmware, budget: Budget, *, in_application: bool = False) -> Firmware:
@@ -25,11 +27,18 @@ def with_hooks(gated: Firmware, budget: Budget, *, in_application: bool = False)
     if in_application and budget.ram.limit is not None:
         spare_ram = min(spare_ram, budget.ram.limit - budget.ram.used)
 
+    block_bytes = _block_bytes(gated, 0 if in_application else spare_ram)
     steps = len(gated.library.steps)
     fewest = min(steps, _FEWEST_CHECKSUMS)
     checksums = min(steps, 2 * (spare_ram // _PAIR_BYTES))
     while checksums > 0 and checksums >= fewest:
-        hooked = link(gated.library, gated.board, checksums=checksums, arena_bank=gated.arena_bank)
+        hooked = link(
+            gated.library,
+            gated.board,
+            checksums=checksums,
+            arena_bank=gated.arena_bank,
+            block_bytes=block_bytes,
+        )
         if not budget.flash.allows(hooked.flash_bytes - gated.flash_bytes):
             break
         # The trace calls may deepen the stack, which only linking shows.
@@ -39,6 +48,27 @@ def with_hooks(gated: Firmware, budget: Budget, *, in_application: bool = False)
         pairs = math.ceil(checksums / 2) - math.ceil(excess / _PAIR_BYTES)
         checksums = 2 * pairs
     return gated
+
+
+def with_long_blocks(gated: Firmware) -> Firmware:
+    """Returns the same code with room to push more at once, which saves time on the line."""
+    block_bytes = _block_bytes(gated, _free_in_first_bank(gated))
+    if block_bytes == gated.block_bytes:
+        return gated
+    return link(
+        gated.library,
+        gated.board,
+        checksums=gated.checksums,
+        arena_bank=gated.arena_bank,
+        block_bytes=block_bytes,
+    )
+
+
+def _block_bytes(gated: Firmware, spare_ram: int) -> int:
+    if gated.library.pushing is None:
+        return gated.block_bytes
+    affordable = (size for size in BLOCK_SIZES if size <= _SHARE_FOR_BLOCK * spare_ram)
+    return max(affordable, default=gated.block_bytes)
 
 
 def _free_in_first_bank(firmware: Firmware) -> int:

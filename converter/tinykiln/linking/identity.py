@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import Self
 
+from tinykiln.conversion.samples import Record
 from tinykiln.engines import Library, Step
 from tinykiln.targets import Board
 
@@ -28,10 +29,14 @@ class Identity:
     @classmethod
     def of(cls, library: Library, board: Board) -> Self:
         plan = ([_what_it_traces(step) for step in library.steps], int(library.arena_bytes))
+        description = repr(plan)
+        if library.pushing:
+            # Options can give a file from elsewhere a front end or scales that its bytes lack.
+            description += f"{library.pushing}{library.graph.metadata.get(Record.KEY)!r}"
         return cls(
             PROTOCOL_VERSION,
             hashlib.sha256(library.graph.source).digest()[:_MODEL_HASH_BYTES],
-            hashlib.sha256(repr(plan).encode()).digest()[:_STEPS_HASH_BYTES],
+            hashlib.sha256(description.encode()).digest()[:_STEPS_HASH_BYTES],
             board.name.encode(errors="replace")[:_MOST_BOARD_NAME_BYTES],
         )
 

@@ -18,6 +18,8 @@ class Sample:
     label: int | None = None
     #: Whether it starts a recording, so that a model's state is to be reset ahead of it.
     first: bool = False
+    #: What to push in place of the first input, so that just one invoke falls due.
+    raw: Array | None = None
 
 
 def quantized(raw: tuple[Array, ...], graph: Graph, record: Record) -> tuple[Array, ...]:

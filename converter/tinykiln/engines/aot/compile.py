@@ -1,8 +1,10 @@
 """The compiler's driver. Every pass from a graph to C is called here, in the order that it runs."""
 
+import math
 from dataclasses import replace
 
 from tinykiln.cpus import Cpu
+from tinykiln.engines.aot import pushed
 from tinykiln.engines.aot.backends import Backend, backend_for
 from tinykiln.engines.aot.goals import Chooser, PlanChoice, aimed_arena
 from tinykiln.engines.aot.joins import join_in_place
@@ -15,8 +17,9 @@ from tinykiln.engines.aot.schedule import calls_of, roll_loops
 from tinykiln.engines.aot.symbols import Symbols
 from tinykiln.engines.library import Library
 from tinykiln.engines.names import check_name
+from tinykiln.engines.window import Window
 from tinykiln.model.graph import Graph
-from tinykiln.model.layers import borrow, passes, prune
+from tinykiln.model.layers import Net, borrow, passes, prune
 from tinykiln.optimization import Goal
 
 #: The bytes in a line of a Cortex-M7's data cache.
@@ -26,8 +29,10 @@ _CACHE_LINE = 32
 def lower(graph: Graph, backend: Backend) -> Lowered:
     """Runs the passes that do not depend on any limit."""
     # Each operator becomes one or more layers, of a few kinds.
-    net = net_of(graph)
+    return _lower_net(net_of(graph), backend)
 
+
+def _lower_net(net: Net, backend: Backend) -> Lowered:
     # Layers are rewritten into fewer and smaller ones. No rewrite changes an output byte.
     net = passes.drop_unused_layers(net)
     net = passes.transpose_sequences(net)
@@ -46,6 +51,11 @@ def lower(graph: Graph, backend: Backend) -> Lowered:
     return Lowered(net, kernels)
 
 
+def _behind_window(window: Window, network: Lowered, backend: Backend) -> Lowered:
+    """The steps that make the window's rows go through the same passes, and come first."""
+    return pushed.joined(window, _lower_net(pushed.net_of_window(window), backend), network)
+
+
 class Compiler:
     """Lowers a model once, and then makes its library for any goal and limit."""
 
@@ -57,16 +67,20 @@ class Compiler:
         name: str = "model",
         keep_input: bool = False,
         dma_inputs: bool = False,
+        window: Window | None = None,
     ) -> None:
         check_name(name)
         self._graph = graph
         self._name = name
         self._backend = backend_for(cpu)
         self._lowered = lower(graph, self._backend)
+        if window:
+            self._lowered = _behind_window(window, self._lowered, self._backend)
 
         # From here on the planner sees only sizes, row windows and costs.
         input_line = _CACHE_LINE if dma_inputs else 1
-        self._chooser = Chooser(self._lowered, cpu, keep_input, input_line, aimed_arena(graph))
+        aim = aimed_arena(graph) + pushed.lasting_bytes(self._lowered)
+        self._chooser = Chooser(self._lowered, cpu, keep_input, input_line, aim)
         self._libraries: dict[Plan, Library] = {}
 
     def plan(
@@ -91,28 +105,34 @@ class Compiler:
         """The C files of that plan. Each plan is rendered once, however often it is asked for."""
         choice = self._chooser.choose(optimize, max_arena, max_flash)
         if choice.plan not in self._libraries:
-            self._libraries[choice.plan] = self._generate(choice)
+            self._libraries[choice.plan] = _generate(
+                self._graph, self._name, self._backend, self._chooser, choice
+            )
         # Speed takes what the limits allow, so only the other goals have a cost of fitting them.
         wanted = choice.plan if optimize == "speed" else self.plan(optimize)
         slowdown = max(choice.plan.cycles / wanted.cycles - 1, 0.0)
         library = self._libraries[choice.plan]
         return replace(library, slowdown=slowdown, least_planned_flash=self._chooser.least_flash)
 
-    def _generate(self, choice: PlanChoice) -> Library:
-        lowered, problem, plan, _ = choice
 
-        # A replay of the plan proves that it loses no byte.
-        check(problem, plan)
+def _generate(
+    graph: Graph, name: str, backend: Backend, chooser: Chooser, choice: PlanChoice
+) -> Library:
+    lowered, problem, plan, _ = choice
 
-        # The plan becomes calls of the chosen variants, and runs of like calls become loops.
-        symbols = Symbols(self._name, self._backend)
-        calls = calls_of(lowered, plan, symbols)
-        schedule = roll_loops(calls)
+    # A replay of the plan proves that it loses no byte.
+    check(problem, plan)
 
-        # The templates make the C files.
-        scheduled = Scheduled(self._graph, lowered, problem, plan, schedule, symbols)
-        least_arena = min(self._chooser.smallest.arena, choice.arena)
-        return render_library(self._name, self._backend, scheduled, least_arena)
+    # The plan becomes calls of the chosen variants, and runs of like calls become loops.
+    symbols = Symbols(name, backend)
+    calls = calls_of(lowered, plan, symbols)
+    cut = sum(segment[0].task < problem.cut for segment in plan.segments)
+    schedule = roll_loops(calls[:cut]) + roll_loops(calls[cut:])
+
+    # The templates make the C files.
+    scheduled = Scheduled(graph, lowered, problem, plan, schedule, symbols)
+    least_arena = min(chooser.smallest.arena, choice.arena)
+    return render_library(name, backend, scheduled, least_arena)
 
 
 def compile_graph(
@@ -124,7 +144,22 @@ def compile_graph(
     max_arena: int | None = None,
     keep_input: bool = False,
     dma_inputs: bool = False,
+    window: Window | None = None,
 ) -> Library:
     """Makes one library. To try several limits, keep a `Compiler`."""
-    compiler = Compiler(graph, cpu, name=name, keep_input=keep_input, dma_inputs=dma_inputs)
+    compiler = Compiler(
+        graph, cpu, name=name, keep_input=keep_input, dma_inputs=dma_inputs, window=window
+    )
     return compiler.library(optimize, max_arena)
+
+
+def compile_pushed(graph: Graph, cpu: Cpu, window: Window, *, name: str = "model") -> Library:
+    """Makes the part of a library that fills the window, for another engine's network to read.
+
+    It holds all the model's inputs. Its init, input and invoke are named `<name>_pushed_...`.
+    """
+    check_name(name)
+    backend = backend_for(cpu)
+    no_network = Lowered(Net.of([], graph.inputs.values(), []), kernels=())
+    chooser = Chooser(_behind_window(window, no_network, backend), cpu, True, 1, math.inf)
+    return _generate(graph, name, backend, chooser, chooser.choose("balanced", None, None))

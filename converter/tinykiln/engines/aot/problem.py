@@ -2,12 +2,25 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from tinykiln.cpus import Cpu
 from tinykiln.engines.aot.kernels import Kernel, KernelVariant
 from tinykiln.engines.aot.plan import Problem, RowAccess, Slot, SlowRam, Task, TaskOption
+from tinykiln.engines.window import Window
 from tinykiln.model.graph import Tensor
 from tinykiln.model.layers import WHOLE, Axis, Net, Rows
+
+
+class PushedPart(NamedTuple):
+    """The first kernels of a model that has a window, which make one row from one frame."""
+
+    window: Window
+    steps: int
+    frame: Tensor
+    row: Tensor
+    #: The counters of `model_push`.
+    progress: Tensor
 
 
 @dataclass(frozen=True)
@@ -17,11 +30,18 @@ class Lowered:
     net: Net
     #: Kernel number i is the planner's task number i, and the library's step number i.
     kernels: tuple[Kernel, ...]
+    pushed: PushedPart | None = None
+
+    @property
+    def pushed_steps(self) -> int:
+        return self.pushed.steps if self.pushed else 0
 
     @cached_property
     def buffers(self) -> dict[Tensor, int]:
         """The planner's number for each tensor that is not a view of another."""
         tensors = list(self.net.inputs)
+        if self.pushed:
+            tensors += [self.pushed.frame, self.pushed.progress]
         for kernel in self.kernels:
             tensors += [*kernel.inputs, kernel.output]
         roots = dict.fromkeys(map(self.net.root, tensors))
@@ -39,13 +59,21 @@ class Lowered:
 def problem_of(lowered: Lowered, cpu: Cpu, keep_inputs: bool, input_line: int) -> Problem:
     net = lowered.net
     state = [number for tensor, number in lowered.buffers.items() if tensor.initial is not None]
+    inputs = net.inputs
+    outputs = net.outputs
+    if lowered.pushed:
+        # The frame and the window are filled bit by bit, so nothing may ever take their place.
+        inputs += (lowered.pushed.frame,)
+        outputs += (lowered.pushed.row,)
+        keep_inputs = True
     return Problem(
         sizes=tuple(map(net.nbytes, lowered.buffers)),
         tasks=tuple(_task(lowered, kernel) for kernel in lowered.kernels),
-        inputs=frozenset(map(lowered.buffer_of, net.inputs)),
-        outputs=frozenset(map(lowered.buffer_of, net.outputs)),
+        inputs=frozenset(map(lowered.buffer_of, inputs)),
+        outputs=frozenset(map(lowered.buffer_of, outputs)),
         state=frozenset(state),
         keep_inputs=keep_inputs,
+        cut=lowered.pushed_steps,
         input_line=input_line,
         refill=cpu.refill_cycles,
         slow_ram=SlowRam(cpu.prices.fast_ram_bytes, cpu.prices.cache_bytes, cpu.prices.ram_miss),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tinykiln.arithmetic import round_up
+from tinykiln.engines.aot import pushed
 from tinykiln.engines.aot.arena import arena_blocks
 from tinykiln.engines.aot.backends import Backend
 from tinykiln.engines.aot.plan import Plan, Problem
@@ -23,6 +24,8 @@ from tinykiln.model.graph import Graph
 
 _FILE_ENDINGS = (".h", ".c", "_support.h", "_kernels.h", "_weights.h")
 _STACK_ALIGNMENT = 16
+#: The variables and saved registers of the two functions between `model_push` and a step.
+_PUSH_STACK_SLOTS = 16
 
 
 class Scheduled(NamedTuple):
@@ -55,13 +58,15 @@ class _ResidentCopy(NamedTuple):
 def render_library(name: str, backend: Backend, model: Scheduled, least_arena: int) -> Library:
     graph, lowered, problem, plan, schedule, symbols = model
     constants = ConstantPool(schedule, symbols)
-    source = source_of(schedule, constants, symbols)
+    source = source_of(schedule, constants, symbols, lowered.pushed_steps)
     calls = list(each_call(schedule))
     residents = _resident_copies(calls, constants)
     resident_bytes = sum(len(span) for span in {copy.span for copy in residents})
     steps = tuple(_steps(model, constants, resident_bytes))
+    pushing = pushed.pushing_of(lowered, steps, backend.cpu)
+    places = pushed.places_of(lowered, plan)
     blocks = (
-        *arena_blocks(problem, plan),
+        *pushed.named_blocks(arena_blocks(problem, plan), places),
         *(
             ArenaBlock("weights", step, copy.span, range(len(steps)))
             for copy, step in residents.items()
@@ -86,7 +91,11 @@ def render_library(name: str, backend: Backend, model: Scheduled, least_arena: i
         "states": list(_initial_states(model)),
         "residents": list(residents),
         "source": source,
-        "largest_count": max(call.largest_count for call in calls),
+        "pushing": pushing,
+        "push": places,
+        "largest_count": max(
+            pushed.largest_count(pushing), *(call.largest_count for call in calls)
+        ),
         "offset_type": offset_type(plan),
         "symbols": symbols,
     }
@@ -105,11 +114,13 @@ def render_library(name: str, backend: Backend, model: Scheduled, least_arena: i
         arena_alignment=alignment,
         least_arena_bytes=least_arena,
         stack_bytes=stack_bytes,
-        cycles=plan.cycles + round(backend.cpu.prices.arena_cycles(arena_bytes)),
+        cycles=pushed.invoke_cycles(lowered, plan)
+        + round(backend.cpu.prices.arena_cycles(arena_bytes)),
         planned_flash=plan.flash,
         steps=steps,
         groups=tuple(_groups(schedule)),
         blocks=blocks,
+        pushing=pushing,
     )
 
 
@@ -140,6 +151,8 @@ def _stack_bytes(backend: Backend, calls: Sequence[Call], source: Source) -> int
     deepest_step = max(2 * call.row_pointers + call.definition.stack_slots for call in calls)
     # Unoptimized, Clang spills the arguments that are ready whenever it calls a table's reader.
     slots = deepest_step + 2 * source.most_table_reads
+    if source.push:
+        slots += _PUSH_STACK_SLOTS
     return round_up(backend.stack_frame_bytes + backend.stack_slot_bytes * slots, _STACK_ALIGNMENT)
 
 
@@ -154,7 +167,7 @@ def _steps(model: Scheduled, constants: ConstantPool, resident_bytes: int) -> It
             flash_bytes=constants.own_bytes[call.step],
             symbols=tuple(constants.own_names[call.step]),
             ram_bytes=usage[call.step] + resident_bytes,
-            cycles=call.variant.cycles,
+            cycles=call.variant.cycles // pushed.runs_between_invokes(model.lowered, call.step),
             tensor=output if stands_for_tensor else None,
             channels=model.lowered.net.kept.get(output),
             summary=call.kernel.summary,

@@ -102,10 +102,13 @@ def compile_tflm(
     keep_input: bool = False,
     runtime: Path | None = None,
     pointer_bytes: int = 4,
+    pushed: Library | None = None,
 ) -> TflmLibrary:
     """Makes a library that runs the graph on TFLite Micro.
 
     Its `arena_bytes` is for pointers of `pointer_bytes`. The header has figures for other builds.
+    `pushed` is the compiled code that fills its window, if it has one. That starts the arena, and
+    holds the inputs, of which the interpreter is given copies.
     """
     check_name(name)
     if core.architecture is Architecture.AVR:
@@ -125,6 +128,11 @@ def compile_tflm(
     array = program.packed()
     operators = registrations(program)
     copy_offsets, copied_bytes = _input_copies(graph, keep_input)
+    if pushed:
+        copy_offsets = []
+        copied_bytes = aligned(pushed.arena_bytes)
+    pushing = pushed.pushing if pushed else None
+    pushed_steps = pushed.steps if pushed else ()
 
     def engine_bytes(pointer: int) -> int:
         """The part of the arena that comes before the allocator's."""
@@ -140,7 +148,7 @@ def compile_tflm(
         if needed > arena_bytes:
             larger_arenas[condition] = needed
     stack_bytes = _STACK_WORDS * pointer_bytes
-    steps = tuple(_steps(graph, program, arena, engine_bytes(pointer_bytes)))
+    network_steps = tuple(_steps(graph, program, arena, engine_bytes(pointer_bytes)))
     int8_headers = [each.int8_header for each in operators if each.int8_header]
 
     values = {
@@ -151,7 +159,8 @@ def compile_tflm(
         "larger_arenas": larger_arenas,
         "engine_bytes": {4: engine_bytes(4), 8: engine_bytes(8)},
         "stack_bytes": stack_bytes,
-        "keep_input": keep_input,
+        "keep_input": keep_input or pushed is not None,
+        "pushing": pushing,
         "edges": edges_by_kind(graph),
         "classes": class_macros(graph),
         "copies": copy_offsets,
@@ -169,24 +178,39 @@ def compile_tflm(
             for each in program.operations
         ),
         "variables": len(variable_sizes(program)),
-        "traced": [(index, step.tensor) for index, step in enumerate(steps) if step.tensor],
+        "traced": [
+            (index, step.tensor)
+            for index, step in enumerate(network_steps, len(pushed_steps))
+            if step.tensor
+        ],
     }
     files = {f"{name}.h": render("library/model.h.j2", **values)}
     for ending in (".cpp", "_resolver.h", "_data.h", "_data.c"):
         files[name + ending] = render(f"tflm/model{ending}.j2", **values)
-    code_kib = _CORE_KIB + sum(REGISTRY[each.kind].code_kib for each in operators)
+    code_allowance = 1024 * (_CORE_KIB + sum(REGISTRY[each.kind].code_kib for each in operators))
+    if pushed:
+        files = _pushed_files(pushed) | files
+        code_allowance += pushed.planned_flash - sum(step.flash_bytes for step in pushed_steps)
     return TflmLibrary(
         name=name,
         graph=graph,
         files=files | dict(preprocess_header(graph, name)),
         arena_bytes=arena_bytes,
         stack_bytes=stack_bytes,
-        steps=steps,
+        steps=(*pushed_steps, *network_steps),
+        pushing=pushing,
         least_arena_bytes=arena_bytes,
         array=array,
-        code_allowance=1024 * code_kib,
+        code_allowance=code_allowance,
         runtime=runtime,
     )
+
+
+def _pushed_files(pushed: Library) -> dict[str, str]:
+    """Renames the schedule, since some builds would give `.c` and `.cpp` the same object file."""
+    files = dict(pushed.files)
+    files[f"{pushed.name}_push.c"] = files.pop(f"{pushed.name}.c")
+    return files
 
 
 def _input_copies(graph: Graph, keep_input: bool) -> tuple[list[int], int]:

@@ -94,6 +94,8 @@ class Problem:
     #: Buffers that last from one invoke to the next, and that any task may change.
     state: frozenset[int] = frozenset()
     keep_inputs: bool = False
+    #: The first so many tasks run at other times than the rest, so no segment has some of each.
+    cut: int = 0
     #: Each input starts a cache line of this many bytes, and its last line holds nothing else.
     input_line: int = 1
     #: The cycles that a call pays to bring its code back into a cache after other kernels.

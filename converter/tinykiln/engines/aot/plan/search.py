@@ -248,7 +248,7 @@ class Search:
         builder = SegmentBuilder(self._problem, self._live[first])
         builder.add(first, options[first])
         for index in range(first + 1, min(first + LONGEST_SEGMENT, len(options))):
-            if builder.floor >= ceiling or not builder.accepts(index):
+            if index == self._problem.cut or builder.floor >= ceiling or not builder.accepts(index):
                 return
             rings_before = len(builder.rings)
             builder.add(index, options[index])

@@ -41,6 +41,8 @@ class _Repeat(NamedTuple):
 
 def roll_loops(nodes: Sequence[Call | Stream]) -> Schedule:
     """Takes the repeats that save most first, and then what is left of the others."""
+    if not nodes:
+        return ()
     numbers: dict[Hashable, int] = {}
     shapes = np.array([numbers.setdefault(_shape(node), len(numbers)) for node in nodes])
     queue = [(-repeat.nodes_saved, repeat) for repeat in _repeats(shapes)]

@@ -12,7 +12,14 @@ from typing import ClassVar, NamedTuple
 
 from tinykiln.engines.aot.schedule.constants import ConstantPool, step_name
 from tinykiln.engines.aot.schedule.tables import Expression, Tables
-from tinykiln.engines.aot.schedule.tree import Call, FlashArray, RolledLoop, Schedule, Stream
+from tinykiln.engines.aot.schedule.tree import (
+    Call,
+    FlashArray,
+    RolledLoop,
+    Schedule,
+    Stream,
+    each_call,
+)
 from tinykiln.engines.aot.symbols import Symbols
 from tinykiln.rendering import plus, times
 
@@ -98,14 +105,27 @@ class SequenceFunction:
 class Source:
     #: In an order in which each comes before those that call it.
     functions: list[BandFunction | StreamFunction | SequenceFunction] = field(default_factory=list)
-    #: The statements of `<name>_invoke`.
+    #: The statements that run for each row that is pushed, and those of `<name>_invoke`.
+    push: list[FunctionStatement] = field(default_factory=list)
     invoke: list[FunctionStatement] = field(default_factory=list)
     #: The most reads of a loop's tables in one function.
     most_table_reads: int = 0
 
 
-def source_of(schedule: Schedule, constants: ConstantPool, symbols: Symbols) -> Source:
+def source_of(
+    schedule: Schedule, constants: ConstantPool, symbols: Symbols, pushed_steps: int
+) -> Source:
     source = Source()
+    cut = sum(next(each_call([node])).step < pushed_steps for node in schedule)
+    source.push += _statements(schedule[:cut], constants, symbols, source)
+    source.invoke += _statements(schedule[cut:], constants, symbols, source)
+    return source
+
+
+def _statements(
+    schedule: Schedule, constants: ConstantPool, symbols: Symbols, source: Source
+) -> Iterator[FunctionStatement]:
+    """Adds the functions of some nodes to `source`, and gives their calls."""
     for is_statement, group in itertools.groupby(schedule, _is_one_statement):
         nodes = list(group)
         if is_statement:
@@ -116,10 +136,9 @@ def source_of(schedule: Schedule, constants: ConstantPool, symbols: Symbols) -> 
             loop = node if isinstance(node, RolledLoop) else RolledLoop(((node,),))
             writer = _LoopWriter(loop, constants, symbols, source)
             if isinstance(node, RolledLoop):
-                source.invoke.append(writer.sequence())
+                yield writer.sequence()
             else:
-                source.invoke.append(writer.banded(node))
-    return source
+                yield writer.banded(node)
 
 
 def _is_one_statement(node: Call | Stream | RolledLoop) -> bool:

@@ -149,6 +149,8 @@ PRICES: Mapping[str, float] = {
     "dequantize": 212,
     "quantize_float": 523,
     "requantize": 32,
+    "scaled_count": 420,
+    "scaled_float": 560,
     # L2 normalization: a vector, and a value.
     "l2_vector": 3512,
     "l2_value": 313,

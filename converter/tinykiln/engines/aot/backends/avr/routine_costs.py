@@ -156,6 +156,16 @@ def quantize_float(layer: Routine, values: _Values) -> Work:
 
 
 @_formula
+def scale_counts(layer: Routine, values: _Values) -> Work:
+    return counted(scaled_count=layer.output.size)
+
+
+@_formula
+def scale_floats(layer: Routine, values: _Values) -> Work:
+    return counted(scaled_float=layer.output.size)
+
+
+@_formula
 def requantize(layer: Routine, values: _Values) -> Work:
     return (counted(requantize=1) + _rescales([values["factor"]])) * layer.output.size
 

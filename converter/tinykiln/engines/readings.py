@@ -1,0 +1,97 @@
+"""A window on a sensor's readings, each of which is scaled by channel to make a row."""
+
+from dataclasses import astuple, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tinykiln.conversion.samples import Preprocessing, fixed_point
+from tinykiln.engines.window import RowFunction, Window
+from tinykiln.model.graph import Array, Tensor
+from tinykiln.model.layers import WHOLE, Code, Routine, Scan, Work
+
+#: A round number that a C float can hold.
+_LARGEST_FLOAT = 1e38
+_STEPS = 256
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ReadingWindow(Window):
+    """A frame is one reading, so `hop` is its number of channels."""
+
+    step: Preprocessing
+    #: Either int16, for a sensor's counts, or float32.
+    raw: np.dtype[Any]
+
+    @cached_property
+    def frame(self) -> Tensor:
+        return Tensor("reading", (self.hop,), self.raw)
+
+    @cached_property
+    def row(self) -> Tensor:
+        source = self.input
+        return Tensor("row", (self.hop,), source.dtype, source.scales, source.zero_points, index=0)
+
+    @property
+    def description(self) -> str:
+        kind = "floats" if self.raw.kind == "f" else "16-bit counts"
+        return f"readings of {self.hop} channel{'s' if self.hop > 1 else ''}, as {kind}"
+
+    @property
+    def channels(self) -> int:
+        return self.hop
+
+    @cached_property
+    def program(self) -> Routine:
+        if self.raw.kind == "f":
+            template = "scale_floats"
+            lines = self._line.T.copy().view(np.int32)
+            layout = "for each channel, the bits of two floats: a slope and a base"
+            price = "quantize_float: value"
+        else:
+            template = "scale_counts"
+            fixed = fixed_point(self.step, self.input.scale, self.input.zero_point)
+            lines = np.array([np.resize(each, self.hop) for each in astuple(fixed)], np.int32).T
+            layout = "for each channel: the lowest and highest count, a multiplier, a bias, a shift"
+            price = "requantize: value"
+        code = Code(
+            template,
+            {"channels": self.hop},
+            {"lines": lines.ravel()},
+            takes=(),
+            stack_slots=14,
+            layouts={"lines": layout},
+        )
+        return Routine(
+            name="reading",
+            inputs=(self.frame,),
+            output=self.row,
+            code=code,
+            height=1,
+            reads=(WHOLE,),
+            work=Work({price: self.hop}, (Scan(lines.nbytes),)),
+        )
+
+    @cached_property
+    def _line(self) -> Array:
+        """The slope and the base of each channel."""
+        line = self.step.line(self.input.scale, self.input.zero_point)
+        by_channel = [np.resize(each, self.hop) for each in line]
+        return np.asarray(np.clip(by_channel, -_LARGEST_FLOAT, _LARGEST_FLOAT), np.float32)
+
+    def row_function(self) -> RowFunction:
+        def scaled(reading: Array) -> Array:
+            if self.raw.kind == "f":
+                slope, base = self._line
+                return np.asarray(np.floor(np.clip(reading * slope + base, 0, 255)) - 128, np.int8)
+            return fixed_point(self.step, self.input.scale, self.input.zero_point)(reading).ravel()
+
+        return lambda reading: {self.row: scaled(reading)}
+
+    def noise(self, count: int, generator: np.random.Generator) -> Array:
+        """Each channel spreads over the range that its scale can tell apart."""
+        slope, base = (np.resize(each, count).astype(np.float64) for each in self._line)
+        values = (generator.uniform(0, _STEPS, count) - base) / np.where(slope == 0, 1, slope)
+        bounds = np.finfo(self.raw) if self.raw.kind == "f" else np.iinfo(self.raw)
+        return np.asarray(np.clip(values, bounds.min, bounds.max), self.raw)
