@@ -42,11 +42,12 @@ static inline void switch_clock(uint32_t width, uint32_t source)
 }
 
 /* A bootloader may have left the PLL running, and it can be set only while it is stopped. */
-static inline void return_to_hsi(uint32_t hsi_on, uint32_t hsi_ready, uint32_t switch_width)
+static inline void return_to_hsi(uint32_t hsi_on, uint32_t hsi_ready, uint32_t switch_width,
+                                 uint32_t hsi_source)
 {
     RCC_CR |= hsi_on;
     wait_for(&RCC_CR, hsi_ready);
-    switch_clock(switch_width, 0);
+    switch_clock(switch_width, hsi_source);
     RCC_CR &= ~RCC_CR_PLLON;
     wait_until(&RCC_CR, RCC_CR_PLLRDY, 0);
 }

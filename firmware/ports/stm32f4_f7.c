@@ -7,6 +7,7 @@
 #define RCC_PLLCFGR RCC(0x04)
 #define RCC_PLLCFGR_FIELDS 0x0F437FFFu
 #define RCC_CFGR_SW_WIDTH 2
+#define RCC_CFGR_SW_HSI 0
 #define RCC_CFGR_SW_PLL 2
 #define RCC_CFGR_PPRE1_DIV4 0x1400u
 #define RCC_CFGR_PPRE2_DIV2 0x8000u
@@ -37,8 +38,8 @@ void tinykiln_start_chip(void)
     fence_external_memory();
     enable_caches();
 #endif
-    return_to_hsi(RCC_CR_HSION, RCC_CR_HSIRDY, RCC_CFGR_SW_WIDTH);
-    RCC_CFGR = 0; /* no bus divides the clock */
+    return_to_hsi(RCC_CR_HSION, RCC_CR_HSIRDY, RCC_CFGR_SW_WIDTH, RCC_CFGR_SW_HSI);
+    RCC_CFGR = RCC_CFGR_SW_HSI; /* no bus divides the clock */
 
     /* The voltage scale can be changed only while the PLL is off. */
     enable_clock(&RCC_APB1ENR, RCC_APB1ENR_PWREN);

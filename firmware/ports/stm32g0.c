@@ -4,6 +4,7 @@
 #define RCC_CR_HSION BIT(8)
 #define RCC_CR_HSIRDY BIT(10)
 #define RCC_CFGR_SW_WIDTH 3
+#define RCC_CFGR_SW_HSI 0
 #define RCC_CFGR_SW_PLL 2
 #define RCC_PLLCFGR RCC(0x0C)
 #define RCC_PLLCFGR_HSI 2
@@ -15,8 +16,8 @@
 
 void tinykiln_start_chip(void)
 {
-    return_to_hsi(RCC_CR_HSION, RCC_CR_HSIRDY, RCC_CFGR_SW_WIDTH);
-    RCC_CFGR = 0; /* no bus divides the clock */
+    return_to_hsi(RCC_CR_HSION, RCC_CR_HSIRDY, RCC_CFGR_SW_WIDTH, RCC_CFGR_SW_HSI);
+    RCC_CFGR = RCC_CFGR_SW_HSI; /* no bus divides the clock */
     start_hse();
     RCC_PLLCFGR = (BOARD_PLL_P - 1u) << 29 | RCC_PLLCFGR_PLLREN | BOARD_PLL_N << 8
         | (BOARD_PLL_M - 1) << 4 | (BOARD_HSE ? RCC_PLLCFGR_HSE : RCC_PLLCFGR_HSI);

@@ -6,6 +6,7 @@
 #define RCC_CR_HSION BIT(0)
 #define RCC_CR_HSIRDY BIT(2)
 #define RCC_CFGR_SW_WIDTH 3
+#define RCC_CFGR_SW_HSI 0
 #define RCC_CFGR_SW_PLL1 3
 #define RCC_D1CFGR RCC(0x18)
 #define RCC_D1CFGR_HPRE_DIV2 0x8u
@@ -64,7 +65,7 @@ void tinykiln_start_chip(void)
     if (DBGMCU_IDCODE >> 16 < DBGMCU_REVISION_B) {
         AXI_TARG7_FN_MOD = 1;
     }
-    return_to_hsi(RCC_CR_HSION, RCC_CR_HSIRDY, RCC_CFGR_SW_WIDTH);
+    return_to_hsi(RCC_CR_HSION, RCC_CR_HSIRDY, RCC_CFGR_SW_WIDTH, RCC_CFGR_SW_HSI);
     /* No bus divides the clock until the PLL runs. */
     RCC_D1CFGR = 0;
     RCC_D2CFGR = 0;

@@ -14,6 +14,7 @@ SECTORS = {
     "nucleo_f446re": [16] * 4 + [64] + [128] * 3,
     "nucleo_h743zi": [128] * 16,
     "nucleo_g071rb": [2] * 64,
+    "nucleo_l4r5zi": [8] * 256,
     "nrf52840dk": [4] * 256,
     "hifive1": [64] * 64,
     "atmega328p": [1 / 8] * 256,

@@ -15,6 +15,7 @@ from tinykiln.targets import load_board
         ("nucleo_f767zi", {"PLL_M": 4, "PLL_N": 216, "PLL_P": 2, "PLL_Q": 9, "UART_HZ": 54e6}),
         ("nucleo_f446re", {"WAIT_STATES": 5, "OVER_DRIVE": 1, "UART_HZ": 45e6, "TX_FUNCTION": 7}),
         ("nucleo_h743zi", {"PLL_M": 2, "PLL_P": 2, "WAIT_STATES": 2, "UART_HZ": 100e6}),
+        ("nucleo_l4r5zi", {"WAIT_STATES": 5, "BOOST": 1, "UART_DIVISOR": 266_667, "TX_PORT": 6}),
         ("nucleo_g071rb", {"HSE": 0, "PLL_P": 2, "WAIT_STATES": 2, "TX_FUNCTION": 1}),
         ("nrf52840dk", {"UART_RATE": 0x01D7_E000, "TX_PIN": 6, "RX_PIN": 8}),
         ("hifive1", {"PLL": 1 << 10 | 39 << 4 | 1, "UART_PINS": 0x30000}),

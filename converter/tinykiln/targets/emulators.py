@@ -16,7 +16,7 @@ class EmulatorSettings(Table, frozen=True, tag_field="tool"):
 
 class RenodeSettings(EmulatorSettings, frozen=True, tag="renode"):
     # Each has its description in `templates/firmware/renode/`.
-    families = ("fe310", "nrf52840", "stm32f4", "stm32f7", "stm32g0", "stm32h743")
+    families = ("fe310", "nrf52840", "stm32f4", "stm32f7", "stm32g0", "stm32h743", "stm32l4r")
 
 
 class QemuSettings(EmulatorSettings, frozen=True, tag="qemu"):

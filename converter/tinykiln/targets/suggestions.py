@@ -27,6 +27,7 @@ _KNOWN = (
     _Chips(r"f767", "cortex-m7", "nucleo_f767zi", is_that_board=True),
     _Chips(r"h743", "cortex-m7", "nucleo_h743zi", is_that_board=True),
     _Chips(r"f446", "cortex-m4", "nucleo_f446re", is_that_board=True),
+    _Chips(r"l4r5", "cortex-m4", "nucleo_l4r5zi", is_that_board=True),
     _Chips(r"g071", "cortex-m0plus", "nucleo_g071rb", is_that_board=True),
     _Chips(r"^nrf52840$|nrf52840dk|pca10056", "cortex-m4", "nrf52840dk", is_that_board=True),
     _Chips(r"an547|corstone300|sse300|^mps3$", "cortex-m55", "mps3_an547", is_that_board=True),
@@ -42,6 +43,7 @@ _KNOWN = (
     # ST, by series.
     _Chips(r"(stm32|nucleo|disco)f4|blackpill", "cortex-m4", "nucleo_f446re"),
     _Chips(r"(stm32|nucleo|disco)f7", "cortex-m7", "stm32f7"),
+    _Chips(r"(stm32|nucleo|disco)l4[rs]", "cortex-m4", "nucleo_l4r5zi"),
     _Chips(r"(stm32|nucleo|disco)g0", "cortex-m0plus", "nucleo_g071rb"),
     _Chips(r"(stm32|nucleo|disco)h7(42|50|53)", "cortex-m7", "nucleo_h743zi"),
     _Chips(r"(stm32|nucleo|disco)h7|portentah7|niclavision|giga|openmv", "cortex-m7"),

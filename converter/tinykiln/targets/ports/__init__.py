@@ -7,9 +7,9 @@ from tinykiln.targets.ports.fe310 import Fe310
 from tinykiln.targets.ports.native import Native
 from tinykiln.targets.ports.nrf52840 import Nrf52840
 from tinykiln.targets.ports.stand_ins import AnyCortexM, AnyRv32
-from tinykiln.targets.ports.stm32 import Stm32f4, Stm32f7, Stm32g0, Stm32h743
+from tinykiln.targets.ports.stm32 import Stm32f4, Stm32f7, Stm32g0, Stm32h743, Stm32l4r
 
-_Stm32 = Stm32f4 | Stm32f7 | Stm32g0 | Stm32h743
+_Stm32 = Stm32f4 | Stm32f7 | Stm32g0 | Stm32h743 | Stm32l4r
 AnyPort = An547 | AnyCortexM | AnyRv32 | Atmega | Fe310 | Native | Nrf52840 | _Stm32
 
 __all__ = ["AnyPort", "Port"]

@@ -16,8 +16,9 @@ _L1_CACHES = "instruction and data caches on"
 _MIN_HSE_HZ = 4 * MHZ
 #: The fastest clock signal that can take the place of a crystal.
 _MAX_BYPASS_HZ = 48 * MHZ
-#: The values that a UART's BRR register can take.
+#: The values that the BRR register can take, in a UART and in an LPUART.
 _UART_DIVISORS = range(16, 1 << 16)
+_LPUART_DIVISORS = range(0x300, 1 << 20)
 #: Where the external memory controller (FMC) maps SRAM and SDRAM.
 _FMC_BANKS = range(0x6000_0000, 0xE000_0000)
 
@@ -80,16 +81,19 @@ class _Stm32(CortexM, frozen=True):
             raise ValueError(f"port.uart must be one of {', '.join(self.uarts)}")
         uart = self.uarts[self.uart]
         bus = self.buses[uart.bus]
+        multiple = 256 if uart.is_low_power else 1
+        divisors = _LPUART_DIVISORS if uart.is_low_power else _UART_DIVISORS
         settings = {
             "UART": uart.address,
+            "UART_IS_LOW_POWER": int(uart.is_low_power),
             "UART_IRQ": uart.irq,
             "UART_ENABLE": self.blocks["RCC"] + bus.enable_register,
             "UART_ENABLE_BIT": uart.enable_bit,
             "UART_HZ": clock_hz // bus.divider,
-            "UART_DIVISOR": uart_divisor(clock_hz / bus.divider, baud, _UART_DIVISORS),
+            "UART_DIVISOR": uart_divisor(multiple * clock_hz / bus.divider, baud, divisors),
             # For reporting that a clock did not start, from the oscillator that always does.
             "HSI_HZ": self.hsi_hz,
-            "HSI_UART_DIVISOR": round(self.hsi_hz / baud),
+            "HSI_UART_DIVISOR": round(multiple * self.hsi_hz / baud),
         }
         for role, pin, functions in (("TX", self.tx, uart.tx), ("RX", self.rx, uart.rx)):
             if pin not in functions:
@@ -238,3 +242,45 @@ class Stm32g0(_Stm32, frozen=True):
         "FLASH_ACR": 0x4002_2000,
     }
     largest = ChipMemory("any STM32G0", flash_bytes=512 * KIB, ram=(span(0x2000_0000, 144 * KIB),))
+
+
+class Stm32l4r(_Stm32, frozen=True):
+    """The STM32L4R and STM32L4S. Other L4s have no boost mode, and other wait states."""
+
+    cores = (CORTEX_M4,)
+    sources = (*_SHARED, "ports/stm32l4r.c")
+    caches = "flash caches and prefetch on"
+
+    uarts = stm32_uarts.L4R
+    # The divider that the core's clock comes through is R here.
+    pll = Pll(
+        m=range(1, 17),
+        input_mhz=(4, 8),
+        n=range(8, 128),
+        vco_mhz=(96, 344),
+        p=(2, 4, 6, 8),
+        output_mhz=(12, 120),
+    )
+    hz_per_wait_state = 20 * MHZ
+    boost_above_hz: ClassVar[int] = 80 * MHZ
+    # APB1 has a second register of enable bits, which stands here as a third bus.
+    buses: ClassVar = {1: _Bus(1, 0x58), 2: _Bus(1, 0x60), 3: _Bus(1, 0x5C)}
+    blocks: ClassVar = {
+        "RCC": 0x4002_1000,
+        "RCC_CFGR": 0x4002_1008,
+        "GPIO_ENABLE": 0x4002_104C,
+        "GPIO": 0x4800_0000,
+        "FLASH_ACR": 0x4002_2000,
+    }
+    external_ram = range(0x6000_0000, 0xA000_0000)
+    largest = ChipMemory(
+        "any STM32L4R",
+        flash_bytes=2 * MIB,
+        ram=(
+            span(0x2000_0000, 640 * KIB),
+            span(0x1000_0000, 64 * KIB),  # The mirror of SRAM2
+        ),
+    )
+
+    def settings(self, clock_hz: int, baud: int) -> dict[str, int]:
+        return super().settings(clock_hz, baud) | {"BOOST": int(clock_hz > self.boost_above_hz)}

@@ -7,12 +7,14 @@ from typing import NamedTuple
 class Stm32Uart(NamedTuple):
     address: int
     irq: int
-    #: Which APB it is on, and its bit in the register that enables clocks there.
+    #: Its key in the family's `buses`, and its bit in the register that enables clocks there.
     bus: int
     enable_bit: int
     #: The pins that can be its own, each with the alternate function that makes it so.
     tx: Mapping[str, int]
     rx: Mapping[str, int]
+    #: Whether it is an LPUART, which divides its clock in 256ths.
+    is_low_power: bool = False
 
 
 def _pins(function: int, names: str) -> dict[str, int]:
@@ -85,5 +87,29 @@ G0 = {
         enable_bit=19,
         tx={"PA0": 4, "PC10": 1},
         rx={"PA1": 4, "PC11": 1},
+    ),
+}
+
+L4R = {
+    "USART1": Stm32Uart(
+        0x4001_3800,
+        irq=37,
+        bus=2,
+        enable_bit=14,
+        tx=_pins(7, "PA9 PB6 PG9"),
+        rx=_pins(7, "PA10 PB7 PG10"),
+    ),
+    "USART2": F4_AND_F7["USART2"]._replace(rx={"PA3": 7, "PA15": 3, "PD6": 7}),
+    "USART3": F4_AND_F7["USART3"]._replace(
+        tx=_pins(7, "PB10 PC4 PC10 PD8"), rx=_pins(7, "PB11 PC5 PC11 PD9")
+    ),
+    "LPUART1": Stm32Uart(
+        0x4000_8000,
+        irq=70,
+        bus=3,
+        enable_bit=0,
+        tx=_pins(8, "PA2 PB11 PC1 PG7"),
+        rx=_pins(8, "PA3 PB10 PC0 PG8"),
+        is_low_power=True,
     ),
 }
