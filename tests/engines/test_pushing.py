@@ -41,7 +41,7 @@ def expected_records(library, window, values, stride=None):
 def assert_any_blocks_are_exact(library, window, push, stride=None):
     rng = np.random.default_rng(0)
     count = window.frame.size + (window.rows + 5 * window.stride) * window.hop + window.hop // 2
-    values = window.noise(count, rng)
+    values = windows.noise(window, count, rng)
     expected = expected_records(library, window, values, stride)
     assert len(set(expected[INPUT_TAG])) > 20
     for blocks in cuttings(values, rng):

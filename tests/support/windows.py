@@ -58,6 +58,15 @@ def reading_window(graph, width, stride, raw, **fields):
     )
 
 
+def noise(window, count, rng):
+    """Raw values that make rows of many different bytes."""
+    if isinstance(window, SoundWindow):
+        return rng.integers(-9000, 9000, count, np.int16)
+    line = window.step.line(window.input.scale, window.input.zero_point)
+    slope, base = (np.resize(each, count) for each in line)
+    return np.clip((rng.uniform(-9, 265, count) - base) / slope, -32768, 32767).astype(window.raw)
+
+
 def recording(library, invokes, seed=0):
     """Samples whose raw values follow on from each other. Their inputs are only placeholders."""
     pushing = library.pushing
@@ -66,7 +75,7 @@ def recording(library, invokes, seed=0):
     blank = Sample(inputs)
     samples = []
     for index in range(invokes):
-        raw = pushing.source.noise(pushing.values_before_invoke(first=index == 0), rng)
+        raw = noise(pushing.source, pushing.values_before_invoke(first=index == 0), rng)
         samples.append(replace(blank, first=index == 0, raw=raw))
     return samples
 

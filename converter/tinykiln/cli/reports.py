@@ -27,6 +27,8 @@ def budget(result: "Budget") -> Section:
         lines.append(f"  {memory:{width}} {_share(usage.used, usage.limit)}   {parts}".rstrip())
     if (cycles := result.time.cycles) is not None:
         remark = f"estimated: {result.time.duration}" if result.time.duration else "estimated"
+        if result.time.push:
+            remark += ", for each invoke"
         lines.append(f"  {'cycles':{width}} {_share(cycles, result.time.limit):33}   {remark}")
     lines += [f"  {sentence}" for sentence in result.remarks]
     return lines, {"target": result.target, **result.as_dict()}
@@ -55,6 +57,8 @@ def validation(result: "Validation", board: "Board") -> Section:
         "  reference    TFLite Micro's reference kernels, as tinykiln computes them on the host",
         f"  wrong bytes  {result.wrong_bytes:,}",
     ]
+    if result.raw:
+        lines.insert(2, f"  pushed       {result.raw}")
     if score := result.accuracy:
         rest = f"; --samples {score.available} runs all" if score.samples < score.available else ""
         lines.append(

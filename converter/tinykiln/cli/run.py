@@ -1,6 +1,6 @@
 """`flash`, `validate` and `profile`: the commands that talk to a board."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,6 +16,7 @@ from tinykiln.options import FilePath, Heading, Integer, Option, Text
 
 if TYPE_CHECKING:
     from tinykiln.api.run import Settings
+    from tinykiln.device.profile import LayerProfile
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,9 @@ class ValidationRequest:
             **settings,
         )
         out.report(*reports.validation(run.validation, board))
-        out.report([], run.budget.as_dict() | {"passed": run.passed})
+        pace = run.budget.time.pace if run.budget.time.measured else ()
+        lines = [f"  {sentence}" for sentence in pace]
+        out.report(lines, run.budget.as_dict() | {"passed": run.passed})
         if self.html:
             untimed = replace(self.options, max_cycles=None)
             page = tinykiln.report(model, board, options=untimed)
@@ -117,21 +120,34 @@ def _no_verdict() -> dict[str, object]:
 
 
 def _by_layer(result: "tinykiln.Profile", board: str) -> list[str]:
+    lines = [f"Time on {board} at {result.clock_hz / 1e6:g} MHz: {_origin(result)}"]
+    if result.push is None:
+        return lines + _layer_table(result, result.layers, "layer", result.cycles)
+    lines += _layer_table(result, result.pushed_layers, "each pushed row", result.push.row_cycles)
+    lines += _layer_table(result, result.invoked_layers, "each invoke", result.cycles)
+    return lines + [f"  {sentence}" for sentence in result.pace]
+
+
+def _layer_table(
+    result: "tinykiln.Profile", layers: Sequence["LayerProfile"], title: str, total: int
+) -> list[str]:
     from tinykiln.conversion.accuracy.report import table
 
     def row(name: str, cycles: int, ram: int, flash: int) -> tuple[str, ...]:
         milliseconds = cycles / result.clock_hz * 1e3
-        share = cycles / max(result.cycles, 1)
+        share = cycles / max(total, 1)
         return name, f"{cycles:,}", f"{milliseconds:.3f}", f"{share:.1%}", f"{ram:,}", f"{flash:,}"
 
     mark = "" if result.measured else "est. "
-    rows: list[tuple[str, ...]] = [("layer", f"{mark}cycles", f"{mark}ms", "share", "RAM", "flash")]
-    for layer in result.layers:
+    rows: list[tuple[str, ...]] = [(title, f"{mark}cycles", f"{mark}ms", "share", "RAM", "flash")]
+    for layer in layers:
         rows.append(row(layer.name, layer.cycles, layer.ram_bytes, layer.flash_bytes))
-    most_ram = max((layer.ram_bytes for layer in result.layers), default=0)
-    all_flash = sum(layer.flash_bytes for layer in result.layers)
-    rows.append(row("all", result.cycles, most_ram, all_flash))
-    return [f"Time on {board} at {result.clock_hz / 1e6:g} MHz: {_origin(result)}", *table(rows)]
+    if rest := total - sum(layer.cycles for layer in layers):
+        rows.append(row("copying and counting", rest, 0, 0))
+    most_ram = max((layer.ram_bytes for layer in layers), default=0)
+    all_flash = sum(layer.flash_bytes for layer in layers)
+    rows.append(row("all", total, most_ram, all_flash))
+    return list(table(rows))
 
 
 def _origin(result: "tinykiln.Profile") -> str:

@@ -1,12 +1,13 @@
 """Time, RAM and flash by layer."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Self
 
 from tinykiln.engines import TflmLibrary
 from tinykiln.errors import InputError
-from tinykiln.linking import Firmware
+from tinykiln.linking import Firmware, Time
+from tinykiln.linking.pace import PushTime
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Profile:
     measured: bool
     #: What stood in for the board, or None for a real one.
     emulator: str | None
+    #: None unless the input is a window. The cycles of its pushed steps are for one row.
+    push: PushTime | None = None
 
     @classmethod
     def of(cls, firmware: Firmware, counted: Sequence[int], emulator: str | None) -> Self:
@@ -45,11 +48,28 @@ class Profile:
             LayerProfile(step.name, cycles, step.ram_bytes, step.flash_bytes)
             for step, cycles in zip(steps, step_cycles, strict=True)
         )
-        return cls(layers, firmware.board.clock_hz, measured, emulator)
+        push = PushTime.of(firmware.library)
+        if push and measured:
+            push = replace(push, row_cycles=sum(counted[: push.steps]))
+        return cls(layers, firmware.board.clock_hz, measured, emulator, push)
+
+    @property
+    def pushed_layers(self) -> tuple[LayerProfile, ...]:
+        return self.layers[: self.push.steps] if self.push else ()
+
+    @property
+    def invoked_layers(self) -> tuple[LayerProfile, ...]:
+        return self.layers[len(self.pushed_layers) :]
 
     @property
     def cycles(self) -> int:
-        return sum(layer.cycles for layer in self.layers)
+        """Those of one invoke."""
+        return sum(layer.cycles for layer in self.invoked_layers)
+
+    @property
+    def pace(self) -> tuple[str, ...]:
+        """Sentences on what a pushed row takes, and on whether the board keeps up."""
+        return Time(self.cycles, None, self.measured, self.clock_hz, self.push).pace
 
     def as_dict(self) -> dict[str, object]:
         """An estimate never goes under the name of a measurement."""
@@ -59,7 +79,7 @@ class Profile:
                 return {"cycles": cycles, "estimated_cycles": None}
             return {"cycles": None, "estimated_cycles": cycles}
 
-        return {
+        fields: dict[str, object] = {
             **time(self.cycles),
             "measured": self.measured,
             "clock_hz": self.clock_hz,
@@ -67,3 +87,7 @@ class Profile:
             "emulator": self.emulator,
             "layers": [asdict(layer) | time(layer.cycles) for layer in self.layers],
         }
+        if self.push:
+            pace = self.push.as_dict(self.cycles, self.clock_hz)
+            fields["push"] = pace | {"layers": self.push.steps}
+        return fields

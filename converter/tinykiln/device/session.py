@@ -120,7 +120,8 @@ class Session:
         if pushing:
             first = not (pushing.has_window and library.graph.has_state)
             rows = pushing.rows_before_invoke(first)
-            moved += pushing.values_before_invoke(first) * pushing.raw.itemsize - tensors[0].nbytes
+            moved += pushing.values_before_invoke(first) * pushing.raw.itemsize
+            moved -= tensors[pushing.input].nbytes
             row_cycles = pushing.row_cycles + sum(row_bytes) * _CYCLES_PER_CHECKSUM_BYTE
             self._row_seconds = row_cycles / pace.cycles_per_second
         busy_seconds = self._invoke_seconds + rows * self._row_seconds
@@ -154,7 +155,7 @@ class Session:
         """One invoke, which traces as many steps as it can from `first_step` on, or else none.
 
         If it is traced, the step to `watch` also sends all that it writes. `raw` values are pushed
-        in place of the first input, and must be just those that make the invoke due.
+        in place of their input, and must be just those that make the invoke due.
         """
         library = self.firmware.library
         count = self.checksum_capacity if trace else 0
@@ -252,9 +253,9 @@ class Session:
         pushing = self.firmware.library.pushing
         if raw is None and pushing and not pushing.has_window:
             # Such an input never exists whole, so there is nowhere to write it.
-            raw = inputs[0]
+            raw = inputs[pushing.input]
         for index, array in enumerate(inputs):
-            if index > 0 or raw is None:
+            if raw is None or pushing is None or index != pushing.input:
                 self._write(index, _little_endian(array))
         pushes = _Outcome()
         if raw is not None:

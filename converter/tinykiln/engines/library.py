@@ -111,6 +111,11 @@ class Library:
         """How many of the first steps run for each row that is pushed, and never in an invoke."""
         return self.pushing.steps if self.pushing else 0
 
+    def label(self, step: int) -> str:
+        """What a report calls a step. The cycles of a pushed one are not those of an invoke."""
+        name = self.steps[step].name
+        return f"{name} (each row)" if step < self.pushed_steps else name
+
     @property
     def rough_cycles(self) -> int:
         """A guess at one invoke's cycles, for a host that must know how long to wait."""

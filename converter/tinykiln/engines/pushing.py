@@ -12,7 +12,7 @@ from tinykiln.model.graph import Array, Tensor
 class PushResult(NamedTuple):
     """What the host makes of the raw values that lead up to one invoke."""
 
-    #: The model's first input.
+    #: The input that they fill.
     input: Array
     #: The tensors of the pushed steps, with a first axis that counts the rows that were made.
     tensors: Mapping[Tensor, Array]
@@ -24,15 +24,14 @@ class RawSource(Protocol):
     def start(self) -> Callable[[Array], PushResult]:
         """A fresh state, as a function that takes the raw values of each invoke in turn."""
 
-    def noise(self, count: int, generator: np.random.Generator) -> Array:
-        """Raw values to test with, where there is no data."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class Pushing:
-    """Raw values make rows, and rows make the model's first input."""
+    """Raw values make rows, and rows make one of the model's inputs."""
 
     source: RawSource
+    #: The index of that input.
+    input: int = 0
     #: What the raw values are, in words that follow "takes".
     description: str
     #: The type `model_raw`.

@@ -13,7 +13,6 @@ from tinykiln.model.layers import WHOLE, Code, Routine, Scan, Work
 
 #: A round number that a C float can hold.
 _LARGEST_FLOAT = 1e38
-_STEPS = 256
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -88,10 +87,3 @@ class ReadingWindow(Window):
             return fixed_point(self.step, self.input.scale, self.input.zero_point)(reading).ravel()
 
         return lambda reading: {self.row: scaled(reading)}
-
-    def noise(self, count: int, generator: np.random.Generator) -> Array:
-        """Each channel spreads over the range that its scale can tell apart."""
-        slope, base = (np.resize(each, count).astype(np.float64) for each in self._line)
-        values = (generator.uniform(0, _STEPS, count) - base) / np.where(slope == 0, 1, slope)
-        bounds = np.finfo(self.raw) if self.raw.kind == "f" else np.iinfo(self.raw)
-        return np.asarray(np.clip(values, bounds.min, bounds.max), self.raw)

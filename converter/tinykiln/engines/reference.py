@@ -19,8 +19,10 @@ class LibraryReference:
         self._push = self._pushing.source.start() if self._pushing else None
 
     def run(self, inputs: Sequence[Array], raw: Array | None = None) -> Mapping[Tensor, Array]:
-        """All the tensors of one invoke, and of pushing `raw` in place of its first input."""
-        if raw is None or self._push is None:
+        """All the tensors of one invoke, and of pushing `raw` in place of one input."""
+        if raw is None or self._pushing is None or self._push is None:
             return self._network.run(inputs)
         pushed = self._push(raw)
-        return {**pushed.tensors, **self._network.run([pushed.input, *inputs[1:]])}
+        filled = list(inputs)
+        filled[self._pushing.input] = pushed.input
+        return {**pushed.tensors, **self._network.run(filled)}

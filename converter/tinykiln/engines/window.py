@@ -14,16 +14,12 @@ from tinykiln.model.reference import Reference
 #: Takes one frame of raw values, and gives the tensors that are computed from it.
 RowFunction = Callable[[Array], Mapping[Tensor, Array]]
 
-#: Test noise for a front end is from this many bits loud up to the whole range.
-_QUIETEST_NOISE_BITS = 4
-_LOUDEST_NOISE_BITS = 15
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Window(ABC):
     """Each frame of raw values makes one row, and the input holds the last rows, oldest first."""
 
-    #: The model's first input.
+    #: One of the model's inputs. Any others take state.
     input: Tensor
     #: The raw values from the start of one frame to that of the next.
     hop: int
@@ -63,10 +59,6 @@ class Window(ABC):
     def row_function(self) -> RowFunction:
         """The host's reference of the program, in a fresh state."""
 
-    @abstractmethod
-    def noise(self, count: int, generator: np.random.Generator) -> Array:
-        """Raw values to test with, where there is no data."""
-
     @property
     def rows(self) -> int:
         return self.input.size // self.row.size
@@ -74,11 +66,12 @@ class Window(ABC):
     def start(self) -> Callable[[Array], PushResult]:
         return _WindowReference(self).push
 
-    def pushing(self, steps: int, row_cycles: int) -> Pushing:
+    def pushing(self, index: int, steps: int, row_cycles: int) -> Pushing:
         """What a library says of this window, once its program has been compiled."""
         rate = self.sample_rate
         return Pushing(
             source=self,
+            input=index,
             description=self.description,
             raw=self.frame.dtype,
             frame=self.frame.size,
@@ -122,13 +115,6 @@ class SoundWindow(Window):
     def row_function(self) -> RowFunction:
         reference = Reference(self.front_end)
         return lambda frame: reference.run([frame])
-
-    def noise(self, count: int, generator: np.random.Generator) -> Array:
-        """Its loudness changes with each hop, since a front end may suppress steady noise."""
-        hops = count // self.hop + 1
-        bits = generator.uniform(_QUIETEST_NOISE_BITS, _LOUDEST_NOISE_BITS, hops)
-        loudness = np.repeat(2**bits, self.hop)[:count]
-        return (generator.uniform(-1, 1, count) * loudness).astype(np.int16)
 
 
 class _WindowReference:

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
 from tinykiln.errors import GateError
+from tinykiln.linking.pace import PushTime, milliseconds_text
 from tinykiln.targets import describe_size
 
 _LAYERS_SHOWN = 5
@@ -62,6 +63,8 @@ class Time:
     measured: bool = False
     #: That of the board. A CPU by itself has none.
     clock_hz: int | None = None
+    #: None unless the input is a window, whose rows take time outside the invoke.
+    push: PushTime | None = None
 
     @property
     def milliseconds(self) -> float | None:
@@ -75,16 +78,25 @@ class Time:
         milliseconds = self.milliseconds
         if milliseconds is None or self.clock_hz is None:
             return ""
-        figure = f"{milliseconds:.3g}" if milliseconds < 100 else f"{milliseconds:,.0f}"
-        return f"{figure} ms at {self.clock_hz / 1e6:g} MHz"
+        return f"{milliseconds_text(milliseconds)} at {self.clock_hz / 1e6:g} MHz"
+
+    @property
+    def pace(self) -> tuple[str, ...]:
+        """Sentences on what a pushed row takes, and on whether the board keeps up."""
+        if self.push is None:
+            return ()
+        return self.push.sentences(self.cycles, self.clock_hz, measured=self.measured)
 
     def as_dict(self) -> dict[str, object]:
-        return {
+        fields: dict[str, object] = {
             "cycles": self.cycles,
             "milliseconds": self.milliseconds,
             "limit": self.limit,
             "measured": self.measured,
         }
+        if self.push:
+            fields["push"] = self.push.as_dict(self.cycles, self.clock_hz)
+        return fields
 
     @property
     def excess(self) -> int:
@@ -144,8 +156,8 @@ class Budget:
         """The sentences that every report gives beside the figures."""
         if self.slowdown and self.fits:
             cost = f"To fit, this plan takes an estimated {self.slowdown:.1%} more cycles."
-            return (*self.estimates, cost)
-        return self.estimates
+            return (*self.time.pace, *self.estimates, cost)
+        return (*self.time.pace, *self.estimates)
 
     @property
     def memories(self) -> dict[str, Usage]:
@@ -254,8 +266,9 @@ def _ram_overrun(budget: Budget) -> _Overrun:
 def _time_overrun(budget: Budget) -> _Overrun:
     time = budget.time
     how = "a measured" if time.measured else "an estimated"
-    costs = [(layer.cycles, layer.name) for layer in budget.layers]
-    total = sum(layer.cycles for layer in budget.layers)
+    invoked = budget.layers[time.push.steps if time.push else 0 :]
+    costs = [(layer.cycles, layer.name) for layer in invoked]
+    total = sum(layer.cycles for layer in invoked)
     evidence = list(_ranking("estimated cycles:", costs, total, "{:,}".format))
     hints = []
     if budget.slowdown:

@@ -12,6 +12,7 @@ from tinykiln.linking import tflm
 from tinykiln.linking.budget import Budget, LayerCost, Limits, Time, Usage, WholeTensors
 from tinykiln.linking.firmware import Firmware, link
 from tinykiln.linking.layout import on_board
+from tinykiln.linking.pace import PushTime
 from tinykiln.linking.toolchains import toolchain_for
 from tinykiln.optimization import Goal
 from tinykiln.targets import Board
@@ -204,8 +205,8 @@ def _budget(target: str, library: Library, firmware: Firmware | None, limits: Li
         flash["code"] = library.code_allowance
         ram["variables"] = tflm.VARIABLES_ALLOWANCE
     layers = tuple(
-        LayerCost(step.name, step.flash_bytes, step.ram_bytes, step.cycles)
-        for step in library.steps
+        LayerCost(library.label(number), step.flash_bytes, step.ram_bytes, step.cycles)
+        for number, step in enumerate(library.steps)
     )
     return Budget(
         target,
@@ -216,7 +217,7 @@ def _budget(target: str, library: Library, firmware: Firmware | None, limits: Li
         least_ram=sum(ram.values()) - library.arena_bytes + library.least_arena_bytes,
         slowdown=library.slowdown,
         estimates=tflm.estimates(library, linked=firmware is not None),
-        time=Time(library.cycles, limits.cycles),
+        time=Time(library.cycles, limits.cycles, push=PushTime.of(library)),
         whole_tensors=_whole_tensors(library),
         interpreted=isinstance(library, TflmLibrary),
     )

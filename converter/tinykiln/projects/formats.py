@@ -51,6 +51,7 @@ def lay_out(library: Library, cpu: Cpu, layout: str) -> Mapping[str, str]:
         "changes_optimization": cpu.optimization != _PLATFORMIO_OPTIMIZATION,
         "inputs": edges(library.graph.inputs),
         "outputs": edges(library.graph.outputs),
+        "pushing": library.pushing,
         "runner": RUNNER_HEADER in sources,
     }
     laid_out = {folder + path: text for path, text in sources.items()}

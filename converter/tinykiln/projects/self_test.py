@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tinykiln.conversion.samples import random_samples
-from tinykiln.engines import Library
-from tinykiln.model.graph import Array, Graph, Tensor
-from tinykiln.model.reference import Reference
+from tinykiln.engines import Library, Pushing
+from tinykiln.engines.reference import LibraryReference
+from tinykiln.model.graph import Array, Tensor
 from tinykiln.rendering import render
 
 #: Odd multipliers that scramble a counter. The C of the self-test makes the same inputs with them.
@@ -74,13 +74,37 @@ def _noise(tensor: Tensor, typical: Array, seed: int, narrowing: int) -> _Noise:
     return _Noise(tensor, seed, math.ceil(middle - span / 2), span, step)
 
 
-def _try(reference: Reference, graph: Graph, inputs: list[_Noise]) -> _TestVector:
+def _pushes(pushing: Pushing) -> list[int]:
+    """How many raw values come before each invoke. A second one shows that a window slides."""
+    counts = [pushing.values_before_invoke(first=True)]
+    if pushing.has_window and pushing.stride <= pushing.rows:
+        counts.append(pushing.values_before_invoke(first=False))
+    return counts
+
+
+def _window_of(library: Library) -> Tensor | None:
+    """A window outlasts the invoke, so the checksum covers the front end's own rows too."""
+    pushing = library.pushing
+    if pushing is None or not pushing.has_window:
+        return None
+    return list(library.graph.inputs.values())[pushing.input]
+
+
+def _try(reference: LibraryReference, library: Library, inputs: list[_Noise]) -> _TestVector:
     reference.reset()
-    values = reference.run([noise.values() for noise in inputs])
-    outputs = [values[tensor] for tensor in graph.outputs.values()]
+    arrays = [noise.values() for noise in inputs]
+    if library.pushing:
+        ends = np.cumsum(_pushes(library.pushing))
+        parts = np.split(arrays[library.pushing.input], ends[:-1])
+        values = [reference.run(arrays, raw) for raw in parts][-1]
+    else:
+        values = reference.run(arrays)
+    outputs = [values[tensor] for tensor in library.graph.outputs.values()]
+    window = _window_of(library)
+    checked = [*outputs, values[window]] if window else outputs
     return _TestVector(
         inputs,
-        checksum=zlib.crc32(b"".join(output.tobytes() for output in outputs)),
+        checksum=zlib.crc32(b"".join(array.tobytes() for array in checked)),
         variety=sum(len(np.setdiff1d(output, (-128, 127))) for output in outputs),
         effort=sum(value.size for value in values.values()),
     )
@@ -89,17 +113,25 @@ def _try(reference: Reference, graph: Graph, inputs: list[_Noise]) -> _TestVecto
 def self_test(library: Library) -> str:
     """Saturated outputs would hide a fault, so this takes the vector whose outputs vary most."""
     graph = library.graph
-    reference = Reference(graph)
-    typical = next(random_samples(graph, 1, seed=0)).inputs
+    pushing = library.pushing
+    reference = LibraryReference(library)
+    sample = next(random_samples(graph, 1, seed=0))
+    tensors = list(graph.inputs.values())
+    typical = list(sample.inputs)
+    if pushing:
+        # The noise stands for raw values, in place of the input that they fill.
+        tensors[pushing.input] = Tensor("raw", (sum(_pushes(pushing)),), pushing.raw)
+        if sample.raw is not None:
+            typical[pushing.input] = sample.raw
     output_values = sum(math.prod(tensor.shape) for tensor in graph.outputs.values())
     enough = min(output_values, _ENOUGH_VALUES)
     trials: list[_TestVector] = []
     for number, narrowing in enumerate(_NARROWINGS):
         inputs = []
-        for index, tensor in enumerate(graph.inputs.values()):
+        for index, tensor in enumerate(tensors):
             seed = 1 + number * _TRIAL_STRIDE + index * _INPUT_STRIDE
             inputs.append(_noise(tensor, typical[index], seed, narrowing))
-        trials.append(_try(reference, graph, inputs))
+        trials.append(_try(reference, library, inputs))
         if trials[-1].variety >= enough or sum(trial.effort for trial in trials) > _EFFORT:
             break
     best = max(trials, key=lambda trial: trial.variety)
@@ -110,4 +142,6 @@ def self_test(library: Library) -> str:
         inputs=best.inputs,
         outputs=graph.outputs.values(),
         checksum=best.checksum,
+        pushing=pushing,
+        window=_window_of(library),
     )

@@ -118,7 +118,8 @@ def pushing_of(lowered: Lowered, steps: Sequence[Step], cpu: Cpu) -> Pushing | N
     if part is None:
         return None
     cycles = sum(step.cycles for step in steps[: part.steps]) + _copying_cycles(part.window, cpu)
-    return part.window.pushing(part.steps, round(cycles))
+    index = lowered.net.inputs.index(part.window.input)
+    return part.window.pushing(index, part.steps, round(cycles))
 
 
 def _copying_cycles(window: Window, cpu: Cpu) -> float:
