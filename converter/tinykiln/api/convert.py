@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -19,7 +19,9 @@ from tinykiln.conversion.samples import (
     Dataset,
     DataSource,
     Record,
+    Recording,
     Sample,
+    WindowRequest,
     random_samples,
 )
 from tinykiln.conversion.sources import KerasModel, importer_for
@@ -53,8 +55,24 @@ class Model:
             return None
         shapes = {name: sample_shape(tensor) for name, tensor in self.graph.inputs.items()}
         record = Record.of(self.graph)
-        dataset = playback.read_for(self.data, shapes, self.graph, record.states, record.headings)
+        window = WindowRequest(recorded=record.window)
+        dataset = playback.read_for(
+            self.data, shapes, self.graph, record.states, record.headings, window
+        )
         return dataset.numbered_as(record.classes)
+
+    def recordings(self) -> Sequence[Recording]:
+        """Its sound or its logs, uncut. The labels are numbered as the data names its classes."""
+        record = Record.of(self.graph)
+        if self.data is None or record.window is None:
+            raise InputError(
+                f"{self.name} has no recordings to be played",
+                hint="Give sound or logs with --data, for a model with --features or --stride.",
+            )
+        if record.window.front_end:
+            [port] = record.sampled(self.graph)
+            return self.data.sound(record.window.front_end, port).items
+        return self.data.readings(record.window.width, record.headings).items
 
     @cached_property
     def accuracy(self) -> MeasuredAccuracy | None:
@@ -173,7 +191,7 @@ def _name_of(model: KerasModel) -> str:
 def _read_tflite(path: Path, data: DataSource | None, options: ConvertOptions) -> Model:
     graph = graphs.read(path)
     operators.check(graph)
-    model = Model(path.stem, with_options(graph, options, str(path)), None, data)
+    model = Model(path.stem, with_options(graph, options, str(path), data), None, data)
     if model.dataset is not None:
         check_samples(model.graph, model.dataset)
     return model

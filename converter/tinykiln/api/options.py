@@ -33,7 +33,11 @@ Engine = Literal["aot", "tflm"]
 MODEL = Option(Heading.ARGUMENTS, FilePath("MODEL"), "A .keras, .h5, SavedModel or int8 .tflite.")
 DataPath = Annotated[
     Path | None,
-    Option(Heading.DATA, FilePath("PATH"), "Samples: .npy, .npz, .csv or a folder of images."),
+    Option(
+        Heading.DATA,
+        FilePath("PATH"),
+        "Samples: .npy, .npz, .csv, .wav, or a folder of images, sounds or logs.",
+    ),
 ]
 Boards = Annotated[
     tuple[str, ...],

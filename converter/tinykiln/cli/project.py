@@ -77,6 +77,7 @@ class Defaults:
         if own is not None:
             self.leave_out(
                 *names_under(Heading.CONVERSION, ConvertOptions),
+                *names_under(Heading.STREAMS, ConvertOptions),
                 warning=f"that describes {own}. Give it as a flag if this model needs it too.",
             )
 

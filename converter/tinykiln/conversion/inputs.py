@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,10 +17,14 @@ from tinykiln.conversion.samples import (
     Preprocessing,
     Record,
     Shapes,
+    Windowing,
+    WindowRequest,
     clipped_share,
     describe,
     require_eight_bit,
 )
+from tinykiln.conversion.samples.source import only_input
+from tinykiln.conversion.samples.windowing import row_width
 from tinykiln.conversion.states import without_states
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array, Graph
@@ -34,6 +38,7 @@ _LARGEST_NUMBER = 1e30
 _SAMPLES_CHECKED = 16
 #: Samples that suit a model have fewer of their values than this outside its input's range.
 _MOST_CLIPPED = 0.05
+_MOST_STEPS_IN_A_COUNT = 2
 
 
 @dataclass(frozen=True)
@@ -46,10 +51,16 @@ class InputOptions:
     trained_with: Preprocessing | None = None
     #: The headings of the table that it was trained on, if it records them.
     headings: tuple[str, ...] = ()
+    window: WindowRequest = field(default_factory=WindowRequest)
+    #: The names of its classes, if the options or the model give them.
+    classes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, options: ConvertOptions, model: Any = None) -> Self:
-        """`model` is the Keras model that the options are for, as a path or in memory."""
+    def of(cls, options: ConvertOptions, model: Any = None, window: Windowing | None = None) -> Self:
+        """`model` is the Keras model that the options are for, as a path or in memory.
+
+        If they are for a `.tflite`, `window` is the one that it records.
+        """
         trained = training_record.recall(model)
         given = cls(
             _numbers(options.input_shape, "--input-shape"),
@@ -63,7 +74,28 @@ class InputOptions:
             raise InputError("--input-shape takes whole numbers above 0, such as 96x96x3")
         if any(len(ends) != 2 or ends[0] == ends[1] for ends in given.range.values()):
             raise InputError("--input-range takes two different numbers, such as 0:1")
-        return given
+        request = WindowRequest(
+            options.stride,
+            options.features,
+            options.sample_rate,
+            options.frame,
+            options.hop,
+            width=given._row_width(),
+            channels=max(map(len, (*given.scale.values(), *given.offset.values())), default=1),
+            recorded=trained.window if trained else window,
+        )
+        if request.is_for_sound and (given.range or given.scale or given.offset):
+            raise InputError(
+                "a model with a front end takes its features as they are",
+                hint="Leave out --input-range, --input-scale and --input-offset.",
+            )
+        classes = _class_names(options.class_names) or (trained.classes if trained else ())
+        return replace(given, window=request, classes=classes)
+
+    def _row_width(self) -> int | None:
+        """`--input-shape` may show the rows of a flat input."""
+        shapes = [tuple(map(int, shape)) for shape in self.shape.values()]
+        return row_width(shapes[0]) if len(shapes) == 1 else None
 
     def shapes(self, declared: Mapping[str, tuple[int | None, ...] | None]) -> Shapes:
         """Fixes the free dimensions. None is a shape of which nothing is known."""
@@ -97,10 +129,17 @@ class InputOptions:
             steps = recorded
         for name, step in steps.items():
             shape = shapes[name]
-            if step.period not in (1, *shape[-1:], math.prod(shape)):
+            size = math.prod(shape)
+            width = row_width(shape)
+            # A flat input may hold readings of any number of channels, one after another.
+            fits = (
+                step.period in (1, *shape[-1:], width, size) if width else size % step.period == 0
+            )
+            if not fits:
                 raise InputError(
                     f"input '{name}' is {describe(shape)}, so its scale and offset take "
-                    f"one value or {describe(shape[-1:])}"
+                    f"one value or {describe(shape[-1:])}",
+                    hint="" if width else f"Or give one for each channel, if those divide {size}.",
                 )
         return steps
 
@@ -125,6 +164,9 @@ def _fixed_shape(
 ) -> tuple[int, ...]:
     if declared is None:
         return given
+    if len(declared) == 1 and declared == (math.prod(given),):
+        # The shape only shows the rows of a flat input.
+        return (math.prod(given),)
     includes_batch = len(given) == len(declared) + 1 and given[0] == 1
     shape = given[1:] if includes_batch else given
     sizes = zip(declared, shape, strict=False)
@@ -147,6 +189,40 @@ def _numbers(value: PerInput | None, option: str) -> _Numbers:
     if not all(each and np.abs(each).max() < _LARGEST_NUMBER for each in numbers.values()):
         raise InputError(f"{option} takes finite numbers, and was given {value!r}")
     return numbers
+
+
+def _class_names(names: Sequence[str]) -> tuple[str, ...]:
+    is_text = not isinstance(names, str) and all(isinstance(name, str) for name in names)
+    if not is_text or len(set(names)) < len(names):
+        raise InputError(f"--class-names takes a list of different names, and was given {names!r}")
+    return tuple(names)
+
+
+def check_class_names(names: Sequence[str], graph: Graph) -> None:
+    """A single score decides between two classes."""
+    counts = [max((*tensor.shape[-1:], 2)) for tensor in graph.outputs.values()]
+    if names and len(names) not in counts:
+        raise InputError(
+            f"--class-names gives {len(names)} names, and the model has {counts[0]} classes",
+            hint="A single score has two: first what a low one means, and then a high one.",
+        )
+
+
+def check_window(window: Windowing | None, steps: Mapping[str, Preprocessing]) -> None:
+    """A device scales each reading as it comes, before its place in any window is known."""
+    for step in steps.values():
+        if window and window.front_end and not step.equals(Preprocessing()):
+            raise InputError(
+                "the model scales its input, and a front end's features must reach it as they are",
+                evidence=[f"it records: {step}"],
+                hint="Make the model again from sound, with --features.",
+            )
+        if window and window.width % step.period:
+            raise InputError(
+                f"a reading has {window.width} channels, and the scale and offset of the input "
+                f"have {step.period} values",
+                hint="Give one value, or one for each channel.",
+            )
 
 
 def _by_input(numbers: _Numbers, names: Collection[str], option: str) -> _Numbers:
@@ -174,12 +250,15 @@ def _require_as_recorded(
             )
 
 
-def with_options(graph: Graph, options: ConvertOptions, name: str) -> Graph:
-    """Gives a quantized model from elsewhere the preprocessing that the options ask for.
+def with_options(
+    graph: Graph, options: ConvertOptions, name: str, data: DataSource | None = None
+) -> Graph:
+    """Gives a quantized model the preprocessing, windows and names that the options ask for.
 
     A model that tinykiln converted records all of its preprocessing, even if that is none.
     """
-    given = InputOptions.of(options)
+    own = Record.of(graph)
+    given = InputOptions.of(options, window=own.window)
     shapes = {port: tensor.shape[1:] or tensor.shape for port, tensor in graph.inputs.items()}
     given.shapes(shapes)
     comparisons = (options.max_accuracy_drop, options.min_agreement, options.eval_data)
@@ -188,13 +267,43 @@ def with_options(graph: Graph, options: ConvertOptions, name: str) -> Graph:
             f"{name} is quantized already, so there is no float model to measure it against",
             hint="Give the Keras model, or leave out the accuracy options.",
         )
-    steps = given.preprocessing(without_states(shapes, Record.of(graph).states))
+    sampled = without_states(shapes, own.states)
+    steps = given.preprocessing(sampled)
+    record = own
     if Record.KEY in graph.metadata:
-        _require_as_recorded(steps, Record.of(graph), name, "convert the Keras model again")
+        _require_as_recorded(steps, own, name, "convert the Keras model again")
+    else:
+        record = Record(steps)
+    check_class_names(given.classes, graph)
+    record = replace(record, classes=given.classes or own.classes)
+
+    if given.window.is_made:
+        record = replace(record, window=_window_for(graph, sampled, record, given.window, data))
+        check_window(record.window, record.preprocessing)
+    if record == own:
         return graph
-    if not steps:
-        return graph
-    return replace(graph, metadata={**graph.metadata, Record.KEY: Record(steps).encode()})
+    return replace(graph, metadata={**graph.metadata, Record.KEY: record.encode()})
+
+
+def _window_for(
+    graph: Graph, shapes: Shapes, record: Record, request: WindowRequest, data: DataSource | None
+) -> Windowing | None:
+    port, shape = only_input(shapes)
+    tensor = graph.inputs[port]
+    if tensor.dtype != np.int8 or len(tensor.scales) == 0:
+        raise InputError(
+            f"sound or readings fill an int8 input, and '{port}' is {tensor.dtype}",
+            hint="Quantize the model's input too, or leave out --features and --stride.",
+        )
+    stateful = graph.has_state or bool(record.states)
+    if request.is_for_sound:
+        return request.for_sound(shape, stateful=stateful)
+    if data is not None and request.recorded is None:
+        return data.read(shapes, record.headings, stateful=stateful, window=request).window
+    # If one count were several steps of the input, whole numbers could not use its range.
+    slopes, _ = record.step(port).line(tensor.scale, tensor.zero_point)
+    decimals = bool(np.abs(slopes).max() > _MOST_STEPS_IN_A_COUNT)
+    return request.for_readings(shape, None, decimals=decimals, stateful=stateful)
 
 
 def data_source(data: DataLike, options: ConvertOptions) -> DataSource:
@@ -210,6 +319,8 @@ def check_samples(graph: Graph, dataset: Dataset) -> None:
     """Refuses samples that seem to be preprocessed or quantized already, and logs any doubts."""
     for note in dataset.notes:
         _log.warning(note)
+    if dataset.sound:
+        return
     record = Record.of(graph)
     indices = dataset.shuffled()[:_SAMPLES_CHECKED]
     for name, column in dataset.columns.items():

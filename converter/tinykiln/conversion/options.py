@@ -5,12 +5,76 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Annotated, Any
 
-from tinykiln.options import FilePath, Heading, InputNumbers, Number, Option, Switch, Text, Words
+from tinykiln.features.settings import FrontEndKind
+from tinykiln.options import (
+    FilePath,
+    Heading,
+    InputNumbers,
+    Integer,
+    Number,
+    OneOf,
+    Option,
+    Quantity,
+    Switch,
+    Text,
+    Words,
+)
 
 #: Numbers for the only input, or for every input; or numbers by input name.
 PerInput = float | Sequence[float] | Mapping[str, float | Sequence[float]]
 
-#: `fit` takes these two without the rest.
+_MILLISECONDS = {"ms": 1, "s": 1000}
+
+# `fit` takes these without the rest.
+Features = Annotated[
+    FrontEndKind | None,
+    Option(Heading.STREAMS, OneOf(FrontEndKind), "Put this front end ahead of the model."),
+]
+SampleRate = Annotated[
+    int | None,
+    Option(
+        Heading.STREAMS,
+        Quantity("HZ", "16000 or 16kHz", {"hz": 1, "k": 1000, "khz": 1000}, whole=True),
+        "The rate of the PCM that the front end takes. WAV files are resampled to it.",
+    ),
+]
+Frame = Annotated[
+    float | None,
+    Option(
+        Heading.STREAMS,
+        Quantity("MS", "30", _MILLISECONDS),
+        "The milliseconds of sound that make a row of features.",
+    ),
+]
+Hop = Annotated[
+    float | None,
+    Option(
+        Heading.STREAMS,
+        Quantity("MS", "20", _MILLISECONDS),
+        "The milliseconds from one frame to the next.",
+    ),
+]
+Stride = Annotated[
+    int | None,
+    Option(
+        Heading.STREAMS,
+        Integer(),
+        "The lines of a log, or frames of sound, between one window and the next.",
+    ),
+]
+LabelColumn = Annotated[
+    str | None,
+    Option(
+        Heading.DATA,
+        Text("COLUMN"),
+        "Where the labels are: a CSV column (its heading, its number from 1, first or last), "
+        "an .npz array, a level of subfolders, or none.",
+    ),
+]
+IgnoreColumn = Annotated[
+    str | None,
+    Option(Heading.DATA, Text("COLUMN,..."), "The CSV columns to leave out, or none."),
+]
 Resize = Annotated[bool, Option(Heading.DATA, Switch(), "Stretch images to the model's size.")]
 MinAccuracy = Annotated[
     float | None,
@@ -58,19 +122,17 @@ class ConvertOptions:
             "The offset in that sum: one value, or one for each channel.",
         ),
     ] = None
-    label_column: Annotated[
-        str | None,
-        Option(
-            Heading.DATA,
-            Text("COLUMN"),
-            "Where the labels are: a CSV column (its heading, its number from 1, first or last), "
-            "an .npz array, a level of subfolders, or none.",
-        ),
-    ] = None
-    ignore_column: Annotated[
-        str | None,
-        Option(Heading.DATA, Text("COLUMN,..."), "The CSV columns to leave out, or none."),
-    ] = None
+    features: Features = None
+    sample_rate: SampleRate = None
+    frame: Frame = None
+    hop: Hop = None
+    stride: Stride = None
+    class_names: Annotated[
+        Sequence[str],
+        Option(Heading.CONVERSION, Words("NAME,..."), "The model's classes, in its own order."),
+    ] = ()
+    label_column: LabelColumn = None
+    ignore_column: IgnoreColumn = None
     resize: Resize = False
     #: From Python, it may have any form that `data` takes.
     eval_data: Annotated[

@@ -11,7 +11,16 @@ from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from tinykiln.conversion.samples import Dataset, DataSource, Record, Sample, Shapes, quantized
+from tinykiln.conversion.samples import (
+    Dataset,
+    DataSource,
+    Record,
+    Sample,
+    Shapes,
+    WindowRequest,
+    quantized,
+)
+from tinykiln.conversion.samples.source import NO_WINDOWS
 from tinykiln.model.graph import Array, Graph, Tensor
 from tinykiln.model.reference import Reference
 
@@ -84,12 +93,19 @@ class Selection:
 
 
 def read_for(
-    data: DataSource, shapes: Shapes, graph: Graph, states: States, headings: Sequence[str] = ()
+    data: DataSource,
+    shapes: Shapes,
+    graph: Graph,
+    states: States,
+    headings: Sequence[str] = (),
+    window: WindowRequest = NO_WINDOWS,
 ) -> Dataset:
     """A model with state may be given whole recordings, and needs no arrays for its state."""
     stateful = graph.has_state or bool(states)
     layouts = Record.of(graph).layouts
-    return data.read(shapes, headings, stateful=stateful, optional=states, layouts=layouts)
+    return data.read(
+        shapes, headings, stateful=stateful, optional=states, layouts=layouts, window=window
+    )
 
 
 def recordings_of(dataset: Dataset, graph: Graph, states: States) -> list[range]:
@@ -228,7 +244,8 @@ def device_samples(graph: Graph, selection: Selection) -> Iterator[Sample]:
     """The inputs of every invoke, for a device to run in order."""
     dataset = selection.dataset
     player = Int8Player(graph)
-    states = Record.of(graph).states
+    record = Record.of(graph)
+    states = record.states
     if states:
         # A device that is right gives the reference's bytes, so the reference can close its loop.
         invokes = ((each.invocation, each.inputs) for each in play(player, selection, states))
@@ -241,4 +258,9 @@ def device_samples(graph: Graph, selection: Selection) -> Iterator[Sample]:
     for invocation, inputs in invokes:
         has_label = ends is None or invocation.row in ends
         label = dataset.label(invocation.row) if has_label else None
-        yield Sample(tuple(inputs.values()), label, invocation.first)
+        sample = Sample(tuple(inputs.values()), label, invocation.first)
+        if record.window:
+            raw = dataset.recorded(invocation.row).astype(record.window.raw_type).reshape(-1)
+            # Without state each window stands alone, and is pushed whole.
+            sample = replace(sample, raw=raw, first=invocation.first or not selection.recordings)
+        yield sample

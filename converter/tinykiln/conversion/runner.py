@@ -7,7 +7,7 @@ from pathlib import Path
 from tinykiln import progress
 from tinykiln.conversion import cache, live, worker
 from tinykiln.conversion.description import ModelDescription, describe
-from tinykiln.conversion.inputs import InputOptions
+from tinykiln.conversion.inputs import InputOptions, check_window
 from tinykiln.conversion.job import Conversion, Job, ModelFile
 from tinykiln.conversion.options import ConvertOptions
 from tinykiln.conversion.quantize import feed
@@ -51,13 +51,15 @@ def _check_samples(job: Job) -> None:
     if _may_pass_state(description, shapes):
         # Which inputs take samples shows only once the model is traced.
         return
-    job.inputs.preprocessing(shapes)
+    steps = job.inputs.preprocessing(shapes)
     stateful = any(layer["config"].get("stateful") for layer in description.layers)
-    data = job.data.read(shapes, job.inputs.headings, stateful=stateful)
+    data = job.data.read(shapes, job.inputs.headings, stateful=stateful, window=job.inputs.window)
+    check_window(data.window, steps)
     eval_data = None
     if job.eval_data:
         headings = job.inputs.headings or data.headings
-        eval_data = job.eval_data.read(shapes, headings, stateful=stateful)
+        window = job.inputs.window.settled_as(data.window)
+        eval_data = job.eval_data.read(shapes, headings, stateful=stateful, window=window)
     if not stateful:
         # How many samples are measured depends on the graph, but those that calibrate do not.
         calibration = feed.split_samples(data, eval_data, feed.MOST_MEASURED).calibration

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from tinykiln.conversion.samples import Preprocessing
+from tinykiln.conversion.samples import Preprocessing, Windowing
 from tinykiln.errors import InputError
 
 #: The comment of the zip archive. Keras drops it when someone saves the model again.
@@ -30,6 +30,9 @@ class TrainingRecord:
     preprocessing: Preprocessing
     #: If it was trained on a table, the headings of a sample's values in order.
     headings: tuple[str, ...] = ()
+    #: If it was trained on sound or on a log, how its input was filled from that.
+    window: Windowing | None = None
+    classes: tuple[str, ...] = ()
 
 
 def mark(path: str | PathLike[str]) -> bytes:
@@ -60,7 +63,9 @@ def recall(model: Any) -> TrainingRecord | None:
         record = msgspec.json.decode(text, type=TrainingRecord)
         if not record.preprocessing.is_usable:
             raise ValueError("its values are missing or out of range")
-    except (ValueError, msgspec.DecodeError, zipfile.BadZipFile, zlib.error) as error:
+        if record.window and not record.window.fits(record.window.width):
+            raise ValueError("its window is out of range")
+    except (InputError, ValueError, msgspec.DecodeError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
             f"the preprocessing that {model} records is corrupt",
             evidence=[str(error)],

@@ -28,6 +28,7 @@ class Heading(Enum):
     BASELINE = "Baseline"
     CODE = "Generated code"
     DATA = "Data"
+    STREAMS = "Sound and sensor logs"
     CONVERSION = "Conversion"
     ACCURACY = "Accuracy"
     GENERAL = "General"

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, ClassVar, get_args
@@ -13,6 +13,7 @@ _CYCLES = re.compile(
         \s* (?P<prefix> [kmg]?)""",
     re.VERBOSE,
 )
+_QUANTITY = re.compile(r"(?P<number>\d{1,9}(?:\.\d{1,9})?)\s*(?P<unit>[a-z]*)")
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 _CONTROL_CODES = re.compile(r"[\x00-\x1f]")
 #: Commas, spaces, the letter x and the multiplication sign all separate the numbers of a list.
@@ -110,6 +111,30 @@ class Number(ValueKind):
 
     def parse(self, text: str) -> float:
         return float(text)
+
+
+class Quantity(ValueKind):
+    """A number that may be followed by a unit. `units` has the worth of each, in lower case."""
+
+    toml_type = float | str
+
+    def __init__(
+        self, metavar: str, example: str, units: Mapping[str, int], *, whole: bool = False
+    ) -> None:
+        super().__init__(metavar, example)
+        self._units = {"": 1, **units}
+        self._whole = whole
+
+    def parse(self, text: str) -> float:
+        match = _QUANTITY.fullmatch(text.strip().lower())
+        if match is None or match["unit"] not in self._units:
+            raise ValueError(text)
+        value = Fraction(match["number"]) * self._units[match["unit"]]
+        if value.denominator == 1:
+            return int(value)
+        if self._whole:
+            raise ValueError(text)
+        return float(value)
 
 
 class Cycles(ValueKind):

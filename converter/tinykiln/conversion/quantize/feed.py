@@ -12,6 +12,7 @@ from tinykiln.conversion import playback
 from tinykiln.conversion.playback import Selection, States
 from tinykiln.conversion.quantize.original import Original
 from tinykiln.conversion.samples import Dataset, Preprocessing, Record, require_eight_bit
+from tinykiln.conversion.samples.parts import divide
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array, Graph
 
@@ -105,6 +106,8 @@ def split_samples(data: Dataset, eval_data: Dataset | None, most_measured: int) 
     if eval_data is not None:
         calibrated = order[:MOST_CALIBRATED]
         measured = eval_data.shuffled()
+    elif len(order) >= FEWEST_SPLIT and data.windowed:
+        return _split_windows(data, most_measured)
     elif len(order) >= FEWEST_SPLIT:
         count = min(len(order) // 2, MOST_CALIBRATED)
         calibrated = order[:count]
@@ -116,6 +119,23 @@ def split_samples(data: Dataset, eval_data: Dataset | None, most_measured: int) 
         Feed(data, sorted(calibrated)),
         Feed(eval_data or data, sorted(measured[:most_measured])),
         held_out=eval_data is not None or len(order) >= FEWEST_SPLIT,
+    )
+
+
+def _split_windows(data: Dataset, most_measured: int) -> Feeds:
+    """The windows of one recording are much alike, so they go to one side."""
+    order = data.shuffled()
+    share = min(MOST_CALIBRATED / len(data), 0.5)
+    larger, smaller = map(set, divide(data, (1 - share, share)).indices)
+    held_out = bool(smaller)
+    if not held_out:
+        smaller = larger
+    calibrated = [index for index in order if index in smaller]
+    measured = [index for index in order if index in larger]
+    return Feeds(
+        Feed(data, sorted(calibrated[:MOST_CALIBRATED])),
+        Feed(data, sorted(measured[:most_measured])),
+        held_out,
     )
 
 

@@ -12,6 +12,7 @@ from tinykiln.conversion.accuracy.coverage import coverage_fault, one_class_warn
 from tinykiln.conversion.accuracy.measured import unused_labels
 from tinykiln.conversion.accuracy.report import listed
 from tinykiln.conversion.accuracy.structure import has_initial_weights
+from tinykiln.conversion.inputs import check_class_names, check_window
 from tinykiln.conversion.job import Conversion, Job
 from tinykiln.conversion.playback import read_for
 from tinykiln.conversion.quantize import calibrate, diagnose, feed, refusals
@@ -21,7 +22,7 @@ from tinykiln.conversion.quantize.original import Original
 from tinykiln.conversion.quantize.ranges import with_narrower_state
 from tinykiln.conversion.quantize.rewrites import rewrite
 from tinykiln.conversion.quantize.trial import Trial
-from tinykiln.conversion.samples import Record, unclear_label
+from tinykiln.conversion.samples import Dataset, DataSource, Record, WindowRequest, unclear_label
 from tinykiln.conversion.states import find_states, without_states
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array, Graph
@@ -57,23 +58,36 @@ class _Pipeline:
         self.states = find_states(self.floats, self.traced.recurrent)
         sampled = without_states(self.shapes, self.states)
         self.steps = job.inputs.preprocessing(sampled)
-        data = read_for(job.data, self.shapes, self.floats, self.states, job.inputs.headings)
+        data, eval_data = self._read(job)
         self.headings = job.inputs.headings or data.headings
-        eval_data = None
-        if job.eval_data:
-            eval_data = read_for(
-                job.eval_data, self.shapes, self.floats, self.states, self.headings
-            )
+        self.window = data.window
+        #: The names that the options or the model give, which the data cannot change.
+        self.classes = job.inputs.classes
+        check_window(self.window, self.steps)
+        check_class_names(self.classes, self.floats)
         refusals.check(model.name, self.traced, self.floats)
         feeds = feed.split(data, eval_data, self.floats, self.states)
         self.calibration, self.evaluation, self.held_out = feeds
         for each in (self.calibration, self.evaluation):
             feed.check(each, job.inputs.eight_bit(sampled), self.states)
 
+    def _read(self, job: Job) -> tuple[Dataset, Dataset | None]:
+        def read(source: DataSource, headings: Sequence[str], window: WindowRequest) -> Dataset:
+            dataset = read_for(source, self.shapes, self.floats, self.states, headings, window)
+            return dataset.numbered_as(job.inputs.classes)
+
+        data = read(job.data, job.inputs.headings, job.inputs.window)
+        if job.eval_data is None:
+            return data, None
+        headings = job.inputs.headings or data.headings
+        return data, read(job.eval_data, headings, job.inputs.window.settled_as(data.window))
+
     def _record(self, steps: diagnose.Steps) -> Record:
-        classes = self.evaluation.dataset.classes
+        classes = self.classes or self.evaluation.dataset.classes
         layouts = Record.of(self.floats).layouts
-        return Record(dict(steps), classes, self.states, self.headings, layouts=layouts)
+        return Record(
+            dict(steps), classes, self.states, self.headings, layouts=layouts, window=self.window
+        )
 
     def _candidate(self, floats: Graph, steps: diagnose.Steps) -> Int8Candidate:
         record = self._record(steps)
@@ -91,7 +105,7 @@ class _Pipeline:
 
         named = self.evaluation.dataset.classes
         order = diagnose.class_order(trial.labelled, named)
-        if order != named:
+        if order != named and not self.classes:
             self.calibration = _renumbered(self.calibration, order)
             self.evaluation = _renumbered(self.evaluation, order)
             note = f"numbered the classes as the model does: {', '.join(order)[:_LONGEST_NOTE]}"
@@ -152,6 +166,11 @@ class _Pipeline:
         leading = self.traced.leading
         # One scale for all the values is what quantizing does anyway.
         worth_moving = any(layer.step.period > 1 or any(layer.step.offset) for layer in leading)
+        if self.window and any(self.window.width % layer.step.period for layer in leading):
+            # A device scales each reading before its place in a window is known.
+            worth_moving = False
+        if self.window and self.window.front_end:
+            worth_moving = False
         # State comes round as bytes, with no C helper on its way.
         if worth_moving and not any(layer.input in self.states for layer in leading):
             steps = dict(self.steps)
@@ -243,6 +262,9 @@ class _Pipeline:
         return outputs[list(self.floats.outputs).index(name)]
 
     def _wrong_range(self, trial: Trial, measured: diagnose.Bounds) -> Iterator[Finding]:
+        if self.window and self.window.front_end:
+            # No option scales features.
+            return
         if labelled := trial.labelled:
             predict = partial(self._predict, labelled.name, self.evaluation)
             yield from diagnose.wrong_range(labelled, measured, self.steps, predict)

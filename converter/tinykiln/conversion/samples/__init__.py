@@ -12,8 +12,16 @@ from tinykiln.conversion.samples.preprocessing import (
     require_eight_bit,
 )
 from tinykiln.conversion.samples.record import Record
-from tinykiln.conversion.samples.sample import Sample, quantized, random_samples
+from tinykiln.conversion.samples.recording import Recording
+from tinykiln.conversion.samples.sample import (
+    Sample,
+    quantized,
+    random_samples,
+    sample_of,
+    stream_samples,
+)
 from tinykiln.conversion.samples.source import DataLike, DataSource
+from tinykiln.conversion.samples.windowing import Windowing, WindowRequest
 
 __all__ = [
     "DataLike",
@@ -23,8 +31,11 @@ __all__ = [
     "Layout",
     "Preprocessing",
     "Record",
+    "Recording",
     "Sample",
     "Shapes",
+    "WindowRequest",
+    "Windowing",
     "clipped_share",
     "dequantize",
     "describe",
@@ -32,5 +43,7 @@ __all__ = [
     "quantized",
     "random_samples",
     "require_eight_bit",
+    "sample_of",
+    "stream_samples",
     "unclear_label",
 ]

@@ -4,17 +4,16 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tokenize import TokenError
+from typing import NamedTuple
 
 import numpy as np
 
-from tinykiln.conversion.samples.axes import arrange
-from tinykiln.conversion.samples.dataset import Dataset, Shapes
+from tinykiln.conversion.samples.dataset import Shapes
 from tinykiln.conversion.samples.labels import LABEL_NAMES, NO_LABELS, may_be_labels
-from tinykiln.conversion.samples.layout import Layouts
 from tinykiln.conversion.samples.pickled import read_plain_objects
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array
@@ -26,7 +25,16 @@ _LABEL_WORDS = {"x": "y", "images": "labels", "data": "labels"}
 BOXES_KEY = "boxes"
 
 
-def read_npy(path: Path, name: str, shapes: Shapes, *, stateful: bool, layouts: Layouts) -> Dataset:
+class Arrays(NamedTuple):
+    """The arrays of a file, in whatever shapes they have."""
+
+    #: For each input of the model, what messages call its array, and the array.
+    inputs: dict[str, tuple[str, Array]]
+    targets: Array | None = None
+    notes: Sequence[str] = ()
+
+
+def read_npy(path: Path, name: str, shapes: Shapes) -> Arrays:
     if len(shapes) > 1:
         raise InputError(
             f"{name} holds one array, and the model has {len(shapes)} inputs",
@@ -35,20 +43,10 @@ def read_npy(path: Path, name: str, shapes: Shapes, *, stateful: bool, layouts: 
     with _reading(name):
         array = np.lib.format.open_memmap(path, "r")
     [port] = shapes
-    inputs = {port: (name, array)}
-    return arrange(name, shapes, inputs, None, batched=False, stateful=stateful, layouts=layouts)
+    return Arrays({port: (name, array)})
 
 
-def read_npz(
-    path: Path,
-    name: str,
-    shapes: Shapes,
-    label_key: str | None,
-    *,
-    batched: bool,
-    stateful: bool,
-    layouts: Layouts,
-) -> Dataset:
+def read_npz(path: Path, name: str, shapes: Shapes, label_key: str | None) -> Arrays:
     """`label_key` is the user's choice of the array that holds the labels."""
     with _reading(name), zipfile.ZipFile(path) as archive:
         keys = [key.removesuffix(".npy") for key in archive.namelist() if key.endswith(".npy")]
@@ -61,10 +59,7 @@ def read_npz(
         usual = (_labels_of(first_key), *LABEL_NAMES, f"arr_{len(shapes)}")
         count = len(np.atleast_1d(next(iter(inputs.values()))[1]))
         targets, notes = _targets(archive, name, spare, label_key, usual, count)
-    dataset = arrange(
-        name, shapes, inputs, targets, batched=batched, stateful=stateful, layouts=layouts
-    )
-    return dataset.with_note(*notes)
+    return Arrays(inputs, targets, notes)
 
 
 def _input_keys(

@@ -36,6 +36,8 @@ _NO_COLUMNS = "none"
 _UNNAMED_INDEX = "unnamed: 0"
 #: A clock falls when a new recording starts, but it rises at least this many times as often.
 _RISES_FOR_EACH_FALL = 4
+#: A sensor's signal may rise slowly and fall fast too, so a log's clock must do so more plainly.
+_RISES_BEYOND_A_SIGNAL = 9
 #: With fewer steps than this, a measurement may well rise at each of them by chance.
 _STEPS_TO_SHOW_A_CLOCK = 10
 #: How much of a table is searched for a clock, or for one-hot rows.
@@ -79,21 +81,11 @@ class ColumnChooser:
     ) -> ColumnRoles:
         """`inputs` are the headings of the sample's values, in order, where those are known."""
         self._refuse_short_header(inputs)
-        ignored = []
-        if ignore_column != _NO_COLUMNS or _NO_COLUMNS in self._headings:
-            ignored = self._named_by_option(ignore_column, "--ignore-column")
-        columns = [column for column in self._columns if column not in ignored]
+        columns = self._not_ignored(ignore_column)
         sample = self._headed(inputs, columns)
         others = _without(columns, sample)
 
-        # None means that the label is not known yet, and an empty list that there is none.
-        labels: list[int] | None
-        if label_column is None:
-            labels = self._headed_as_label(others, has_spare=len(columns) > self._size)
-        elif label_column.casefold() == NO_LABELS and NO_LABELS not in self._headings:
-            labels = []
-        else:
-            labels = self._named_by_option(label_column, "--label-column")
+        labels = self._named_labels(label_column, others, has_spare=len(columns) > self._size)
         others = [each for each in _without(others, labels) if not self._sheet.holds_dates(each)]
 
         if sample:
@@ -103,6 +95,55 @@ class ColumnChooser:
         if ignore_column is None:
             self._refuse_clock(roles.sample)
         return roles
+
+    def value_columns(self, label_column: str | None, ignore_column: str | None) -> list[int]:
+        """The columns of numbers that nothing names as a label or as bookkeeping."""
+        columns = self._not_ignored(ignore_column)
+        labels = self._named_labels(label_column, columns, has_spare=True)
+        return [
+            column
+            for column in _without(columns, labels)
+            if self._sheet.holds_numbers(column)
+            and not self._sheet.holds_dates(column)
+            and not self._is_bookkeeping(column)
+        ]
+
+    def refuse_doubtful_channels(self, channels: list[int], label_column: str | None) -> None:
+        """With no count to go by, a clock or a label at either end would pass for a channel."""
+        others = [each for each in _without(self._columns, channels) if self._may_be_label(each)]
+        lacks_label = label_column is None and not others and len(channels) > 1
+        ends = sorted({channels[0], channels[-1]})
+        for end, values in zip(ends, self._sheet.survey(ends).T, strict=True):
+            if _counts_up(values[:, None], _RISES_BEYOND_A_SIGNAL)[0]:
+                raise self._doubtful_channel(end, "a clock", "--ignore-column")
+            if lacks_label and may_be_class_numbers(values):
+                raise self._doubtful_channel(end, "the label", "--label-column")
+
+    def _may_be_label(self, column: int) -> bool:
+        return not self._is_bookkeeping(column) and not self._sheet.holds_dates(column)
+
+    def _doubtful_channel(self, column: int, other_role: str, option: str) -> InputError:
+        return InputError(
+            f"{self._titles([column])} of {self._sheet.name} may be a channel, or {other_role}",
+            evidence=self._header_evidence(),
+            hint=f"Add --ignore-column {_NO_COLUMNS} if the model takes it, "
+            f"or else {option} {column + 1}.",
+        )
+
+    def _not_ignored(self, ignore_column: str | None) -> list[int]:
+        if ignore_column == _NO_COLUMNS and _NO_COLUMNS not in self._headings:
+            return self._columns
+        return _without(self._columns, self._named_by_option(ignore_column, "--ignore-column"))
+
+    def _named_labels(
+        self, label_column: str | None, columns: list[int], *, has_spare: bool
+    ) -> list[int] | None:
+        """None means that the label is not known yet, and an empty list that there is none."""
+        if label_column is None:
+            return self._headed_as_label(columns, has_spare=has_spare)
+        if label_column.casefold() == NO_LABELS and NO_LABELS not in self._headings:
+            return []
+        return self._named_by_option(label_column, "--label-column")
 
     def _refuse_misplaced(self, sample: Sequence[int], inputs: Sequence[str]) -> None:
         """Headings that the model does not know may be new names, but known ones cannot move."""
@@ -355,14 +396,14 @@ def _without(columns: Sequence[int], unwanted: Sequence[int] | None) -> list[int
     return [column for column in columns if column not in excluded]
 
 
-def _counts_up(values: Array) -> Array:
+def _counts_up(values: Array, rises_for_each_fall: int = _RISES_FOR_EACH_FALL) -> Array:
     """For each column, whether it runs like a clock or a row number."""
     with np.errstate(invalid="ignore"):
         steps = np.diff(values, axis=0)
     rises = (steps > 0).sum(axis=0)
     falls = (steps < 0).sum(axis=0)
     often_enough = rises >= min(len(steps), _STEPS_TO_SHOW_A_CLOCK)
-    return np.asarray(often_enough & (rises >= _RISES_FOR_EACH_FALL * falls))
+    return np.asarray(often_enough & (rises >= rises_for_each_fall * falls))
 
 
 def _all_differ(values: Array) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinykiln.conversion.samples.labels import as_classes
+from tinykiln.conversion.samples.windowing import Windowing
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array
 
@@ -26,6 +27,12 @@ class InputSamples(Protocol):
 
     def __len__(self) -> int: ...
     def __getitem__(self, index: int, /) -> Any: ...
+
+
+class Sound(Protocol):
+    """The PCM that a front end made the samples from."""
+
+    def pcm(self, index: int, delay: int = 0) -> Array: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +58,22 @@ class Dataset:
     labelled_at_end: bool = False
     #: Sentences for the user on how the data was read, such as which parts of it are not used.
     notes: tuple[str, ...] = ()
+    #: How a device would make the samples from a stream, if they are windows of one.
+    window: Windowing | None = None
+    #: How many of the windows that follow one in its recording may share values with it.
+    overlap: int = 0
+    #: For sound, whose one column holds features.
+    sound: Sound | None = None
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
     def __getitem__(self, index: int) -> tuple[Array, ...]:
         return tuple(np.asarray(rows[index]) for rows in self.columns.values())
+
+    def recorded(self, index: int) -> Array:
+        """A sample of the first input as it was recorded, which for sound is its PCM."""
+        return self.sound.pcm(index) if self.sound else self[index][0]
 
     def label(self, index: int) -> int | None:
         return None if self.labels is None else int(self.labels[index])
@@ -76,7 +93,7 @@ class Dataset:
 
     def numbered_as(self, classes: tuple[str, ...]) -> Self:
         """The same samples with labels that index `classes`, if those include all of its own."""
-        if not self.classes or not classes:
+        if not self.classes or not classes or classes == self.classes:
             return self
         places = {name.casefold(): index for index, name in enumerate(classes)}
         places |= {name: index for index, name in enumerate(classes)}

@@ -1,5 +1,9 @@
 """What labels look like, and what they are usually called."""
 
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -79,6 +83,19 @@ def as_classes(targets: Array, name: str) -> tuple[NDArray[np.int64] | None, tup
     if _are_whole(values) and np.abs(values.astype(np.float64)).max() <= _LARGEST_CLASS:
         return values.astype(np.int64), ()
     return None, ()
+
+
+def spelled_alike(names: Sequence[str]) -> list[str]:
+    """Classes are numbered in sorted order, so a name's commonest spelling stands for the rest."""
+    counts = Counter(names)
+    rarest_first = sorted(counts, key=lambda name: (counts[name], name))
+    commonest = {_folded(name): name for name in rarest_first}
+    spellings = {name: commonest[_folded(name)] for name in counts}
+    return [spellings[name] for name in names]
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def _are_whole(values: Array) -> bool:

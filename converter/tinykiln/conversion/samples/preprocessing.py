@@ -18,6 +18,8 @@ _INT32_MAX = 2**31 - 1
 _ROUNDING_MARGIN = 2**17
 _LARGEST_SHIFT = 30
 _VALUES_SHOWN = 4
+#: A round number that a C float can hold.
+_MOST_FLOAT = 1e38
 
 
 @dataclass(frozen=True)
@@ -167,6 +169,15 @@ def input_tensor(raw: Array, preprocessing: Preprocessing, tensor: Tensor) -> Ar
     else:
         values = preprocessing(raw)
     return values.astype(tensor.dtype).reshape(tensor.shape)
+
+
+def from_floats(raw: Array, preprocessing: Preprocessing, tensor: Tensor) -> Array:
+    """Preprocesses and quantizes readings with decimals, rounding each step as a device does."""
+    line = np.clip(preprocessing.line(tensor.scale, tensor.zero_point), -_MOST_FLOAT, _MOST_FLOAT)
+    slope, base = line.astype(np.float32)
+    with np.errstate(over="ignore"):
+        steps = raw.astype(np.float32).reshape(-1, len(slope)) * slope + base
+    return np.asarray(np.clip(steps, 0, 255).astype(np.int16) - 128, np.int8).reshape(raw.shape)
 
 
 def dequantize(values: Array, tensor: Tensor) -> Array:

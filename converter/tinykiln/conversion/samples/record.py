@@ -4,11 +4,13 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import msgspec
+import numpy as np
 
 from tinykiln.conversion.samples.layout import Layout
 from tinykiln.conversion.samples.preprocessing import Preprocessing
+from tinykiln.conversion.samples.windowing import Windowing
 from tinykiln.errors import InputError
-from tinykiln.model.graph import Graph
+from tinykiln.model.graph import Graph, Tensor
 
 #: Version 1 does not say which steps include a layer that was moved out of the model.
 _VERSION = 2
@@ -33,6 +35,8 @@ class Record:
     headings: tuple[str, ...] = ()
     #: The inputs and outputs whose axes the original model has in another order, by name.
     layouts: dict[str, Layout] = field(default_factory=dict, kw_only=True)
+    #: If the model is given a stream of sound or readings, how its input is filled from that.
+    window: Windowing | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, graph: Graph) -> Self:
@@ -41,6 +45,8 @@ class Record:
             record = msgspec.json.decode(graph.metadata.get(cls.KEY, b"{}"), type=cls)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise _damaged(str(error)) from error
+        except InputError as error:
+            raise _damaged(error.message) from error
         if record.version == 1:
             steps = {name: _upgraded(step) for name, step in record.preprocessing.items()}
             record = replace(record, preprocessing=steps)
@@ -58,13 +64,28 @@ class Record:
         for name, layout in record.layouts.items():
             if name not in ports or not layout.is_usable or layout.shape != ports[name].shape[1:]:
                 raise _damaged(f"its layout of '{name}' fits no input or output")
+        if record.window and not record._window_fits(graph, record.window):
+            raise _damaged("its window fits no input")
         return record
+
+    def sampled(self, graph: Graph) -> dict[str, Tensor]:
+        """The inputs that take samples, and not state."""
+        return {name: tensor for name, tensor in graph.inputs.items() if name not in self.states}
+
+    def _window_fits(self, graph: Graph, window: Windowing) -> bool:
+        if len(self.sampled(graph)) != 1:
+            return False
+        [(name, tensor)] = self.sampled(graph).items()
+        is_int8 = tensor.dtype == np.int8 and len(tensor.scales) > 0
+        return is_int8 and window.fits(tensor.size) and window.width % self.step(name).period == 0
 
     def step(self, name: str) -> Preprocessing:
         return self.preprocessing.get(name, Preprocessing())
 
     def encode(self) -> bytes:
-        return msgspec.json.encode(replace(self, version=_VERSION))
+        """What a model lacks is left out, since TFLite Micro keeps the whole file in flash."""
+        fields = msgspec.to_builtins(replace(self, version=_VERSION))
+        return msgspec.json.encode({key: each for key, each in fields.items() if each is not None})
 
 
 def _upgraded(step: Preprocessing) -> Preprocessing:

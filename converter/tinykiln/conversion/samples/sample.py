@@ -5,8 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tinykiln.conversion.samples.preprocessing import input_tensor
+from tinykiln.conversion.samples.clips import window_of
+from tinykiln.conversion.samples.dataset import fitted
+from tinykiln.conversion.samples.preprocessing import (
+    Preprocessing,
+    fixed_point,
+    from_floats,
+    input_tensor,
+)
 from tinykiln.conversion.samples.record import Record
+from tinykiln.conversion.samples.wav import clip_as_pcm
+from tinykiln.conversion.samples.windowing import Windowing, are_counts
+from tinykiln.errors import InputError
+from tinykiln.features.host import features_of, quantize_features
 from tinykiln.model.graph import Array, Graph, Tensor
 
 
@@ -23,20 +34,103 @@ class Sample:
 
 
 def quantized(raw: tuple[Array, ...], graph: Graph, record: Record) -> tuple[Array, ...]:
-    """A file from elsewhere takes integers of an input's own type as they are."""
+    """A file from elsewhere takes integers of an input's own type as they are.
+
+    For a model with a front end, `raw` holds the features that it made.
+    """
     foreign = Record.KEY not in graph.metadata
-    return tuple(
-        array.reshape(tensor.shape)
-        if foreign and array.dtype == tensor.dtype
-        else input_tensor(array, record.step(name), tensor)
-        for array, (name, tensor) in zip(raw, graph.inputs.items(), strict=True)
-    )
+    tensors = []
+    for array, (name, tensor) in zip(raw, graph.inputs.items(), strict=True):
+        if foreign and array.dtype == tensor.dtype:
+            values = array
+        elif record.window and name not in record.states:
+            values = _quantized_rows(array, record.window, record.step(name), tensor)
+        else:
+            values = input_tensor(array, record.step(name), tensor)
+        tensors.append(values.reshape(tensor.shape))
+    return tuple(tensors)
+
+
+def _quantized_rows(rows: Array, window: Windowing, step: Preprocessing, tensor: Tensor) -> Array:
+    if window.front_end:
+        return quantize_features(window.front_end, rows, tensor.scale, tensor.zero_point)
+    if window.decimals:
+        return from_floats(rows, step, tensor)
+    return fixed_point(step, tensor.scale, tensor.zero_point)(rows)
+
+
+def stream_samples(raw: Array, graph: Graph) -> Iterator[Sample]:
+    """Each invoke that comes due as PCM or readings are pushed to a device that was just reset.
+
+    The `raw` of each is what was pushed since the one before. State that goes round is left zero.
+    """
+    record = Record.of(graph)
+    window = record.window
+    assert window
+    [(port, tensor)] = record.sampled(graph).items()
+    length = tensor.size // window.width
+    values = np.asarray(raw, window.raw_type).reshape(-1)
+    if window.front_end:
+        rows = features_of(window.front_end, values)
+    else:
+        rows = values[: len(values) // window.width * window.width].reshape(-1, window.width)
+
+    arrays = {name: np.zeros(each.shape, np.float32) for name, each in graph.inputs.items()}
+    pushed = 0
+    for end in range(length, len(rows) + 1, window.stride):
+        arrays[port] = rows[end - length : end]
+        due = window.raw_values_for(end)
+        inputs = quantized(tuple(arrays.values()), graph, record)
+        yield Sample(inputs, first=pushed == 0, raw=values[pushed:due])
+        pushed = due
+
+
+def sample_of(raw: Array, graph: Graph) -> Sample:
+    """One window of readings, or one clip of any length, for a device that was just reset."""
+    record = Record.of(graph)
+    window = record.window
+    assert window
+    [(port, tensor)] = record.sampled(graph).items()
+    subject = f"input '{port}'"
+    if window.front_end:
+        clip = clip_as_pcm(raw, subject)
+        values = window_of(clip, window.front_end, tensor.size // window.width)
+    else:
+        values = fitted(raw[np.newaxis], tensor.shape, subject)
+        if not window.decimals and not are_counts(values):
+            raise InputError(f"{subject} takes readings that are whole numbers of 16 bits")
+    return next(stream_samples(values, graph))
 
 
 def random_samples(graph: Graph, count: int, seed: int) -> Iterator[Sample]:
     generator = np.random.default_rng(seed)
+    record = Record.of(graph)
+    if record.window:
+        yield from _random_stream(graph, record, record.window, count, generator)
+        return
     for _ in range(count):
         yield Sample(tuple(_random(graph, tensor, generator) for tensor in graph.inputs.values()))
+
+
+def _random_stream(
+    graph: Graph, record: Record, window: Windowing, count: int, generator: np.random.Generator
+) -> Iterator[Sample]:
+    """One stream, so that the rows which a device keeps between invokes are tried too."""
+    [(port, tensor)] = record.sampled(graph).items()
+    rows = tensor.size // window.width + (count - 1) * window.stride
+    size = window.raw_values_for(rows)
+    if window.front_end:
+        # Noise whose loudness changes with each hop, from a whisper to beyond full scale.
+        hop = window.front_end.hop
+        loudness = np.repeat(2 ** generator.uniform(2, 15, size // hop + 1), hop)[:size]
+        values = generator.normal(0, loudness)
+    else:
+        # Readings that cover the range of the input.
+        slope, base = record.step(port).line(tensor.scale, tensor.zero_point)
+        steps = generator.uniform(0, 256, (size // len(slope), len(slope)))
+        values = (steps - base) / np.where(slope == 0, 1, slope)
+    bounds = np.finfo(np.float32) if window.decimals else np.iinfo(np.int16)
+    return stream_samples(np.clip(values, bounds.min, bounds.max), graph)
 
 
 def _random(graph: Graph, tensor: Tensor, generator: np.random.Generator) -> Array:

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import re
+import statistics
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -48,14 +49,17 @@ class Row(NamedTuple):
 
 
 class Sheet:
-    """A CSV file that should have a sample of `size` numbers on each line."""
+    """A CSV file that should have a sample of `size` numbers on each line.
 
-    def __init__(self, path: Path, name: str, size: int) -> None:
+    If `size` is None, it is taken to be as many as most lines have.
+    """
+
+    def __init__(self, path: Path, name: str, size: int | None) -> None:
         self.name = name
         self._path = path
-        self._size = size
         with closing(self._lines()) as lines:
             top = list(itertools.islice(filter(str.strip, lines), _LINES_SEARCHED))
+        self.size = _usual_count(top) if size is None else size
         self._separator = max(_SEPARATORS, key=lambda separator: self._suitability(top, separator))
 
         preamble, first = self._find_first_sample()
@@ -132,12 +136,10 @@ class Sheet:
 
     def _suitability(self, lines: list[str], separator: str) -> tuple[int, int]:
         """Greatest for the separator that gives most lines about the right count of numbers."""
-        try:
-            counts = [count_numbers(row.cells) for row in _split(lines, separator)]
-        except csv.Error:
-            # With the wrong separator, a long line is one cell that is too large for the reader.
+        counts = _counts_of_numbers(lines, separator)
+        if counts is None:
             return -1, -1
-        fitting = [count for count in counts if 0 <= count - self._size <= _USUAL_EXTRAS]
+        fitting = [count for count in counts if 0 <= count - self.size <= _USUAL_EXTRAS]
         return len(fitting), sum(counts)
 
     def _find_first_sample(self) -> tuple[list[Row], Row]:
@@ -151,14 +153,14 @@ class Sheet:
             dates = sum(1 for cell in filled if _DATE_OR_TIME.match(cell))
             # A faulty sample must count as one too, or it would be passed over as a title.
             mostly_values = 2 * (numbers + dates) >= len(filled)
-            is_sample = 2 * numbers >= self._size and (has_header or mostly_values)
+            is_sample = 2 * numbers >= self.size and (has_header or mostly_values)
             if is_sample and not row.is_comment and (has_header or not _is_numeric_header(filled)):
                 return preamble, row
             preamble = [*preamble[-_LINES_SEARCHED:], row]
             if not row.is_comment:
                 width_above = max(width_above, len(row.cells))
         raise InputError(
-            f"{self.name} has no line of {self._size} numbers, which is what the model takes",
+            f"{self.name} has no line of {self.size} numbers, which is what the model takes",
             hint="Put one whole sample on each line.",
         )
 
@@ -168,7 +170,7 @@ class Sheet:
         candidates = [
             row.cells
             for row in preamble
-            if not row.is_comment and row.width >= width and len(row.cells) >= self._size
+            if not row.is_comment and row.width >= width and len(row.cells) >= self.size
         ]
         if candidates:
             # Of two that are as full, the second is likely to give the units of the first.
@@ -192,6 +194,20 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[Row]:
             cells.pop()
         if cells:
             yield Row(reader.line_num, cells, len(written))
+
+
+def _counts_of_numbers(lines: list[str], separator: str) -> list[int] | None:
+    try:
+        return [count_numbers(row.cells) for row in _split(lines, separator)]
+    except csv.Error:
+        # With the wrong separator, a long line is one cell that is too large for the reader.
+        return None
+
+
+def _usual_count(lines: list[str]) -> int:
+    """How many numbers most lines have, with the separator that finds most of them."""
+    counts = max((_counts_of_numbers(lines, separator) or [] for separator in _SEPARATORS), key=sum)
+    return statistics.median_high([count for count in counts if count] or [1])
 
 
 def _is_numeric_header(cells: list[str]) -> bool:

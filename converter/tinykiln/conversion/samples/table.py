@@ -1,8 +1,6 @@
 """CSV files, with a sample on each line, as spreadsheets and loggers write them."""
 
 import math
-import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +10,7 @@ import numpy as np
 from tinykiln.conversion.samples.columns import ColumnChooser, ColumnRoles
 from tinykiln.conversion.samples.dataset import Dataset, Shapes, Spool, assemble, fitted
 from tinykiln.conversion.samples.decimals import NumberReader, count_numbers
+from tinykiln.conversion.samples.labels import spelled_alike
 from tinykiln.conversion.samples.layout import Layouts, arranged
 from tinykiln.conversion.samples.sheet import Sheet
 from tinykiln.errors import InputError
@@ -81,15 +80,7 @@ def _labels(texts: list[str], lines: list[int], numbers: NumberReader) -> Array:
     if 2 * count_numbers(texts) > len(texts):
         cells = zip(texts, lines, strict=True)
         return np.concatenate([numbers.parse([text], line) for text, line in cells])
-    # Classes are numbered in sorted order, so a name's commonest spelling stands for the others.
-    counts = Counter(texts)
-    rarest_first = sorted(counts, key=lambda text: (counts[text], text))
-    spellings = {_folded(text): text for text in rarest_first}
-    return np.array([spellings[_folded(text)] for text in texts])
-
-
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold()
+    return np.array(spelled_alike(texts))
 
 
 def _breaks(lines: list[int]) -> tuple[int, ...]:
