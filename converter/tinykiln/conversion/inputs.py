@@ -56,7 +56,9 @@ class InputOptions:
     classes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, options: ConvertOptions, model: Any = None, window: Windowing | None = None) -> Self:
+    def of(
+        cls, options: ConvertOptions, model: Any = None, window: Windowing | None = None
+    ) -> Self:
         """`model` is the Keras model that the options are for, as a path or in memory.
 
         If they are for a `.tflite`, `window` is the one that it records.

@@ -35,7 +35,7 @@ SampleRate = Annotated[
     Option(
         Heading.STREAMS,
         Quantity("HZ", "16000 or 16kHz", {"hz": 1, "k": 1000, "khz": 1000}, whole=True),
-        "The rate of the PCM that the front end takes. WAV files are resampled to it.",
+        "The rate of the device's PCM or readings. WAV files are resampled to it.",
     ),
 ]
 Frame = Annotated[

@@ -16,6 +16,7 @@ from tinykiln.conversion.samples.recording import Recording
 from tinykiln.conversion.samples.sample import (
     Sample,
     quantized,
+    quantized_rows,
     random_samples,
     sample_of,
     stream_samples,
@@ -41,6 +42,7 @@ __all__ = [
     "describe",
     "fixed_point",
     "quantized",
+    "quantized_rows",
     "random_samples",
     "require_eight_bit",
     "sample_of",

@@ -44,14 +44,15 @@ def quantized(raw: tuple[Array, ...], graph: Graph, record: Record) -> tuple[Arr
         if foreign and array.dtype == tensor.dtype:
             values = array
         elif record.window and name not in record.states:
-            values = _quantized_rows(array, record.window, record.step(name), tensor)
+            values = quantized_rows(array, record.window, record.step(name), tensor)
         else:
             values = input_tensor(array, record.step(name), tensor)
         tensors.append(values.reshape(tensor.shape))
     return tuple(tensors)
 
 
-def _quantized_rows(rows: Array, window: Windowing, step: Preprocessing, tensor: Tensor) -> Array:
+def quantized_rows(rows: Array, window: Windowing, step: Preprocessing, tensor: Tensor) -> Array:
+    """The bytes that a device makes of readings, or of a front end's features."""
     if window.front_end:
         return quantize_features(window.front_end, rows, tensor.scale, tensor.zero_point)
     if window.decimals:

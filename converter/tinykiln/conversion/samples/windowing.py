@@ -13,7 +13,9 @@ from tinykiln.errors import InputError
 from tinykiln.features.settings import FrontEnd, FrontEndKind
 from tinykiln.model.graph import Array
 
-MOST_STRIDE = 65_535
+#: It is counted in a C int, which may have 16 bits.
+MOST_STRIDE = 32_767
+_MOST_READING_RATE = 1_000_000
 #: A word must fall whole into some window, so by default sound is heard this often in each.
 _INVOKES_PER_WINDOW = 4
 _COUNTS = np.iinfo(np.int16)
@@ -32,6 +34,8 @@ class Windowing:
     front_end: FrontEnd | None = None
     #: Whether the readings are other numbers than the whole ones that an int16 holds.
     decimals: bool = False
+    #: How many readings a sensor gives in a second, if that is known. A front end has its own.
+    sample_rate: int | None = None
 
     @property
     def raw_type(self) -> np.dtype[Any]:
@@ -45,6 +49,8 @@ class Windowing:
     def fits(self, size: int) -> bool:
         """Whether a record that was read from a file makes sense for an input of `size` values."""
         if self.front_end and (self.decimals or self.front_end.bands != self.width):
+            return False
+        if self.sample_rate is not None and not 0 < self.sample_rate <= _MOST_READING_RATE:
             return False
         return self.width > 0 and size % self.width == 0 and 0 < self.stride <= MOST_STRIDE
 
@@ -71,8 +77,11 @@ class WindowRequest:
     def __post_init__(self) -> None:
         if self.stride is not None and not 0 < self.stride <= MOST_STRIDE:
             raise InputError(f"--stride runs from 1 to {MOST_STRIDE:,}, not {self.stride}")
-        settings = {"--sample-rate": self.sample_rate, "--frame": self.frame, "--hop": self.hop}
-        for option, value in settings.items():
+        if self.sample_rate is not None and not 0 < self.sample_rate <= _MOST_READING_RATE:
+            raise InputError(
+                f"--sample-rate runs from 1 to {_MOST_READING_RATE:,} Hz, not {self.sample_rate}"
+            )
+        for option, value in (("--frame", self.frame), ("--hop", self.hop)):
             if value is not None and not self.is_for_sound:
                 raise InputError(f"{option} is a setting of a front end, so it needs --features")
 
@@ -83,7 +92,7 @@ class WindowRequest:
     @property
     def is_made(self) -> bool:
         """Whether the model is to take a stream, whatever its data is."""
-        return self.is_for_sound or self.stride is not None or self.recorded is not None
+        return any((self.features, self.stride, self.sample_rate, self.recorded))
 
     def settled_as(self, window: Windowing | None) -> Self:
         """The request for further data, once the first has shown what the windows are."""
@@ -122,8 +131,9 @@ class WindowRequest:
         length = _rows_in(size, width)
         stride = self._stride(length, length, stateful)
         if self.recorded:
-            return replace(self.recorded, stride=stride)
-        return Windowing(width, stride, decimals=decimals)
+            rate = self.sample_rate or self.recorded.sample_rate
+            return replace(self.recorded, stride=stride, sample_rate=rate)
+        return Windowing(width, stride, decimals=decimals, sample_rate=self.sample_rate)
 
     def front_end(self, bands: int | None) -> FrontEnd:
         """Options may repeat the front end that a model records, and no more."""
