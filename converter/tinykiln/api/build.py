@@ -173,8 +173,12 @@ def _preferring_chip_ram(
 
 def _planner(model: Model, cpu: Cpu, options: BuildOptions, pointer: int = 4) -> PlanLibrary:
     """Does once all the work of compiling that no limit can change."""
+    window = engines.window_of(model.graph)
     if options.interpreted:
         with progress.task("Generating C"):
+            pushed = None
+            if window:
+                pushed = engines.compile_pushed(model.graph, cpu, window, name=options.name)
             library = engines.compile_tflm(
                 model.graph,
                 cpu,
@@ -182,6 +186,7 @@ def _planner(model: Model, cpu: Cpu, options: BuildOptions, pointer: int = 4) ->
                 keep_input=options.keep_input,
                 runtime=None if options.tflm is None else Path(options.tflm),
                 pointer_bytes=pointer,
+                pushed=pushed,
             )
         # TFLite Micro has only one plan.
         return lambda _goal, _max_arena, _max_flash: library
@@ -193,6 +198,7 @@ def _planner(model: Model, cpu: Cpu, options: BuildOptions, pointer: int = 4) ->
             name=options.name,
             keep_input=options.keep_input,
             dma_inputs=options.dma_inputs,
+            window=window,
         )
 
     def plan(goal: Goal, max_arena: int | None, max_flash: int | None) -> engines.Library:

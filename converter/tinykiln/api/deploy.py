@@ -15,10 +15,12 @@ from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
 from tinykiln.api.job import BenchLike, BoardJob
 from tinykiln.api.options import BuildOptions
 from tinykiln.api.replay import read_replay, save_replay
-from tinykiln.conversion.samples import Record, Sample, dequantize, quantized
+from tinykiln.conversion.samples import Record, Sample, dequantize, quantized, sample_of
 from tinykiln.conversion.samples.dataset import fitted
 from tinykiln.conversion.samples.layout import arranged
 from tinykiln.device import Mismatch, Profile, Scorer, Session, Validation
+from tinykiln.device.session import InvokeResult
+from tinykiln.device.stream import SLIDES, PushedStream, following, with_slides
 from tinykiln.errors import InputError, TinykilnError
 from tinykiln.linking import Budget, hook_shortfall, link, with_hooks
 from tinykiln.model.graph import Array
@@ -55,22 +57,51 @@ class Device:
         )
         self._counts_cycles = job.counts_cycles
         self._session = session
+        self._pushing = session.firmware.library.pushing
+        self._stream: PushedStream | None = None
         self._cycles: int | None = None
+        self._row_cycles: int | None = None
         self.reset()
 
     def reset(self) -> None:
-        """Clears a recurrent model's state."""
+        """Clears a recurrent model's state, and drops all that has been pushed."""
         self._session.reset()
+        self._stream = None
 
     def infer(self, *inputs: ArrayLike) -> Array | tuple[Array, ...]:
-        """Takes one sample as `--data` would hold it, and gives real values as Keras would."""
+        """Takes one sample as `--data` would hold it, and gives real values as Keras would.
+
+        A clip or a window of readings is pushed. If the model has state, the values go on from
+        those before, and this gives the outputs of the last invoke that they make due.
+        """
         graph = self.model.graph
-        raw = quantized(self._shaped(inputs), graph, Record.of(graph))
-        outputs = tuple(
-            dequantize(values, tensor)
-            for values, tensor in zip(self.invoke(*raw), graph.outputs.values(), strict=True)
-        )
-        return outputs[0] if len(outputs) == 1 else outputs
+        record = Record.of(graph)
+        if record.window is None or self._pushing is None or len(inputs) != 1:
+            return self._real(self.invoke(*quantized(self._shaped(inputs), graph, record)))
+        values = np.asarray(inputs[0])
+        if self._pushing.stride_may_change:
+            self.reset()
+            values = np.asarray(sample_of(values, graph).raw)
+        results = self.push(values)
+        if not results:
+            raise InputError(
+                f"these {values.size:,} values make no invoke due",
+                hint="`push` takes any number of them, and gives a list of outputs.",
+            )
+        return results[-1]
+
+    def push(self, values: ArrayLike) -> list[Array | tuple[Array, ...]]:
+        """Pushes any number of raw values, and gives real outputs for each invoke that is due."""
+        if self._pushing is None:
+            raise InputError(
+                f"{self.model.name} takes whole inputs, so nothing can be pushed to it",
+                hint="Use `infer`, or make the model with --features or --stride.",
+            )
+        self._stream = self._stream or PushedStream(self._session, self._pushing)
+        results = self._stream.push(values)
+        if results:
+            self._note(results[-1])
+        return [self._real(self._outputs(result)) for result in results]
 
     def invoke(self, *tensors: ArrayLike) -> tuple[Array, ...]:
         """Takes the model's own input tensors and gives its output tensors, converting nothing."""
@@ -80,12 +111,8 @@ class Device:
             if array.dtype != tensor.dtype:
                 raise InputError(f"input '{name}' takes {tensor.dtype}, not {array.dtype}")
         result = self._session.run(arrays, trace=False)
-        self._note_cycles(result.cycles)
-        self.figures["stack_peak"] = self._session.stack_peak()
-        return tuple(
-            np.frombuffer(data, tensor.dtype).reshape(tensor.shape).copy()
-            for data, tensor in zip(result.outputs, graph.outputs.values(), strict=True)
-        )
+        self._note(result)
+        return self._outputs(result)
 
     def validate(
         self,
@@ -104,16 +131,32 @@ class Device:
         model, count = self._choose_samples(samples, thorough)
         saved = read_replay(replay, model.graph) if replay else []
 
+        pushing = self._pushing
+        # Random samples are one stream, and so are the steps of a model with state.
+        has_separate_windows = pushing and pushing.stride_may_change and model.dataset is not None
+        slides = SLIDES if has_separate_windows and not saved else 0
+
         def source() -> Iterator[Sample]:
-            return iter(saved) if saved else model.samples(count)
+            if saved:
+                return iter(saved)
+            if pushing and slides:
+                return with_slides(model.samples(count), pushing)
+            return model.samples(count)
 
         scorer = Scorer(model.graph, None if saved else model.dataset)
-        result = device.compare(self._session, source, len(saved) or count, scorer.add)
-        result = replace(result, emulator=self.emulator, accuracy=scorer.accuracy(source))
+        result = device.compare(self._session, source, len(saved) or count + slides, scorer.add)
+        result = replace(
+            result,
+            samples=result.samples - slides,
+            emulator=self.emulator,
+            accuracy=scorer.accuracy(source),
+            raw=pushing.raw_text if pushing else None,
+        )
         if result.mismatch:
             result = replace(result, mismatch=self._with_replay(result.mismatch, source, failures))
         else:
-            result = replace(result, cycles=self._time(next(source())))
+            self._time(next(source()))
+            result = replace(result, cycles=self._cycles, row_cycles=self._row_cycles)
         self.reset()
         self.figures |= {
             "samples": result.samples,
@@ -132,7 +175,8 @@ class Device:
         counted: tuple[int, ...] = ()
         if self._counts_cycles:
             with progress.task("Timing each layer"):
-                counted = self._session.time_steps(next(self.model.samples(1)).inputs)
+                sample = next(self.model.samples(1))
+                counted = self._session.time_steps(sample.inputs, sample.raw)
             self.reset()
         return Profile.of(self._session.firmware, counted, self.emulator)
 
@@ -148,6 +192,20 @@ class Device:
     def stack_peak(self) -> int | None:
         """The most stack that the firmware has used since reset, or None if it is not painted."""
         return self._session.stack_peak()
+
+    def _outputs(self, result: InvokeResult) -> tuple[Array, ...]:
+        return tuple(
+            np.frombuffer(data, tensor.dtype).reshape(tensor.shape).copy()
+            for data, tensor in zip(result.outputs, self.model.graph.outputs.values(), strict=True)
+        )
+
+    def _real(self, outputs: tuple[Array, ...]) -> Array | tuple[Array, ...]:
+        real = tuple(map(dequantize, outputs, self.model.graph.outputs.values()))
+        return real[0] if len(real) == 1 else real
+
+    def _note(self, result: InvokeResult) -> None:
+        self._note_cycles(result.cycles)
+        self.figures["stack_peak"] = self._session.stack_peak()
 
     def _shaped(self, inputs: tuple[ArrayLike, ...]) -> tuple[Array, ...]:
         tensors = self.model.graph.inputs
@@ -186,34 +244,39 @@ class Device:
         """Saves the samples that lead to a mismatch, and notes in it where they are."""
         history = device.leading_up_to(mismatch.sample, source(), self.model.graph)
         try:
-            path = save_replay(history, folder)
+            path = save_replay(history, self.model.graph, folder)
         except TinykilnError as error:
             # The verdict matters more than the file.
             _log.warning("the input that failed was not saved: %s", error.message)
             return mismatch
         return replace(mismatch, replay=path)
 
-    def _time(self, sample: Sample) -> int | None:
+    def _time(self, sample: Sample) -> None:
         """Counts the cycles of one invoke from a fresh state, if anything here can."""
         if not self._counts_cycles:
-            return self._note_cycles(0)
-        if self.emulator is None or self._session.checksum_capacity == 0:
-            return self._note_cycles(_count_cycles(self._session, sample))
-        # Even an idle hook costs a call, and an emulator can run the gated firmware beside this.
-        gated = link(self._session.firmware.library, self.board, checksums=0)
-        with device.emulate(gated) as line:
-            return self._note_cycles(_count_cycles(device.connect(line, gated), sample))
+            self._note_cycles(0)
+        elif self.emulator is None or self._session.checksum_capacity == 0:
+            self._time_on(self._session, sample)
+        else:
+            # Even an idle hook costs a call, and an emulator can run the gated firmware too.
+            gated = link(self._session.firmware.library, self.board, checksums=0)
+            with device.emulate(gated) as line:
+                self._time_on(device.connect(line, gated), sample)
 
-    def _note_cycles(self, count: int) -> int | None:
+    def _time_on(self, session: Session, sample: Sample) -> None:
+        session.reset()
+        self._note_cycles(session.run(sample.inputs, sample.raw, trace=False).cycles)
+        if self._pushing and self._pushing.has_window:
+            # The rows are timed up to the second invoke, since the window slides only from then on.
+            later = following(sample, self._pushing)
+            cycles = session.run(later.inputs, later.raw, trace=False).push_cycles
+            self._row_cycles = round(cycles / self._pushing.stride) or None
+            self.figures["row_cycles"] = self._row_cycles
+
+    def _note_cycles(self, count: int) -> None:
         """Firmware that has no counter reports 0."""
         self._cycles = count if self._counts_cycles and count > 0 else None
         self.figures["cycles"] = self._cycles
-        return self._cycles
-
-
-def _count_cycles(session: Session, sample: Sample) -> int:
-    session.reset()
-    return session.run(sample.inputs, trace=False).cycles
 
 
 def check_count(samples: int | None) -> None:

@@ -138,6 +138,8 @@ def _run(
     time = replace(device.budget.time, limit=limit)
     if result.cycles is not None:
         time = replace(time, cycles=result.cycles, measured=True)
+        if time.push and result.row_cycles is not None:
+            time = replace(time, push=replace(time.push, row_cycles=result.row_cycles))
     counted_idle_hooks = time.measured and job.emulator is None and result.layers > 0
     if time.excess and counted_idle_hooks and program:
         result = replace(result, cycles=_cycles_without_hooks(loaded, job, settings))

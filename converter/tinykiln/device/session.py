@@ -118,7 +118,8 @@ class Session:
         self._row_seconds = 0.0
         rows = 0
         if pushing:
-            first = not (pushing.has_window and library.graph.has_state)
+            # A model with state is given a stream, and any other whole windows.
+            first = pushing.stride_may_change or not pushing.has_window
             rows = pushing.rows_before_invoke(first)
             moved += pushing.values_before_invoke(first) * pushing.raw.itemsize
             moved -= tensors[pushing.input].nbytes

@@ -86,8 +86,9 @@ class Validation:
     cycles: int | None = None
     #: The accuracy of the device's own outputs, if the samples have labels.
     accuracy: DeviceAccuracy | None = None
-    #: Where the input is a window: what was pushed, and the cycles that each row of it took.
+    #: What was pushed, in words, or None if whole inputs were written.
     raw: str | None = None
+    #: For a window, the cycles of pushing one row, where `cycles` is known too.
     row_cycles: int | None = None
     #: Whether the firmware had room for the checksums of all its layers.
     all_layers: bool = True

@@ -4,6 +4,7 @@ from tinykiln.engines.aot.compile import Compiler, compile_graph, compile_pushed
 from tinykiln.engines.explanation import Explanation
 from tinykiln.engines.library import ArenaBlock, Library, Step
 from tinykiln.engines.pushing import Pushing
+from tinykiln.engines.recorded_window import window_of
 from tinykiln.engines.tflm import TflmLibrary, compile_tflm
 
 __all__ = [
@@ -17,4 +18,5 @@ __all__ = [
     "compile_graph",
     "compile_pushed",
     "compile_tflm",
+    "window_of",
 ]

@@ -7,12 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tinykiln.conversion.samples import Preprocessing, Record, fixed_point
+from tinykiln.conversion.samples.preprocessing import float_line
 from tinykiln.engines.names import Edge, edges
 from tinykiln.model.graph import Graph
 from tinykiln.rendering import render
-
-#: A round number that a C float can hold.
-_LARGEST_FLOAT = 1e38
 
 
 class _HelperInput(NamedTuple):
@@ -31,7 +29,7 @@ class _HelperInput(NamedTuple):
 def _input(edge: Edge, step: Preprocessing) -> _HelperInput:
     tensor = edge.tensor
     fixed = fixed_point(step, tensor.scale, tensor.zero_point)
-    line = np.clip(step.line(tensor.scale, tensor.zero_point), -_LARGEST_FLOAT, _LARGEST_FLOAT)
+    line = float_line(step, tensor)
     channels = tensor.shape[-1] if len(tensor.shape) == 4 else 0
     return _HelperInput(
         name=edge.name,

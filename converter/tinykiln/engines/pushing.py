@@ -53,12 +53,17 @@ class Pushing:
     rows_per_second: float | None = None
 
     def __str__(self) -> str:
-        rate = f" at {self.sample_rate:,g} Hz" if self.sample_rate else ""
         row = f"a row is {self.frame:,} values"
         if self.hop != self.frame:
             row += f" and starts every {self.hop:,}"
         invoke = f"an invoke is due after {self.rows:,} rows and then every {self.stride:,}"
-        return f"{self.description}{rate}; {row}; {invoke}"
+        return f"{self.raw_text}; {row}; {invoke}"
+
+    @property
+    def raw_text(self) -> str:
+        """What the raw values are, with their rate if that is known."""
+        rate = f", at {self.sample_rate:,.10g} Hz" if self.sample_rate else ""
+        return self.description + rate
 
     @property
     def has_window(self) -> bool:

@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from tinykiln.conversion.samples import Preprocessing, fixed_point
+from tinykiln.conversion.samples.preprocessing import float_line, from_floats
 from tinykiln.engines.window import RowFunction, Window
 from tinykiln.model.graph import Array, Tensor
 from tinykiln.model.layers import WHOLE, Code, Routine, Scan, Work
-
-#: A round number that a C float can hold.
-_LARGEST_FLOAT = 1e38
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,7 +43,8 @@ class ReadingWindow(Window):
     def program(self) -> Routine:
         if self.raw.kind == "f":
             template = "scale_floats"
-            lines = self._line.T.copy().view(np.int32)
+            line = float_line(self.step, self.input)
+            lines = np.array([np.resize(each, self.hop) for each in line]).T.copy().view(np.int32)
             layout = "for each channel, the bits of two floats: a slope and a base"
             price = "quantize_float: value"
         else:
@@ -72,18 +71,10 @@ class ReadingWindow(Window):
             work=Work({price: self.hop}, (Scan(lines.nbytes),)),
         )
 
-    @cached_property
-    def _line(self) -> Array:
-        """The slope and the base of each channel."""
-        line = self.step.line(self.input.scale, self.input.zero_point)
-        by_channel = [np.resize(each, self.hop) for each in line]
-        return np.asarray(np.clip(by_channel, -_LARGEST_FLOAT, _LARGEST_FLOAT), np.float32)
-
     def row_function(self) -> RowFunction:
         def scaled(reading: Array) -> Array:
             if self.raw.kind == "f":
-                slope, base = self._line
-                return np.asarray(np.floor(np.clip(reading * slope + base, 0, 255)) - 128, np.int8)
+                return from_floats(reading, self.step, self.input)
             return fixed_point(self.step, self.input.scale, self.input.zero_point)(reading).ravel()
 
         return lambda reading: {self.row: scaled(reading)}

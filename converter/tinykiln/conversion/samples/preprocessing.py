@@ -171,10 +171,15 @@ def input_tensor(raw: Array, preprocessing: Preprocessing, tensor: Tensor) -> Ar
     return values.astype(tensor.dtype).reshape(tensor.shape)
 
 
+def float_line(preprocessing: Preprocessing, tensor: Tensor) -> Array:
+    """The slopes and the bases of `Preprocessing.line`, as the floats that a device holds."""
+    line = preprocessing.line(tensor.scale, tensor.zero_point)
+    return np.asarray(np.clip(line, -_MOST_FLOAT, _MOST_FLOAT), np.float32)
+
+
 def from_floats(raw: Array, preprocessing: Preprocessing, tensor: Tensor) -> Array:
     """Preprocesses and quantizes readings with decimals, rounding each step as a device does."""
-    line = np.clip(preprocessing.line(tensor.scale, tensor.zero_point), -_MOST_FLOAT, _MOST_FLOAT)
-    slope, base = line.astype(np.float32)
+    slope, base = float_line(preprocessing, tensor)
     with np.errstate(over="ignore"):
         steps = raw.astype(np.float32).reshape(-1, len(slope)) * slope + base
     return np.asarray(np.clip(steps, 0, 255).astype(np.int16) - 128, np.int8).reshape(raw.shape)
