@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from tinykiln.errors import GateError, InputError, TinykilnError, ToolError
 
 if TYPE_CHECKING:
-    from tinykiln.api.build import Written, build, check, export
+    from tinykiln.api.build import Written, build, check, choose_weight_bits, export
     from tinykiln.api.convert import ConvertOptions, Model, convert, load_model
     from tinykiln.api.deploy import Device, deploy
     from tinykiln.api.fit import Candidate, Choice, NothingFitsError, Variant, fit
@@ -56,6 +56,7 @@ __all__ = [
     "Written",
     "build",
     "check",
+    "choose_weight_bits",
     "convert",
     "deploy",
     "export",

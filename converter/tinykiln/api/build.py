@@ -1,7 +1,7 @@
 """From a model to C files or firmware, behind the memory gate."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -9,7 +9,9 @@ from typing import Literal
 
 from tinykiln import engines, progress, projects
 from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
+from tinykiln.api.narrowing import within_flash
 from tinykiln.api.options import BuildOptions
+from tinykiln.conversion.quantize.weights.int4 import most_saving
 from tinykiln.cpus import CPUS, GENERIC, Cpu, cpu_named
 from tinykiln.errors import InputError
 from tinykiln.files import write_directory
@@ -54,7 +56,9 @@ def check(
     The result's `fits` is the verdict, which its `require` raises.
     """
     target = load_board(board)
-    return gate(load_model(model, data), target, options).budget
+    return gate(
+        choose_weight_bits(model, target, data=data, options=options), target, options
+    ).budget
 
 
 def build(
@@ -71,7 +75,7 @@ def build(
     """
     target = load_board(board)
     target.require_port()
-    fitted = gate(load_model(model, data), target, options)
+    fitted = gate(choose_weight_bits(model, target, data=data, options=options), target, options)
     target.require_on_chip(fitted.require().arena_bank)
     firmware = _add_hooks(fitted, in_application=False)
     files = {f"{options.name}{path.suffix}": path.read_bytes() for path in firmware.files}
@@ -100,7 +104,7 @@ def export(
         raise InputError(f"unknown format {format!r}", hint=f"Use {', '.join(projects.FORMATS)}.")
     if with_runner and board is None:
         raise InputError("--with-runner needs --board, the one that `validate` will be given")
-    target, target_cpu = _export_target(board, cpu, options)
+    target, target_cpu = export_target(board, cpu, options)
 
     if target is None:
         limits = options.limits(None)
@@ -109,7 +113,8 @@ def export(
     else:
         if format == "arduino":
             options = _leaving_ram_for_arduino(options, target)
-        fitted = gate(load_model(model, data), target, options)
+        loaded = choose_weight_bits(model, target, data=data, options=options)
+        fitted = gate(loaded, target, options)
     fitted.budget.require()
 
     library = fitted.library
@@ -122,6 +127,31 @@ def export(
     files = projects.lay_out(library, target_cpu, format)
     paths = write_directory(Path(output), files, owner=options.name)
     return Written(paths, fitted.budget, engines.Explanation.of(fitted.library))
+
+
+def choose_weight_bits(
+    model: ModelLike,
+    boards: BoardLike | Iterable[BoardLike],
+    *,
+    data: DataLike | None = None,
+    options: BuildOptions = DEFAULTS,
+) -> Model:
+    """As `load_model`, and settles `weight_bits="auto"` for the flash of every one of the boards.
+
+    Each call that takes a board does this itself. Call it to see or save the model that they use.
+    """
+    loaded = load_model(model, data)
+    if loaded.narrowed is None:
+        return loaded
+    listed = [boards] if isinstance(boards, Board | str | PathLike) else boards
+    targets = [load_board(board) for board in listed]
+    if not targets:
+        return loaded
+
+    def excess(candidate: Model) -> int:
+        return max(gate(candidate, board, options).budget.flash.excess for board in targets)
+
+    return replace(within_flash(loaded, excess), data=loaded.data, narrowed=None)
 
 
 def gate(
@@ -143,6 +173,10 @@ def gate(
     fitted = fit_board(plan_extended, board, limits, options.optimize)
     if options.optimize == "speed":
         fitted = _preferring_chip_ram(fitted, plan_extended, board, limits)
+    budget = replace(
+        fitted.budget, weight_bits=model.weight_bits, int4_saving=most_saving(model.graph)
+    )
+    fitted = replace(fitted, budget=budget)
     if fitted.firmware and board.port.is_device_memory(fitted.firmware.arena_bank):
         _log.warning(
             "the arena goes to %s, which is Device memory until firmware says otherwise, and "
@@ -230,7 +264,7 @@ def _leaving_ram_for_arduino(options: BuildOptions, board: Board) -> BuildOption
     return replace(options, reserve_ram=board.cpu.arduino_ram_bytes)
 
 
-def _export_target(
+def export_target(
     board: BoardLike | None, cpu: Cpu | str | None, options: BuildOptions
 ) -> tuple[Board | None, Cpu]:
     """Returns the board to link for, if the options describe one, and the CPU."""

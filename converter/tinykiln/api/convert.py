@@ -2,17 +2,21 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
+from tinykiln import progress
 from tinykiln.conversion import playback
 from tinykiln.conversion.accuracy import AccuracyLimits, AccuracyReport, MeasuredAccuracy, measure
 from tinykiln.conversion.accuracy.measured import sample_shape
+from tinykiln.conversion.accuracy.structure import weight_bits
 from tinykiln.conversion.inputs import check_samples, data_source, with_options
 from tinykiln.conversion.options import ConvertOptions
+from tinykiln.conversion.quantize.requantize import requantize
+from tinykiln.conversion.quantize.weights import int4
 from tinykiln.conversion.runner import quantize
 from tinykiln.conversion.samples import (
     DataLike,
@@ -47,6 +51,14 @@ class Model:
     data: DataSource | None = None
     #: What converting it read besides the model and the data, such as modules of custom layers.
     other_files: tuple[Path, ...] = ()
+    #: With `weight_bits="auto"`, until `choose_weight_bits` has met a limit: gives the model with
+    #: 4 bits in enough layers to save so many bytes.
+    narrowed: "Callable[[int], Model] | None" = field(default=None, repr=False)
+
+    @property
+    def weight_bits(self) -> dict[str, int]:
+        """For each layer with weights, by name, how many bits they have."""
+        return weight_bits(self.graph)
 
     @cached_property
     def dataset(self) -> Dataset | None:
@@ -111,20 +123,56 @@ def load_model(
         accept=options.accept,
     )
     source = None if data is None else data_source(data, options)
-    if isinstance(model, Model):
-        loaded = model if source is None else replace(model, data=source)
-    elif isinstance(model, str | PathLike) and importer_for(Path(model)) is None:
-        loaded = _read_tflite(Path(model), source, options)
-    else:
-        loaded = _quantized(model, source, options, limits)
-    if limits.min_accuracy is not None:
-        limits.enforce_floor(loaded.name, loaded.accuracy, loaded.report)
+
+    def load(saving: int | None) -> Model:
+        """`saving` is the bytes that 4-bit weights are to save, or None for nearly all they can."""
+        if isinstance(model, Model):
+            given = model if source is None else replace(model, data=source)
+            loaded = _requantized(given, saving, options, limits)
+        elif isinstance(model, str | PathLike) and importer_for(Path(model)) is None:
+            given = _read_tflite(Path(model), source, options)
+            loaded = _requantized(given, saving, options, limits)
+        else:
+            loaded = _quantized(model, source, saving, options, limits)
+        if limits.min_accuracy is not None:
+            limits.enforce_floor(loaded.name, loaded.accuracy, loaded.report)
+        return loaded
+
+    if options.weight_bits == "auto":
+        return replace(load(0), narrowed=load)
+    loaded = load(None if options.weight_bits == 4 else 0)
+    if options.weight_bits == 4 and 4 not in loaded.weight_bits.values():
+        _log.warning("%s has no layer whose weights can have 4 bits in TFLite Micro", loaded.name)
     return loaded
+
+
+def _requantized(
+    model: Model, saving: int | None, options: ConvertOptions, limits: AccuracyLimits
+) -> Model:
+    """An int8 model with 4-bit weights, judged by its own outputs, or as it is if that will do."""
+    has_enough = saving is None and int4.most_saving(model.graph) <= int4.spare_room(model.graph)
+    if saving == 0 or has_enough:
+        return model
+    if model.dataset is None:
+        raise InputError(
+            f"giving {model.name} 4-bit weights needs samples, to round them on and to measure",
+            hint="Give a few hundred typical inputs with --data (DATA= for make).",
+        )
+    measured = model
+    if options.eval_data is not None:
+        measured = replace(model, data=data_source(options.eval_data, options))
+    held_out = None if measured is model else measured.dataset
+    with progress.task(f"Quantizing {model.name}"):
+        conversion = requantize(model.graph, model.dataset, held_out, saving)
+    limits.enforce(model.name, conversion.report)
+    graph = graphs.parse(conversion.tflite)
+    return replace(measured, graph=graph, report=conversion.report, narrowed=None)
 
 
 def _quantized(
     model: str | PathLike[str] | KerasModel,
     source: DataSource | None,
+    saving: int | None,
     options: ConvertOptions,
     limits: AccuracyLimits,
 ) -> Model:
@@ -135,7 +183,7 @@ def _quantized(
             hint="Give a few hundred typical inputs with --data (DATA= for make).",
         )
     held_out = None if options.eval_data is None else data_source(options.eval_data, options)
-    conversion = quantize(model, source, held_out, options)
+    conversion = quantize(model, source, held_out, options, saving)
     for warning in conversion.report.warnings:
         _log.warning(warning)
     limits.enforce(name, conversion.report)
@@ -157,6 +205,8 @@ def convert(
         # Checked ahead of the slow part too, so that the answer comes at once.
         claim(path, model.graph.source if isinstance(model, Model) else None)
     loaded = load_model(model, data, options)
+    if loaded.narrowed is not None:
+        _log.warning("--weight-bits auto has no limit on flash to meet, so it changes no weights")
     if loaded.graph.metadata != graphs.parse(loaded.graph.source).metadata:
         raise InputError(
             f"preprocessing cannot be recorded in {loaded.name}, which is quantized already",

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tinykiln import device, progress
-from tinykiln.api.build import DEFAULTS
+from tinykiln.api.build import DEFAULTS, choose_weight_bits
 from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
 from tinykiln.api.job import BenchLike, BoardJob
 from tinykiln.api.options import BuildOptions
@@ -305,7 +305,7 @@ def deploy(
     Without `hooks`, the firmware is exactly what the gate measured, and reports on no layer.
     """
     job = BoardJob.of(board, options, port, emulate, probe, bench)
-    loaded = load_model(model, data)
+    loaded = choose_weight_bits(model, job.board, data=data, options=options)
     budget, gated = job.build(loaded, on_budget)
     firmware = with_hooks(gated, budget) if hooks else gated
     with job.open(firmware, loaded, program) as line:

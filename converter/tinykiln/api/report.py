@@ -11,8 +11,8 @@ from pathlib import Path
 
 from tinykiln import progress
 from tinykiln.api.baseline import BaselinePolicy
-from tinykiln.api.build import DEFAULTS, gate
-from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
+from tinykiln.api.build import DEFAULTS, choose_weight_bits, gate
+from tinykiln.api.convert import DataLike, Model, ModelLike
 from tinykiln.api.options import BuildOptions, size_of
 from tinykiln.conversion.accuracy import AccuracyError, AccuracyLimits
 from tinykiln.errors import InputError
@@ -54,7 +54,9 @@ def report(
         update=update_baseline,
     )
     stored = policy.read(targets, of_elf=elf is not None)
-    loaded = None if model is None else load_model(model, data)
+    loaded = None
+    if model is not None:
+        loaded = choose_weight_bits(model, targets, data=data, options=options)
     check = _checker(loaded, None if elf is None else Path(elf), stack, options)
     accuracy = _accuracy(loaded, min_accuracy)
     if accuracy is None and max_accuracy_fall is not None:

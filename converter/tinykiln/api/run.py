@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypedDict, Unpack
 
-from tinykiln.api.build import DEFAULTS
+from tinykiln.api.build import DEFAULTS, choose_weight_bits
 from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
 from tinykiln.api.deploy import Pathlike, check_count, deploy
 from tinykiln.api.job import BenchLike, BoardJob
@@ -89,7 +89,7 @@ def profile(
 ) -> Profile:
     """Gives time, RAM and flash by layer, on a board that already runs this model."""
     job = _job(board, settings)
-    loaded = load_model(model, data)
+    loaded = choose_weight_bits(model, job.board, data=data, options=job.options)
     if job.emulator and not job.counts_cycles:
         # The profile is then the compiler's estimate, for which nothing has to run.
         _, firmware = job.build(loaded, settings.get("on_budget", lambda _: None))

@@ -55,12 +55,15 @@ def export(
     ] = False,
 ) -> None:
     """Write the model as a C library."""
+    from tinykiln.api.build import export_target
+
     target = None if board is None else tinykiln.load_board(board)
     if target is None and cpu is None and chip is not None:
         cpu = cpu_of_chip(chip).name
     if target is None and chip_ram is not None:
         options = _within_ram(options, size_of("--chip-ram", chip_ram, None))
-    model = source.load(out)
+    linked_for, _ = export_target(target, cpu, options)
+    model = source.load(out, [linked_for] if linked_for else [], options)
     out.add_inputs(model.other_files)
     with _reporting_excess(out):
         written = tinykiln.export(
@@ -88,7 +91,7 @@ def build(
 ) -> None:
     """Write the firmware as ELF, HEX, BIN and map, if it fits."""
     target = tinykiln.load_board(board)
-    model = source.load(out)
+    model = source.load(out, [target], options)
     out.add_inputs(model.other_files)
     with _reporting_excess(out):
         written = tinykiln.build(model, target, output, options=options)

@@ -20,7 +20,7 @@ from tinykiln.api.options import (
 from tinykiln.cli import reports
 from tinykiln.cli.command import Subcommand
 from tinykiln.cli.console import Console
-from tinykiln.cli.options import CpuName, Html, ModelSource
+from tinykiln.cli.options import CpuName, Html, ModelSource, boards_named
 from tinykiln.cli.project import Defaults
 from tinykiln.cli.unused import Unused, Values, names_under
 from tinykiln.conversion.options import ConvertOptions
@@ -99,12 +99,13 @@ def check(
 ) -> None:
     """Gate on the flash, RAM and cycles of the linked firmware."""
     documents.claim(out)
-    boards = _boards(board, cpu, options)
+    boards = boards_named(board, cpu, options)
     updates_baseline = baseline is not None and documents.saves_to(baseline)
     loaded = None
     if model is not None and boards:
         # The report applies the floor, so that its files are written whatever the verdict.
-        loaded = ModelSource(model, data, replace(conversion, min_accuracy=None)).load(out)
+        source = ModelSource(model, data, replace(conversion, min_accuracy=None))
+        loaded = source.load(out, boards, options)
     report = tinykiln.report(
         loaded,
         boards,
@@ -132,18 +133,6 @@ def _no_verdict() -> dict[str, object]:
     from tinykiln.reports import STAMP
 
     return {**STAMP, "passed": False}
-
-
-def _boards(
-    names: tuple[str, ...], cpu: str | None, options: BuildOptions
-) -> list["tinykiln.Board"]:
-    from tinykiln.targets import bare_chip
-
-    if cpu is None:
-        return [tinykiln.load_board(name) for name in names]
-    if names or options.max_flash is None or options.max_ram is None:
-        raise InputError("--cpu goes with both --max-flash and --max-ram, in place of --board")
-    return [bare_chip(cpu, options.max_flash, options.max_ram)]
 
 
 def _lines(report: "tinykiln.Report") -> list[str]:

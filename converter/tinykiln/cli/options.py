@@ -1,18 +1,19 @@
 """The options that several commands share, and that are no part of the API's dataclasses."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
 import tinykiln
-from tinykiln.api.options import MODEL, DataPath
+from tinykiln.api.options import MODEL, BuildOptions, DataPath
 from tinykiln.cli import reports
 from tinykiln.cli.console import Console
 from tinykiln.conversion.options import ConvertOptions
 from tinykiln.cpus import CPUS
+from tinykiln.errors import InputError
 from tinykiln.options import FilePath, Heading, Option, Switch, Text
 
 BOARD = Option(Heading.TARGET, Text("BOARD"), "A built-in board, or a .toml file.")
@@ -54,6 +55,19 @@ def reporting_inaccuracy(out: Console) -> Iterator[None]:
         raise
 
 
+def boards_named(
+    names: tuple[str, ...], cpu: str | None, options: BuildOptions
+) -> list["tinykiln.Board"]:
+    """The boards of `--board`, or the bare chip that `--cpu` and the limits describe."""
+    from tinykiln.targets import bare_chip
+
+    if cpu is None:
+        return [tinykiln.load_board(name) for name in names]
+    if names or options.max_flash is None or options.max_ram is None:
+        raise InputError("--cpu goes with both --max-flash and --max-ram, in place of --board")
+    return [bare_chip(cpu, options.max_flash, options.max_ram)]
+
+
 def board_and_bench(
     name: str, bench_file: Path | None
 ) -> tuple["tinykiln.Board", "tinykiln.Bench | None"]:
@@ -73,9 +87,16 @@ class ModelSource:
     data: DataPath = None
     conversion: ConvertOptions = field(default_factory=ConvertOptions)
 
-    def load(self, out: Console) -> "tinykiln.Model":
-        """Loads or converts the model, and reports its accuracy."""
+    def load(
+        self,
+        out: Console,
+        boards: Sequence["tinykiln.Board"] = (),
+        options: BuildOptions | None = None,
+    ) -> "tinykiln.Model":
+        """Loads or converts the model for any boards that it must fit, and reports its accuracy."""
         with reporting_inaccuracy(out):
             model = tinykiln.load_model(self.model, self.data, self.conversion)
+            if boards and options:
+                model = tinykiln.choose_weight_bits(model, boards, options=options)
         out.report(*reports.accuracy(model))
         return model

@@ -76,7 +76,7 @@ class ValidationRequest:
         board, settings = self.connection.resolve(self.options, out)
         documents = Documents(html=self.html)
         documents.claim(out)
-        model = self.source.load(out)
+        model = self.source.load(out, [board], self.options)
         run = call(
             model,
             board,
@@ -111,7 +111,7 @@ def profile(
 ) -> None:
     """Show time, RAM and flash by layer, on a running board."""
     board, settings = connection.resolve(options, out)
-    result = tinykiln.profile(source.load(out), board, **settings)
+    result = tinykiln.profile(source.load(out, [board], options), board, **settings)
     out.report(_by_layer(result, board.name), result.as_dict())
 
 

@@ -264,7 +264,9 @@ def with_options(
     shapes = {port: tensor.shape[1:] or tensor.shape for port, tensor in graph.inputs.items()}
     given.shapes(shapes)
     comparisons = (options.max_accuracy_drop, options.min_agreement, options.eval_data)
-    if options.accept or any(each is not None for each in comparisons):
+    is_compared = options.accept or any(each is not None for each in comparisons)
+    # With fewer bits, it is measured against itself.
+    if is_compared and options.weight_bits == 8:
         raise InputError(
             f"{name} is quantized already, so there is no float model to measure it against",
             hint="Give the Keras model, or leave out the accuracy options.",

@@ -33,6 +33,8 @@ class Job:
     data: DataSource
     eval_data: DataSource | None
     inputs: InputOptions
+    #: The bytes that 4-bit weights are to save. With None, nearly all the weights get 4 bits.
+    saving: int | None = 0
 
 
 @dataclass(frozen=True)

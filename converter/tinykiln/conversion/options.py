@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args
 
+from tinykiln.errors import InputError
 from tinykiln.features.settings import FrontEndKind
 from tinykiln.options import (
     FilePath,
@@ -22,6 +23,7 @@ from tinykiln.options import (
 
 #: Numbers for the only input, or for every input; or numbers by input name.
 PerInput = float | Sequence[float] | Mapping[str, float | Sequence[float]]
+WeightBits = Literal[8, 4, "auto"]
 
 _MILLISECONDS = {"ms": 1, "s": 1000}
 
@@ -161,6 +163,14 @@ class ConvertOptions:
             runs_code=True,
         ),
     ] = None
+    weight_bits: Annotated[
+        WeightBits,
+        Option(
+            Heading.CONVERSION,
+            OneOf(WeightBits),
+            "The bits of a weight. auto gives 4 to as few layers as make the model fit in flash.",
+        ),
+    ] = 8
     max_accuracy_drop: Annotated[
         float | None,
         Option(
@@ -185,3 +195,9 @@ class ConvertOptions:
             "agreement, or all.",
         ),
     ] = ()
+
+    def __post_init__(self) -> None:
+        choices = {str(choice): choice for choice in get_args(WeightBits)}
+        if str(self.weight_bits) not in choices:
+            raise InputError(f"--weight-bits is 8, 4 or auto, not {self.weight_bits!r}")
+        object.__setattr__(self, "weight_bits", choices[str(self.weight_bits)])

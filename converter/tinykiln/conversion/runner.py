@@ -22,6 +22,7 @@ def quantize(
     data: DataSource,
     eval_data: DataSource | None,
     options: ConvertOptions,
+    saving: int | None = 0,
 ) -> Conversion:
     """The result does not depend on the accuracy limits, which are the caller's to enforce."""
     inputs = InputOptions.of(options, model)
@@ -34,7 +35,8 @@ def quantize(
         else:
             file = live.save(model, scratch, script)
         with progress.task(f"Quantizing {file.name}"):
-            return cache.cached(Job(file, data, eval_data, inputs), scratch, _check_and_run)
+            job = Job(file, data, eval_data, inputs, saving)
+            return cache.cached(job, scratch, _check_and_run)
 
 
 def _check_and_run(job: Job, scratch: Path) -> Conversion:

@@ -12,6 +12,9 @@ _LAYERS_SHOWN = 5
 #: The most that the serial runner and its port add to a `main` that only invokes the model.
 RUNNER_FLASH_BYTES = 2048
 RUNNER_RAM_BYTES = 192
+#: What 4-bit weights may cost in code, and the share of their saving that may not come about.
+_UNPACKING_BYTES = 2048
+_SPARED_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -146,6 +149,10 @@ class Budget:
     whole_tensors: tuple[WholeTensors, ...] = field(default=(), kw_only=True)
     #: Whether the engine is TFLite Micro's interpreter.
     interpreted: bool = field(default=False, kw_only=True)
+    #: For each layer with weights, by name, how many bits they have.
+    weight_bits: Mapping[str, int] = field(default_factory=dict, kw_only=True)
+    #: Half the bytes of the 8-bit weights that could have 4 bits.
+    int4_saving: int = field(default=0, kw_only=True)
 
     @property
     def estimated(self) -> bool:
@@ -188,6 +195,7 @@ class Budget:
             "estimated": self.estimated,
             "estimates": list(self.estimates),
             "slowdown": self.slowdown,
+            "weight_bits": dict(self.weight_bits),
             "layers": [asdict(layer) for layer in self.layers],
         }
 
@@ -233,7 +241,24 @@ def _flash_overrun(budget: Budget) -> _Overrun:
     hint = "Fewer weights in the layers at the top save most flash."
     if flash.parts.get("code", 0) > flash.used / 2:
         hint = "Most of the flash is code, which fewer layers or fewer kinds of layer would save."
+    if budget.int4_saving:
+        hint += f" {_with_four_bits(budget)}"
     return _Overrun(f"flash is {_qualifier(budget)}{_of_limit(flash)}", evidence, hint)
+
+
+def _with_four_bits(budget: Budget) -> str:
+    """Says whether 4-bit weights would fit, as far as arithmetic can tell without a link."""
+    flash = budget.flash
+    # Weights that the compiler dropped, or packed already, have no half to save.
+    saving = min(budget.int4_saving, flash.parts.get("constants", 0) // 2)
+    start = f"With 4-bit weights it would take {'about' if budget.linked else 'at least'} "
+    start += f"{flash.used - saving:,} bytes"
+    to_spare = saving - flash.excess
+    if to_spare < 0:
+        return f"{start}, so --weight-bits 4 would not make it fit."
+    is_sure = budget.linked and to_spare > _UNPACKING_BYTES + _SPARED_SHARE * saving
+    verdict = "would fit" if is_sure else "might fit"
+    return f"{start}, and {verdict}: give --weight-bits 4, or auto for as few layers as need them."
 
 
 def _ram_overrun(budget: Budget) -> _Overrun:

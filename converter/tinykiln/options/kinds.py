@@ -79,10 +79,13 @@ class Switch(ValueKind):
 
 
 class OneOf(ValueKind):
-    """One of the words of a `Literal` type, in either case."""
+    """One of the words or numbers of a `Literal` type, in either case."""
+
+    toml_type = str | int
 
     def __init__(self, literal: object) -> None:
-        self.words: tuple[str, ...] = get_args(literal)
+        self._choices = {str(choice): choice for choice in get_args(literal)}
+        self.words = tuple(self._choices)
         super().__init__("|".join(self.words))
 
     @property
@@ -90,10 +93,10 @@ class OneOf(ValueKind):
         *others, last = self.words
         return f"Use {', '.join(others)} or {last}."
 
-    def parse(self, text: str) -> str:
+    def parse(self, text: str) -> object:
         if text.lower() not in self.words:
             raise ValueError(text)
-        return text.lower()
+        return self._choices[text.lower()]
 
 
 class Integer(ValueKind):

@@ -141,6 +141,10 @@ class AccuracyReport:
     warnings: tuple[str, ...] = ()
     #: For each input that takes state, the output that was copied to it from step to step.
     states: dict[str, str] = field(default_factory=dict)
+    #: For each layer with weights, by name, how many bits they have.
+    weight_bits: dict[str, int] = field(default_factory=dict)
+    #: Whether the original was an int8 model, which every figure for "float" is then of.
+    requantized: bool = False
 
     @property
     def agreement(self) -> float:
@@ -161,6 +165,10 @@ class AccuracyReport:
             f"int8 against float: calibrated on {self.calibration_samples}, "
             f"measured on {self.samples} {which}"
         ]
+        if self.requantized:
+            lines.append("  original   it was int8 already, and stands for float in these figures")
+        if 4 in self.weight_bits.values():
+            lines.append(f"  weights    {self._narrow_layers()}")
         for output in self.outputs:
             lines += _output_lines(output)
         if scores := self.classification:
@@ -179,11 +187,17 @@ class AccuracyReport:
             lines.append("  untrained  the weights are initial ones: check again after training")
         return lines
 
+    def _narrow_layers(self) -> str:
+        wide = [name for name, bits in self.weight_bits.items() if bits != 4]
+        count = len(self.weight_bits)
+        text = f"4 bits in {count - len(wide)} of {count} layers"
+        return f"{text}, and 8 in {listed(wide)}" if wide else text
+
     def details(self) -> list[str]:
         rows: list[tuple[str, ...]] = [("", "adds", "loss")]
         for layer in self.worst_layers():
             rows.append((layer.name, f"{layer.added_loss:+.1%}", f"{layer.loss:.1%}"))
-        lines = ["layers that lose most:", *table(rows)]
+        lines = ["layers that lose most:", *table(rows)] if self.layers else []
         if self.classification:
             lines += _false_negative_table(self.classification)
             lines += _confusion_tables(self.classification)

@@ -1,10 +1,12 @@
 """What a graph itself says about its outputs and its weights."""
 
 import math
+from collections import Counter
 
 import numpy as np
 
 from tinykiln.model.graph import Array, Graph, Node, Tensor
+from tinykiln.model.operators import traits_of
 
 #: Operators that give the values of their first input, in another order or type.
 REARRANGING = frozenset(
@@ -57,6 +59,17 @@ def last_operators(graph: Graph, output: Tensor) -> list[Node]:
         else:
             found.append(node)
     return found
+
+
+def weight_bits(graph: Graph) -> dict[str, int]:
+    """For each layer that has weights, by name, the bits that most of them have."""
+    counts: dict[str, Counter[int]] = {}
+    for node in graph.nodes:
+        for operands in traits_of(node.kind).weighted:
+            for tensor in node.inputs[operands.weights : operands.weights + 1]:
+                if tensor is not None and tensor.data is not None:
+                    counts.setdefault(node.name, Counter())[tensor.bits] += tensor.size
+    return {name: count.most_common(1)[0][0] for name, count in counts.items()}
 
 
 def is_rescaled(node: Node) -> bool:

@@ -7,12 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tinykiln.conversion.accuracy import Form
 from tinykiln.conversion.accuracy.layers import Pairs
 from tinykiln.conversion.playback import run_int8
 from tinykiln.conversion.quantize import calibrate
 from tinykiln.conversion.quantize.feed import Feed
 from tinykiln.conversion.quantize.int8 import to_int8
 from tinykiln.conversion.quantize.original import Original
+from tinykiln.conversion.quantize.weights.calibrated import PLAIN_KINDS, Originals
+from tinykiln.conversion.quantize.weights.reround import rerounded
 from tinykiln.conversion.samples import Record, clipped_share, dequantize
 from tinykiln.model.graph import Array, Graph, Tensor, parse
 from tinykiln.model.operators import tflite_of
@@ -34,12 +37,21 @@ class Int8Candidate:
     extents: calibrate.Extents
     record: Record
     repairs: tuple[str, ...] = ()
+    #: The samples on which the weights are rounded. With none, each goes to its nearest step.
+    rounding_samples: Feed | None = None
+    #: The bytes that 4-bit weights are to save, as in a `Job`. It needs `rounding_samples`.
+    saving: int | None = 0
 
     @cached_property
     def _built(self) -> _Built:
         """The file is written and read back, so that what is measured is what ships."""
         int8, counterparts = to_int8(self.floats, self.extents, self.record.states)
-        content, indices = tflite_of(replace(int8, metadata={Record.KEY: self.record.encode()}))
+        int8 = replace(int8, metadata={Record.KEY: self.record.encode()})
+        if self.rounding_samples is not None:
+            originals = _original_weights(self.floats, int8, counterparts)
+            int8, stand_ins = rerounded(int8, self.rounding_samples, originals, self.saving)
+            counterparts = {old: stand_ins.get(new, new) for old, new in counterparts.items()}
+        content, indices = tflite_of(int8)
         graph = parse(content)
         computed = list(graph.inputs.values())
         for node in graph.nodes:
@@ -54,14 +66,9 @@ class Int8Candidate:
     def graph(self) -> Graph:
         return self._built.graph
 
-    def outputs(self, feed: Feed) -> list[Array]:
-        """The real values of each output, with the samples along the first axis."""
-        tensors = self.graph.outputs.values()
-        rows = [
-            [dequantize(values[tensor], tensor) for tensor in tensors]
-            for values in run_int8(self.graph, feed)
-        ]
-        return [np.stack(column) for column in zip(*rows, strict=True)]
+    @property
+    def logits(self) -> Form | None:
+        return self.original.logits
 
     def layer_pairs(self, feed: Feed) -> Iterator[Pairs]:
         """For a few of the samples, the float and int8 values of every computed tensor."""
@@ -81,3 +88,27 @@ class Int8Candidate:
             for name, values in zip(shares, sample, strict=True):
                 shares[name].append(clipped_share(values, self.graph.inputs[name]))
         return {name: float(np.mean(each)) for name, each in shares.items()}
+
+
+def real_outputs(graph: Graph, feed: Feed) -> list[Array]:
+    """The real values of each output of an int8 graph, with the samples along the first axis."""
+    tensors = graph.outputs.values()
+    rows = [
+        [dequantize(values[tensor], tensor) for tensor in tensors]
+        for values in run_int8(graph, feed)
+    ]
+    return [np.stack(column) for column in zip(*rows, strict=True)]
+
+
+def _original_weights(
+    floats: Graph, int8: Graph, counterparts: Mapping[Tensor, Tensor]
+) -> Originals:
+    makers = {node.outputs[0]: node for node in int8.nodes if node.kind in PLAIN_KINDS}
+    found = {}
+    for node in floats.nodes:
+        if node.kind in PLAIN_KINDS:
+            real = node.inputs[1]
+            rounded = makers[counterparts[node.outputs[0]]].inputs[1]
+            if real is not None and real.data is not None and rounded is not None:
+                found[rounded] = real.data
+    return found

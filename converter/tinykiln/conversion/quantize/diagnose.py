@@ -1,6 +1,7 @@
 """What is wrong with the inputs: a range that the model does not know, and causes of a loss."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -149,6 +150,17 @@ def class_order(comparison: Comparison | None, classes: tuple[str, ...]) -> tupl
     if renumbered < max(_RENUMBERED_ACCURACY, as_named + _CLEAR_GAIN):
         return classes
     return tuple(classes[index] for index in np.argsort(usual_choices))
+
+
+def blaming_four_bits(faults: Iterable[Finding]) -> Iterator[Finding]:
+    """The faults of a model that 8-bit weights would serve, with that cause and its remedy."""
+    remedy = (
+        "Give --weight-bits auto, which keeps 8 bits wherever flash allows, or more samples, or "
+        "fine-tune with `tinykiln train --quantization-aware --weight-bits 4`."
+    )
+    for fault in faults:
+        yield replace(fault, remedy=remedy)
+    yield Finding("4-bit weights lose this, and 8-bit ones do not", remedy)
 
 
 def likely_causes(

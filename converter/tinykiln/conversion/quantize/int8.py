@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from tinykiln.conversion.playback import States
 from tinykiln.conversion.quantize import ranges
 from tinykiln.conversion.quantize.calibrate import Extents
+from tinykiln.conversion.quantize.weights import grids
 from tinykiln.model.graph import FLOAT, Array, Graph, Node, Tensor
 from tinykiln.model.graph.model import STARTS_FROM_ZERO
 from tinykiln.model.operators import traits_of
@@ -45,6 +46,16 @@ def to_int8(
     return result, counterparts
 
 
+def with_intermediates(node: Node) -> Node:
+    """Desktop TFLite takes an LSTM's hidden scale from the last of some empty tensors."""
+    if traits_of(node.kind).cell_state is None:
+        return node
+    scaling = Scaling(node.outputs[0].scale, node.outputs[0].zero_point)
+    empty = Tensor("", (0,), FLOAT)
+    intermediates = tuple(_quantized(empty, scaling) for _ in range(_LSTM_INTERMEDIATES))
+    return replace(node, intermediates=intermediates)
+
+
 def _quantized(like: Tensor, scaling: Scaling, dtype: DTypeLike = np.int8) -> Tensor:
     return _scaled(like, np.array([scaling.scale]), scaling.zero_point, dtype)
 
@@ -69,8 +80,10 @@ def _scaled(
 def _filter(weights: Tensor, bias: Tensor | None, input_scale: float, axis: int | None) -> _Filter:
     """Symmetric weights, with a scale for each channel along `axis`, and their int32 bias."""
     assert weights.data is not None
-    other_axes = tuple(each for each in range(weights.data.ndim) if each != axis)
-    scales = np.atleast_1d(abs(weights.data).max(axis=other_axes)).astype(np.float64) / 127
+    rows = grids.channel_rows(weights.data, axis)
+    scales = grids.trained_scales(rows)
+    if scales is None or grids.is_on_int8_grid(rows):
+        scales = abs(rows).max(axis=1).astype(np.float64) / 127
     has_learnt_scales = len(weights.scales) in (1, len(scales)) and not weights.zero_points.any()
     if has_learnt_scales:
         scales = weights.scales.astype(np.float64)
@@ -163,10 +176,7 @@ class _Converter:
                 zeros = replace(state, data=np.zeros(state.shape), initial=None)
                 source = _quantized(zeros, Scaling(state.scale, 0))
                 yield Node("QUANTIZE", node.name, (source,), (state,), {})
-        # Desktop TFLite takes the hidden state's scale from the last of these empty tensors.
-        empty = Tensor("", (0,), FLOAT)
-        intermediates = tuple(_quantized(empty, output_scaling) for _ in range(_LSTM_INTERMEDIATES))
-        yield replace(node, inputs=tuple(inputs), outputs=(output,), intermediates=intermediates)
+        yield with_intermediates(replace(node, inputs=tuple(inputs), outputs=(output,)))
 
     def _cell_scaling(self, cell: Tensor) -> Scaling:
         """Only the values at the end of each invoke were seen, so it gets twice their range."""

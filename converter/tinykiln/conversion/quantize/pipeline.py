@@ -7,16 +7,17 @@ from functools import partial
 import numpy as np
 
 from tinykiln.conversion import training_record
-from tinykiln.conversion.accuracy import AccuracyReport, Comparison, Finding, Truth, layer_errors
-from tinykiln.conversion.accuracy.coverage import coverage_fault, one_class_warning, present_classes
+from tinykiln.conversion.accuracy import AccuracyReport, Finding, layer_errors
+from tinykiln.conversion.accuracy.coverage import one_class_warning
 from tinykiln.conversion.accuracy.measured import unused_labels
 from tinykiln.conversion.accuracy.report import listed
-from tinykiln.conversion.accuracy.structure import has_initial_weights
+from tinykiln.conversion.accuracy.structure import has_initial_weights, weight_bits
 from tinykiln.conversion.inputs import check_class_names, check_window
 from tinykiln.conversion.job import Conversion, Job
 from tinykiln.conversion.playback import read_for
 from tinykiln.conversion.quantize import calibrate, diagnose, feed, refusals
 from tinykiln.conversion.quantize.candidate import Int8Candidate
+from tinykiln.conversion.quantize.equalize import equalized
 from tinykiln.conversion.quantize.feed import Feed
 from tinykiln.conversion.quantize.original import Original
 from tinykiln.conversion.quantize.ranges import with_narrower_state
@@ -40,6 +41,8 @@ _RARE_PERCENTS = (0.1, 0.5)
 _FEWEST_SAMPLES = 10
 _LONGEST_NOTE = 200
 
+_Trial = Trial[Int8Candidate]
+
 
 def convert(model: Original, job: Job) -> Conversion:
     """Quantizes `model`, which an importer has loaded from the job's file."""
@@ -49,6 +52,7 @@ def convert(model: Original, job: Job) -> Conversion:
 class _Pipeline:
     def __init__(self, model: Original, job: Job) -> None:
         self.model = model
+        self.saving = job.saving
         self.shapes = job.inputs.shapes(model.shapes)
         self.traced = model.trace(self.shapes)
         self.floats = rewrite(self.traced.graph)
@@ -117,12 +121,17 @@ class _Pipeline:
             repaired = self._repaired(trial)
             if repaired is not candidate:
                 trial = self._trial(repaired, self.evaluation, expected)
-        return Conversion(trial.candidate.graph.source, self._report(trial))
+        broken_with_8_bits = trial.broken
+        if self.saving != 0:
+            narrow = replace(trial.candidate, rounding_samples=self.calibration, saving=self.saving)
+            trial = self._trial(narrow, self.evaluation, expected)
+        report = self._report(trial, needs_bits=bool(trial.broken - broken_with_8_bits))
+        return Conversion(trial.candidate.graph.source, report)
 
-    def _trial(self, candidate: Int8Candidate, samples: Feed, expected: Sequence[Array]) -> Trial:
+    def _trial(self, candidate: Int8Candidate, samples: Feed, expected: Sequence[Array]) -> _Trial:
         return Trial(candidate, samples, expected, self.has_initial_weights)
 
-    def _check_labels(self, trial: Trial) -> None:
+    def _check_labels(self, trial: _Trial) -> None:
         dataset = self.evaluation.dataset
         labelled = trial.labelled
         if dataset.labels is None or (labelled and labelled.answers is not None):
@@ -139,10 +148,10 @@ class _Pipeline:
         if dataset.guessed and trial.comparisons[0].tensor.size == 1:
             raise unclear_label(dataset.name)
 
-    def _repaired(self, plain: Trial) -> Int8Candidate:
+    def _repaired(self, plain: _Trial) -> Int8Candidate:
         """Chosen on the calibration samples, so that the others still give a fair measure."""
         repairs = list(self._repairs(plain.candidate))
-        if not repairs:
+        if not repairs and not plain.broken:
             return plain.candidate
         # A large loss may lie in a rare class or in one recording, which fewer samples would miss.
         scores = plain.report.classification
@@ -157,7 +166,33 @@ class _Pipeline:
             worth = _WORTH_CLIPPING if candidate.floats is best.candidate.floats else _WORTH_MOVING
             if trial.beats(best, worth):
                 best = trial
+        # These change the weights, and take longer, so they are only for a model that would fail.
+        for repair in (self._equalized, self._rounded_with_care):
+            if plain.broken and best.is_poor and (changed := repair(best.candidate)):
+                trial = self._trial(changed, samples, expected)
+                if trial.beats(best, _WORTH_CLIPPING):
+                    best = trial
         return best.candidate
+
+    def _equalized(self, candidate: Int8Candidate) -> Int8Candidate | None:
+        runs = calibrate.run(self.model, candidate.floats, self.calibration, candidate.record)
+        floats, scaled = equalized(candidate.floats, runs)
+        if not scaled:
+            return None
+        # The other tensors keep their ranges, which an earlier repair may have clipped.
+        extents = calibrate.extents(self.model, floats, self.calibration, candidate.record)
+        extents = {**candidate.extents, **{tensor: extents[tensor] for tensor in scaled}}
+        note = (
+            "evened out the ranges of channels between layers, so that narrow ones get more steps"
+        )
+        return replace(
+            candidate, floats=floats, extents=extents, repairs=(*candidate.repairs, note)
+        )
+
+    def _rounded_with_care(self, candidate: Int8Candidate) -> Int8Candidate | None:
+        note = "rounded the weights so that their errors cancel on the calibration samples"
+        repairs = (*candidate.repairs, note)
+        return replace(candidate, rounding_samples=self.calibration, repairs=repairs)
 
     def _repairs(self, plain: Int8Candidate) -> Iterator[Int8Candidate]:
         """The mildest first."""
@@ -216,7 +251,8 @@ class _Pipeline:
                 yield replace(candidate, extents=trimmed, repairs=(*candidate.repairs, note))
                 return
 
-    def _report(self, trial: Trial) -> AccuracyReport:
+    def _report(self, trial: _Trial, needs_bits: bool) -> AccuracyReport:
+        """`needs_bits` says that it breaks a rule which it kept with 8-bit weights."""
         candidate = trial.candidate
         samples = self.evaluation
         losses = {verdict.output.name: verdict.loss for verdict in trial.verdicts}
@@ -227,6 +263,7 @@ class _Pipeline:
             layers=layer_errors(candidate.graph, candidate.layer_pairs(samples), losses),
             clipped=candidate.clipped(samples),
             states=self.states,
+            weight_bits=weight_bits(candidate.graph),
             warnings=tuple(self._warnings(trial)),
         )
         calibrated = diagnose.channel_bounds(self.calibration, self.steps, self.states)
@@ -236,14 +273,15 @@ class _Pipeline:
         if not findings and not trial.untrained:
             findings += self._wrong_range(trial, measured)
         if not trial.untrained:
-            findings += self._missing_classes(trial)
-        findings += report.findings
+            expected = partial(self._expected, steps=self.steps)
+            findings += trial.missing_classes(self.calibration, expected)
+        findings += diagnose.blaming_four_bits(report.findings) if needs_bits else report.findings
         report = replace(report, findings=tuple(findings))
-        if trial.is_poor:
+        if trial.is_poor and not needs_bits:
             findings += diagnose.likely_causes(report, self.calibration, calibrated, measured)
         return replace(report, findings=tuple(findings))
 
-    def _warnings(self, trial: Trial) -> Iterator[str]:
+    def _warnings(self, trial: _Trial) -> Iterator[str]:
         yield from dict.fromkeys((*self.calibration.dataset.notes, *self.evaluation.dataset.notes))
         if unused := unused_labels(trial.comparisons, self.evaluation.dataset.name):
             yield unused
@@ -261,36 +299,13 @@ class _Pipeline:
         outputs = self._expected(samples, steps)
         return outputs[list(self.floats.outputs).index(name)]
 
-    def _wrong_range(self, trial: Trial, measured: diagnose.Bounds) -> Iterator[Finding]:
+    def _wrong_range(self, trial: _Trial, measured: diagnose.Bounds) -> Iterator[Finding]:
         if self.window and self.window.front_end:
             # No option scales features.
             return
         if labelled := trial.labelled:
             predict = partial(self._predict, labelled.name, self.evaluation)
             yield from diagnose.wrong_range(labelled, measured, self.steps, predict)
-
-    def _missing_classes(self, trial: Trial) -> Iterator[Finding]:
-        for comparison in trial.comparisons:
-            elsewhere = partial(self._classes_elsewhere, comparison)
-            if fault := coverage_fault(comparison, self.evaluation.dataset.name, elsewhere):
-                yield fault
-
-    def _classes_elsewhere(self, measured: Comparison) -> dict[str, bool]:
-        """Which classes the data has in the samples that were not measured."""
-        classifier = measured.classifier
-        labels = self.evaluation.dataset.labels
-        if classifier and labels is not None and measured.answers is not None:
-            names = classifier.names(measured.truth)
-            return {name: label in labels for label, name in enumerate(names)}
-        samples = self.calibration
-        if samples.dataset.columns is not self.evaluation.dataset.columns:
-            return {}
-        expected = self._predict(measured.name, samples, self.steps)
-        expected = expected.reshape(-1, *measured.expected.shape[1:])
-        truth = Truth.of(samples.dataset, samples.indices)
-        return present_classes(
-            replace(measured, expected=expected, actual=expected, truth=truth, input=None)
-        )
 
 
 def _renumbered(samples: Feed, classes: tuple[str, ...]) -> Feed:

@@ -1,9 +1,10 @@
 """One candidate, run on some samples and judged by the accuracy rules."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -12,15 +13,19 @@ from tinykiln.conversion.accuracy import (
     AccuracyReport,
     AccuracyRule,
     Comparison,
+    Finding,
+    Form,
     Truth,
     Verdict,
     judge,
     labelled_output,
 )
 from tinykiln.conversion.accuracy.compare import labelled_once
-from tinykiln.conversion.quantize.candidate import Int8Candidate
+from tinykiln.conversion.accuracy.coverage import coverage_fault, present_classes
+from tinykiln.conversion.quantize.candidate import real_outputs
 from tinykiln.conversion.quantize.feed import Feed
-from tinykiln.model.graph import Array
+from tinykiln.conversion.samples import Record
+from tinykiln.model.graph import Array, Graph
 
 #: Repairs are tried, and causes looked for, below this agreement.
 _GOOD_AGREEMENT = 0.995
@@ -28,9 +33,25 @@ _GOOD_AGREEMENT = 0.995
 _TRAINED_ACCURACY = 0.8
 
 
+class Triable(Protocol):
+    """A quantized model, and what is known of it."""
+
+    @property
+    def graph(self) -> Graph: ...
+    @property
+    def record(self) -> Record: ...
+    @property
+    def repairs(self) -> tuple[str, ...]: ...
+    @property
+    def logits(self) -> Form | None: ...
+
+
+_Candidate = TypeVar("_Candidate", bound=Triable)
+
+
 @dataclass(frozen=True, eq=False)
-class Trial:
-    candidate: Int8Candidate
+class Trial(Generic[_Candidate]):
+    candidate: _Candidate
     samples: Feed
     #: What the float model gives for the samples: an array for each output.
     expected: Sequence[Array]
@@ -41,12 +62,12 @@ class Trial:
         graph = self.candidate.graph
         truth = Truth.of(self.samples.dataset, self.samples.indices)
         truth = replace(truth, recordings=self.samples.recording_numbers())
-        outputs = self.candidate.outputs(self.samples)
+        outputs = real_outputs(graph, self.samples)
         # State is judged by what it does to the other outputs, if there are any.
         states = set(self.candidate.record.states.values())
         unjudged = states if len(states) < len(graph.outputs) else set()
         # Of several outputs, a loss may be for only some.
-        logits = self.candidate.original.logits if len(graph.outputs) == 1 else None
+        logits = self.candidate.logits if len(graph.outputs) == 1 else None
         comparisons = []
         for name, expected, actual in zip(graph.outputs, self.expected, outputs, strict=True):
             if name in unjudged:
@@ -104,6 +125,33 @@ class Trial:
             untrained=self.untrained,
         )
 
+    def missing_classes(
+        self, calibration: Feed, predict: Callable[[Feed], Sequence[Array]]
+    ) -> Iterator[Finding]:
+        """The faults of coverage. `predict` gives the original's outputs for other samples."""
+        for comparison in self.comparisons:
+            elsewhere = partial(self._classes_elsewhere, comparison, calibration, predict)
+            if fault := coverage_fault(comparison, self.samples.dataset.name, elsewhere):
+                yield fault
+
+    def _classes_elsewhere(
+        self, measured: Comparison, others: Feed, predict: Callable[[Feed], Sequence[Array]]
+    ) -> dict[str, bool]:
+        """Which classes the data has in the samples that were not measured."""
+        classifier = measured.classifier
+        labels = self.samples.dataset.labels
+        if classifier and labels is not None and measured.answers is not None:
+            names = classifier.names(measured.truth)
+            return {name: label in labels for label, name in enumerate(names)}
+        if others.dataset.columns is not self.samples.dataset.columns:
+            return {}
+        expected = predict(others)[list(self.candidate.graph.outputs).index(measured.name)]
+        expected = expected.reshape(-1, *measured.expected.shape[1:])
+        truth = Truth.of(others.dataset, others.indices)
+        return present_classes(
+            replace(measured, expected=expected, actual=expected, truth=truth, input=None)
+        )
+
     @cached_property
     def broken(self) -> Counter[AccuracyRule | None]:
         """How many times each rule is broken, at the default limits."""
@@ -113,7 +161,7 @@ class Trial:
     def is_poor(self) -> bool:
         return bool(self.broken) or self.report.agreement < _GOOD_AGREEMENT
 
-    def beats(self, other: "Trial", worth: float) -> bool:
+    def beats(self, other: Self, worth: float) -> bool:
         """Whether it breaks no further rule, and either mends one or adds `worth` to agreement."""
         if self.broken != other.broken:
             return self.broken < other.broken

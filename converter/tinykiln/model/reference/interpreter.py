@@ -1,6 +1,7 @@
 """The host reference, against which every engine and device is checked."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 
 import numpy as np
@@ -15,6 +16,12 @@ from tinykiln.model.operators import check
 def _blas() -> ThreadpoolController:
     """Finding the loaded libraries is slow, so it is done once."""
     return ThreadpoolController().select(user_api="blas")
+
+
+def one_thread() -> AbstractContextManager[object]:
+    """Within it, NumPy multiplies matrices on one thread."""
+    limited: AbstractContextManager[object] = _blas().limit(limits=1)
+    return limited
 
 
 class Reference:
@@ -43,7 +50,7 @@ class Reference:
         values = {**self._program.folded, **self._accept(inputs)}
         values.update((tensor, state.copy()) for tensor, state in self._state.items())
         # These products are small, and BLAS's threads make them slower if another core is busy.
-        with _blas().limit(limits=1):
+        with one_thread():
             for op in self._program.operators:
                 sources = [values[each] if each.data is None else each.data for each in op.sources]
                 values.update(zip(op.node.outputs, op.run(sources), strict=True))

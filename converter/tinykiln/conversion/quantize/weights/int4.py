@@ -1,0 +1,109 @@
+"""Where TFLite Micro takes int4 weights, and in what form."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from tinykiln.model.graph import Graph, Node, Tensor, constant
+from tinykiln.model.layers import height_of
+from tinykiln.model.operators import traits_of
+
+#: The share of the weights that may keep 8 bits, when 4 are asked for. A first layer, a last one or
+#: a bottleneck often loses more than all the rest, and saves hardly anything.
+_SPARED_SHARE = 0.03
+
+
+def narrowable(graph: Graph) -> list[Tensor]:
+    """The 8-bit weights that could have 4 bits, in the order that they are first used."""
+    verdicts: dict[Tensor, bool] = {}
+    for node in graph.nodes:
+        for position, tensor in enumerate(node.inputs):
+            if tensor is not None and tensor.data is not None and tensor.bits == 8:
+                is_taken = position == 1 and _takes_int4(node)
+                verdicts[tensor] = verdicts.get(tensor, True) and is_taken
+    return [tensor for tensor, verdict in verdicts.items() if verdict]
+
+
+def _takes_int4(node: Node) -> bool:
+    source, weights = node.inputs[:2]
+    if traits_of(node.kind).int4_version is None or source is None or weights is None:
+        return False
+    # CMSIS-NN's int4 convolution ignores groups, and would give wrong results without a word.
+    is_grouped = node.kind == "CONV_2D" and source.shape[-1] != weights.shape[-1]
+    return source.data is None and source.dtype == np.int8 and not is_grouped
+
+
+def saving(weights: Tensor) -> int:
+    """The bytes that 4 bits save."""
+    return weights.size // 2
+
+
+def most_saving(graph: Graph) -> int:
+    """The bytes that 4 bits would save if every layer that can have them did."""
+    return sum(saving(weights) for weights in narrowable(graph))
+
+
+def spare_room(graph: Graph) -> int:
+    """The bytes of that saving which may be given up, when 4 bits are asked for."""
+    tensors = {tensor for node in graph.nodes for tensor in node.inputs if tensor is not None}
+    saved = sum(saving(tensor) for tensor in tensors if tensor.is_int4)
+    return int(_SPARED_SHARE * (saved + most_saving(graph)))
+
+
+def for_tflite_micro(graph: Graph) -> tuple[Graph, Mapping[Tensor, Tensor]]:
+    """Rewrites each dense layer whose int4 weights have several scales as a 1x1 convolution.
+
+    TFLite Micro refuses those in FULLY_CONNECTED. Both compile to the same code. The result also
+    gives, for each such layer's output, the convolution's, since only that one may be left.
+    """
+    rewriter = _DenseRewriter()
+    nodes = [new for node in graph.nodes for new in rewriter.nodes(node)]
+    read = {tensor for node in nodes for tensor in node.inputs} | set(graph.outputs.values())
+    unread = set(rewriter.images) - read
+    kept = tuple(node for node in nodes if unread.isdisjoint(node.outputs))
+    return replace(graph, nodes=kept), rewriter.images
+
+
+class _DenseRewriter:
+    def __init__(self) -> None:
+        #: For the output of each layer that was rewritten, the same values as an image.
+        self.images: dict[Tensor, Tensor] = {}
+        self._filters: dict[Tensor, Tensor] = {}
+
+    def nodes(self, node: Node) -> Iterator[Node]:
+        if traits_of(node.kind).int4_by_channel:
+            yield node
+            return
+        source, weights, *bias = node.inputs
+        assert source is not None and weights is not None
+        if not weights.is_int4 or weights.data is None or len(weights.scales) == 1:
+            yield node
+            return
+
+        (output,) = node.outputs
+        units, depth = weights.shape
+        height = height_of(output.shape)
+        pixels = (1, height, math.prod(output.shape[:-1]) // height)
+        image = self.images.get(source, source)
+        if image.shape != (*pixels, depth):
+            flat, image = image, replace(image, shape=(*pixels, depth))
+            yield _reshape(node.name, flat, image)
+
+        shape = (units, 1, 1, depth)
+        reshaped = replace(weights, shape=shape, data=weights.data.reshape(shape))
+        inputs = (image, self._filters.setdefault(weights, reshaped), *bias)
+        self.images[output] = replace(output, shape=(*pixels, units))
+        options = {
+            "padding": "VALID",
+            "stride_h": 1,
+            "stride_w": 1,
+            "fused_activation_function": node.options.get("fused_activation_function", "NONE"),
+        }
+        yield Node("CONV_2D", node.name, inputs, (self.images[output],), options)
+        yield _reshape(node.name, self.images[output], output)
+
+
+def _reshape(name: str, source: Tensor, output: Tensor) -> Node:
+    return Node("RESHAPE", name, (source, constant(output.shape, np.int32)), (output,), {})
