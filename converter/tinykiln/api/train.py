@@ -77,6 +77,7 @@ def train_and_quantize(
     path: Path | None = None,
 ) -> Trained:
     """`steps` holds the preprocessing of the network's one input, if it has any."""
+    from tinykiln.apps.training.aware import AwareTrainer
     from tinykiln.apps.training.loop import Trainer
     from tinykiln.apps.training.scaling import unit_inputs
     from tinykiln.conversion.runtimes import explained
@@ -88,7 +89,11 @@ def train_and_quantize(
         explained(f"cannot train {network.name}"),
         unit_inputs(network, step, data.calibration) as unit_step,
     ):
-        epochs = Trainer(network, data, unit_step, options).run()
+        if options.quantization_aware:
+            bits = _trained_bits(conversion)
+            epochs = AwareTrainer(network, data, unit_step, options, bits).run()
+        else:
+            epochs = Trainer(network, data, unit_step, options).run()
     headings = data.training.dataset.headings
     training_record.remember(network, training_record.TrainingRecord(step, headings))
     if path:
@@ -108,6 +113,15 @@ def train_and_quantize(
         test_accuracy=scores.int8_accuracy if scores else data.accuracy(model.graph, data.test),
         files=(path, write_int8(model, path)) if path else (),
     )
+
+
+def _trained_bits(conversion: ConvertOptions) -> int:
+    if conversion.weight_bits == "auto":
+        raise InputError(
+            "--quantization-aware needs the bits to train to, so it cannot go with auto",
+            hint="Give --weight-bits 8 or 4.",
+        )
+    return conversion.weight_bits
 
 
 def labelled(data: DataLike, conversion: ConvertOptions) -> DataSource:

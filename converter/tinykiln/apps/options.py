@@ -47,6 +47,10 @@ class TrainOptions:
     night_vision: Annotated[
         bool, Option(Heading.TRAINING, Switch(), "Add a night-vision copy of every image.")
     ] = False
+    quantization_aware: Annotated[
+        bool,
+        Option(Heading.TRAINING, Switch(), "Train with the weights rounded to --weight-bits."),
+    ] = False
     seed: Annotated[
         int, Option(Heading.TRAINING, Integer(), "Seeds the split, the order and the weights.")
     ] = 0

@@ -5,7 +5,7 @@ import hashlib
 import io
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, replace
 from typing import Any
 
@@ -104,9 +104,11 @@ class Trainer:
         with tf.GradientTape() as tape:
             loss, accuracy = self._score_on(inputs, *targets, training=True)
             penalized = loss + sum(self._model.losses)
-        weights = self._model.trainable_variables
-        self._optimizer.apply(tape.gradient(penalized, weights), weights)
+        self._update(tape.gradient(penalized, self._model.trainable_variables))
         return loss, accuracy
+
+    def _update(self, gradients: Sequence[Any]) -> None:
+        self._optimizer.apply(gradients, self._model.trainable_variables)
 
     def _checkpoint_key(self) -> str:
         """The number of epochs is left out, so that asking for more adds to a finished run."""
