@@ -45,7 +45,9 @@ int main(int argc, char **argv)
             if (model_ready(arena)) {
                 status |= model_push(arena, values, count) != 0;
                 status |= model_invoke(arena) || model_ready(arena);
-                model_trace(INPUT_TAG, model_input(arena, 0), (size_t)atol(argv[1]));
+                if (model_input(arena, 0)) {
+                    model_trace(INPUT_TAG, model_input(arena, 0), (size_t)atol(argv[1]));
+                }
                 model_trace(OUTPUT_TAG, model_output(arena, 0), (size_t)atol(argv[2]));
             } else {
                 status |= count != 0;

@@ -20,6 +20,7 @@ from tinykiln.conversion.samples import (
     WindowRequest,
     quantized,
 )
+from tinykiln.conversion.samples.frames import CameraSamples
 from tinykiln.conversion.samples.source import NO_WINDOWS
 from tinykiln.model.graph import Array, Graph, Tensor
 from tinykiln.model.reference import Reference
@@ -263,4 +264,6 @@ def device_samples(graph: Graph, selection: Selection) -> Iterator[Sample]:
             raw = dataset.recorded(invocation.row).astype(record.window.raw_type).reshape(-1)
             # Without state each window stands alone, and is pushed whole.
             sample = replace(sample, raw=raw, first=invocation.first or not selection.recordings)
+        elif isinstance(column := next(iter(dataset.columns.values())), CameraSamples):
+            sample = replace(sample, raw=column.frame(invocation.row).reshape(-1))
         yield sample

@@ -105,8 +105,19 @@ class Explanation:
             if group.kind == "loop":
                 body = _steps_text(group.steps[: len(group.steps) // group.passes])
                 yield f"Steps {first} to {last} are a loop of {group.passes} passes like {body}."
+            elif group.kind == "arrival":
+                yield from self._arrival(last)
             elif first not in left_out:
                 yield f"Steps {first} to {last} stream: they take turns on bands of rows."
+
+    def _arrival(self, last: int) -> Iterator[str]:
+        assert self.pushing is not None
+        if last == 0:
+            yield "Step 0 runs in push, and collects the input, which no layer can take by rows."
+        else:
+            yield f"Steps 0 to {last} stream as rows are pushed, and invoke finishes them."
+        yield f"Push takes {self.pushing}."
+        yield f"A row of the input takes at most {self.pushing.most_row_cycles:,} cycles in push."
 
 
 def arena_map(blocks: Iterable[ArenaBlock], steps: Sequence[Step]) -> list[str]:

@@ -52,9 +52,12 @@ class Step:
 
 @dataclass(frozen=True)
 class StepGroup:
-    """Steps that take turns on bands of rows, or that share their code as the passes of a loop."""
+    """Steps that take turns on bands of rows, or that share their code as the passes of a loop.
 
-    kind: Literal["stream", "loop"]
+    An `arrival` is the stream that runs as the rows of the first input are pushed.
+    """
+
+    kind: Literal["stream", "arrival", "loop"]
     steps: range
     passes: int = 1
 

@@ -48,6 +48,8 @@ class Pushing:
     steps: int = 0
     #: The estimated cycles of pushing one row, which those of an invoke leave out.
     row_cycles: int = 0
+    #: Where pushing runs the first layers: the most of an invoke's cycles that one row sets off.
+    most_row_cycles: int = 0
     #: The raw values of each channel that come in a second, and the rows that they make, if known.
     sample_rate: float | None = None
     rows_per_second: float | None = None
@@ -56,7 +58,9 @@ class Pushing:
         row = f"a row is {self.frame:,} values"
         if self.hop != self.frame:
             row += f" and starts every {self.hop:,}"
-        invoke = f"an invoke is due after {self.rows:,} rows and then every {self.stride:,}"
+        invoke = f"an invoke is due after {self.rows:,} rows"
+        if self.has_window:
+            invoke += f" and then every {self.stride:,}"
         return f"{self.raw_text}; {row}; {invoke}"
 
     @property

@@ -117,6 +117,37 @@ def test_a_smaller_plan_is_found_where_the_least_estimate_packs_badly(seed):
     assert Planner(problem).cheapest(least).arena == least
 
 
+def arriving(problem):
+    """The same problem, in which the first input arrives by rows."""
+    first = min(problem.inputs)
+    reads = [read for task in problem.tasks for read in task.reads if read.buffer == first]
+    height = max((read.height for read in reads), default=1)
+    receiver = Task((), first, height, (TaskOption(1, 100),))
+    tasks = (receiver, *problem.tasks)
+    return replace(problem, tasks=tasks, inputs=problem.inputs - {first}, receives=True)
+
+
+def test_every_plan_for_an_input_that_arrives_by_rows_is_safe():
+    for seed in range(50):
+        planner = Planner(problem := arriving(random_problem(seed)))
+        for plan in (planner.cheapest(), planner.smallest):
+            check(problem, plan)
+
+
+def test_even_the_fastest_plan_never_holds_an_arriving_input_whole():
+    plan = Planner(arriving(chain(3))).cheapest()
+    assert 0 in plan.rings or 0 in plan.scattered
+
+
+def test_the_checker_refuses_to_let_arriving_rows_meet_another_input():
+    net = Network()
+    net.join([net.input(32, 64), net.input(32, 64)], 1)
+    problem = arriving(net.problem())
+    assert len(Planner(problem).smallest.segments[0]) == 1
+    with pytest.raises(UnsafePlanError, match="while rows arrive"):
+        check(problem, Planner(replace(problem, receives=False)).smallest)
+
+
 def test_a_tight_placement_is_safe_and_often_smaller():
     savings = []
     for seed in range(40):

@@ -1,5 +1,6 @@
 """Users' data, in any format and of any size, to the samples that a model takes."""
 
+from tinykiln.conversion.samples.camera import Camera, CameraView
 from tinykiln.conversion.samples.columns import unclear_label
 from tinykiln.conversion.samples.dataset import Dataset, Shapes, describe
 from tinykiln.conversion.samples.layout import Layout
@@ -16,6 +17,7 @@ from tinykiln.conversion.samples.recording import Recording
 from tinykiln.conversion.samples.sample import (
     Sample,
     quantized,
+    quantized_pixels,
     quantized_rows,
     random_samples,
     sample_of,
@@ -25,6 +27,8 @@ from tinykiln.conversion.samples.source import DataLike, DataSource
 from tinykiln.conversion.samples.windowing import Windowing, WindowRequest
 
 __all__ = [
+    "Camera",
+    "CameraView",
     "DataLike",
     "DataSource",
     "Dataset",
@@ -42,6 +46,7 @@ __all__ = [
     "describe",
     "fixed_point",
     "quantized",
+    "quantized_pixels",
     "quantized_rows",
     "random_samples",
     "require_eight_bit",

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tinykiln.conversion.samples.camera import Camera
 from tinykiln.conversion.samples.dataset import Dataset, Shapes, describe
 from tinykiln.conversion.samples.folders import files_in, subfolder_classes
 from tinykiln.errors import InputError
@@ -19,9 +20,18 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
 def read_images(
-    folder: Path, name: str, shapes: Shapes, label_depth: str | None, *, resize: bool
+    folder: Path,
+    name: str,
+    shapes: Shapes,
+    label_depth: str | None,
+    *,
+    resize: bool,
+    camera: Camera | None = None,
 ) -> Dataset:
-    """`label_depth` is the user's choice of the level of subfolders that names the classes."""
+    """`label_depth` is the user's choice of the level of subfolders that names the classes.
+
+    An image that has the size of the `camera` is left as it is, for that to crop and scale.
+    """
     [(port, shape), *others] = shapes.items()
     pixels = (*shape, 1) if len(shape) == 2 else shape[-3:]
     channels_first = len(pixels) == 3 and pixels[0] in _MODES and pixels[2] not in _MODES
@@ -39,7 +49,7 @@ def read_images(
 
     parents = [path.parent for path in paths]
     breaks = tuple(index for index in range(1, len(paths)) if parents[index] != parents[index - 1])
-    images = _Images(paths, shape, pixels, resize, channels_first)
+    images = _Images(paths, shape, pixels, resize, channels_first, camera)
     labels, classes, notes = subfolder_classes(folder, name, paths, label_depth)
     return Dataset(name, {port: images}, labels, classes, breaks=breaks, notes=notes)
 
@@ -53,6 +63,7 @@ class _Images:
     pixels: tuple[int, ...]
     resize: bool
     channels_first: bool
+    camera: Camera | None
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -60,15 +71,22 @@ class _Images:
     def __getitem__(self, index: int) -> Array:
         path = self.paths[index]
         height, width, channels = self.pixels
-        array = _decoded(path, channels)
+        camera = self.camera
+        array = _decoded(path, 3 if camera else channels)
+        if camera and array.shape[:2] == (camera.height, camera.width):
+            return array
         if self.resize:
             is_whole = array.dtype.kind != "f"
             array = _resized(_resized(array, height, axis=0), width, axis=1)
             if is_whole:
                 array = array.round()
+        if camera and array.shape[:2] == (height, width):
+            return array
         if array.shape != self.pixels:
+            from_camera = f", or {camera.height}x{camera.width} through --camera" if camera else ""
             raise InputError(
-                f"{path} is {describe(array.shape)}, and the model takes {describe(self.pixels)}",
+                f"{path} is {describe(array.shape)}, and the model takes {describe(self.pixels)}"
+                + from_camera,
                 hint="Add --resize to stretch the images as Keras does, or crop them yourself.",
             )
         if self.channels_first:

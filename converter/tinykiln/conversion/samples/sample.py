@@ -1,10 +1,11 @@
 """Inputs as a quantized model takes them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tinykiln.conversion.samples.camera import Camera
 from tinykiln.conversion.samples.clips import window_of
 from tinykiln.conversion.samples.dataset import fitted
 from tinykiln.conversion.samples.preprocessing import (
@@ -49,6 +50,14 @@ def quantized(raw: tuple[Array, ...], graph: Graph, record: Record) -> tuple[Arr
             values = input_tensor(array, record.step(name), tensor)
         tensors.append(values.reshape(tensor.shape))
     return tuple(tensors)
+
+
+def quantized_pixels(pixels: Array, graph: Graph) -> Array:
+    """Any number of pixels, with the values that the first input which takes samples gives them."""
+    record = Record.of(graph)
+    name, tensor = next(iter(record.sampled(graph).items()))
+    only_pixels = replace(graph, inputs={name: replace(tensor, shape=pixels.shape)})
+    return quantized((pixels,), only_pixels, record)[0]
 
 
 def quantized_rows(rows: Array, window: Windowing, step: Preprocessing, tensor: Tensor) -> Array:
@@ -103,14 +112,23 @@ def sample_of(raw: Array, graph: Graph) -> Sample:
     return next(stream_samples(values, graph))
 
 
-def random_samples(graph: Graph, count: int, seed: int) -> Iterator[Sample]:
+def random_samples(
+    graph: Graph, count: int, seed: int, camera: Camera | None = None
+) -> Iterator[Sample]:
     generator = np.random.default_rng(seed)
     record = Record.of(graph)
     if record.window:
         yield from _random_stream(graph, record, record.window, count, generator)
         return
     for _ in range(count):
-        yield Sample(tuple(_random(graph, tensor, generator) for tensor in graph.inputs.values()))
+        inputs = {name: _random(graph, tensor, generator) for name, tensor in graph.inputs.items()}
+        frame = None
+        if camera:
+            name, tensor = next(iter(record.sampled(graph).items()))
+            view = camera.view(tensor.shape[1:])
+            frame = view.noise(generator).ravel()
+            inputs[name] = quantized_pixels(view.pixels(frame), graph).reshape(tensor.shape)
+        yield Sample(tuple(inputs.values()), raw=frame)
 
 
 def _random_stream(

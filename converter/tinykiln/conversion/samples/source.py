@@ -7,13 +7,15 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-from tinykiln.conversion.samples import clips, images, logs, objects, table, wav
+from tinykiln.conversion.samples import clips, frames, images, logs, objects, table, wav
 from tinykiln.conversion.samples.arrays import Arrays, read_npy, read_npz
 from tinykiln.conversion.samples.axes import arrange
+from tinykiln.conversion.samples.camera import Camera
 from tinykiln.conversion.samples.dataset import Dataset, Shapes
 from tinykiln.conversion.samples.folders import FileClasses, files_in, subfolder_classes
 from tinykiln.conversion.samples.layout import Layouts
@@ -52,6 +54,8 @@ class DataSource:
     batched: bool = False
     #: What was left out when Python's objects were written to the file.
     notes: tuple[str, ...] = ()
+    #: The camera that the first input's samples are seen through.
+    camera: Camera | None = None
 
     @classmethod
     def of(
@@ -138,6 +142,10 @@ class DataSource:
         may be given in the original model's layout. Sound and logs are cut as `window` asks.
         """
         required = {port: shape for port, shape in shapes.items() if port not in optional}
+        if self.camera:
+            # The camera's own layout is the only one, so `layouts` has no say.
+            read = partial(self._read, headings=headings, stateful=stateful, layouts={})
+            return frames.read_through(self.camera, required, read)
         with self._reading():
             windows = self._cut(required, headings, stateful, window)
         if windows is not None:
@@ -228,7 +236,9 @@ class DataSource:
         name = self.name
         with self._reading():
             if path.is_dir():
-                return images.read_images(path, name, shapes, self.label_column, resize=self.resize)
+                return images.read_images(
+                    path, name, shapes, self.label_column, resize=self.resize, camera=self.camera
+                )
             if path.suffix.lower() in _TABLES:
                 return table.read_table(
                     path, name, shapes, self.label_column, self.ignore_column, headings, layouts

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from tinykiln.cpus import Cpu
-from tinykiln.engines.aot import pushed
+from tinykiln.engines.aot import pushed, receiving
 from tinykiln.engines.aot.backends import Backend, backend_for
 from tinykiln.engines.aot.goals import Chooser, PlanChoice, aimed_arena
 from tinykiln.engines.aot.joins import join_in_place
@@ -17,6 +17,7 @@ from tinykiln.engines.aot.schedule import calls_of, roll_loops
 from tinykiln.engines.aot.symbols import Symbols
 from tinykiln.engines.library import Library
 from tinykiln.engines.names import check_name
+from tinykiln.engines.row_input import RowInput
 from tinykiln.engines.window import Window
 from tinykiln.model.graph import Graph
 from tinykiln.model.layers import Net, borrow, passes, prune
@@ -68,6 +69,7 @@ class Compiler:
         keep_input: bool = False,
         dma_inputs: bool = False,
         window: Window | None = None,
+        row_input: RowInput | None = None,
     ) -> None:
         check_name(name)
         self._graph = graph
@@ -76,10 +78,15 @@ class Compiler:
         self._lowered = lower(graph, self._backend)
         if window:
             self._lowered = _behind_window(window, self._lowered, self._backend)
+        if row_input:
+            self._lowered = receiving.with_receiver(row_input, self._lowered, cpu)
 
         # From here on the planner sees only sizes, row windows and costs.
         input_line = _CACHE_LINE if dma_inputs else 1
         aim = aimed_arena(graph) + pushed.lasting_bytes(self._lowered)
+        if row_input:
+            # The default plan is to keep the RAM that the input no longer takes, and not spend it.
+            aim -= row_input.input.nbytes
         self._chooser = Chooser(self._lowered, cpu, keep_input, input_line, aim)
         self._libraries: dict[Plan, Library] = {}
 
@@ -145,21 +152,34 @@ def compile_graph(
     keep_input: bool = False,
     dma_inputs: bool = False,
     window: Window | None = None,
+    row_input: RowInput | None = None,
 ) -> Library:
     """Makes one library. To try several limits, keep a `Compiler`."""
     compiler = Compiler(
-        graph, cpu, name=name, keep_input=keep_input, dma_inputs=dma_inputs, window=window
+        graph,
+        cpu,
+        name=name,
+        keep_input=keep_input,
+        dma_inputs=dma_inputs,
+        window=window,
+        row_input=row_input,
     )
     return compiler.library(optimize, max_arena)
 
 
-def compile_pushed(graph: Graph, cpu: Cpu, window: Window, *, name: str = "model") -> Library:
-    """Makes the part of a library that fills the window, for another engine's network to read.
+def compile_pushed(
+    graph: Graph, cpu: Cpu, source: Window | RowInput, *, name: str = "model"
+) -> Library:
+    """Makes the part of a library that fills the first input, for another engine's network to read.
 
     It holds all the model's inputs. Its init, input and invoke are named `<name>_pushed_...`.
     """
     check_name(name)
     backend = backend_for(cpu)
     no_network = Lowered(Net.of([], graph.inputs.values(), []), kernels=())
-    chooser = Chooser(_behind_window(window, no_network, backend), cpu, True, 1, math.inf)
+    if isinstance(source, Window):
+        lowered = _behind_window(source, no_network, backend)
+    else:
+        lowered = receiving.with_receiver(source, no_network, cpu)
+    chooser = Chooser(lowered, cpu, True, 1, math.inf)
     return _generate(graph, name, backend, chooser, chooser.choose("balanced", None, None))

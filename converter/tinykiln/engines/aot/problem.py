@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tinykiln.cpus import Cpu
 from tinykiln.engines.aot.kernels import Kernel, KernelVariant
 from tinykiln.engines.aot.plan import Problem, RowAccess, Slot, SlowRam, Task, TaskOption
+from tinykiln.engines.row_input import RowInput
 from tinykiln.engines.window import Window
 from tinykiln.model.graph import Tensor
 from tinykiln.model.layers import WHOLE, Axis, Net, Rows
@@ -23,6 +24,14 @@ class PushedPart(NamedTuple):
     progress: Tensor
 
 
+class ReceivedPart(NamedTuple):
+    """What goes with a first kernel that stands for the arrival of the first input's rows."""
+
+    row_input: RowInput
+    #: The counters of `model_push`.
+    progress: Tensor
+
+
 @dataclass(frozen=True)
 class Lowered:
     """A model as kernels, in the order that they run, with the layers that they compute."""
@@ -31,6 +40,7 @@ class Lowered:
     #: Kernel number i is the planner's task number i, and the library's step number i.
     kernels: tuple[Kernel, ...]
     pushed: PushedPart | None = None
+    received: ReceivedPart | None = None
 
     @property
     def pushed_steps(self) -> int:
@@ -42,6 +52,8 @@ class Lowered:
         tensors = list(self.net.inputs)
         if self.pushed:
             tensors += [self.pushed.frame, self.pushed.progress]
+        if self.received:
+            tensors.append(self.received.progress)
         for kernel in self.kernels:
             tensors += [*kernel.inputs, kernel.output]
         roots = dict.fromkeys(map(self.net.root, tensors))
@@ -60,6 +72,8 @@ def problem_of(lowered: Lowered, cpu: Cpu, keep_inputs: bool, input_line: int) -
     net = lowered.net
     state = [number for tensor, number in lowered.buffers.items() if tensor.initial is not None]
     inputs = net.inputs
+    if lowered.received:
+        inputs = tuple(each for each in inputs if each is not lowered.received.row_input.input)
     outputs = net.outputs
     if lowered.pushed:
         # The frame and the window are filled bit by bit, so nothing may ever take their place.
@@ -74,6 +88,7 @@ def problem_of(lowered: Lowered, cpu: Cpu, keep_inputs: bool, input_line: int) -
         state=frozenset(state),
         keep_inputs=keep_inputs,
         cut=lowered.pushed_steps,
+        receives=lowered.received is not None,
         input_line=input_line,
         refill=cpu.refill_cycles,
         slow_ram=SlowRam(cpu.prices.fast_ram_bytes, cpu.prices.cache_bytes, cpu.prices.ram_miss),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tinykiln.arithmetic import round_up
-from tinykiln.engines.aot import pushed
+from tinykiln.engines.aot import pushed, receiving
 from tinykiln.engines.aot.arena import arena_blocks
 from tinykiln.engines.aot.backends import Backend
 from tinykiln.engines.aot.plan import Plan, Problem
@@ -65,8 +65,11 @@ def render_library(name: str, backend: Backend, model: Scheduled, least_arena: i
     steps = tuple(_steps(model, constants, resident_bytes))
     pushing = pushed.pushing_of(lowered, steps, backend.cpu)
     places = pushed.places_of(lowered, plan)
+    receiver = receiving.receiver_of(lowered, plan)
+    if receiver:
+        pushing = receiving.pushing_of(lowered, schedule)
     blocks = (
-        *pushed.named_blocks(arena_blocks(problem, plan), places),
+        *pushed.named_blocks(receiving.named_blocks(arena_blocks(problem, plan), receiver), places),
         *(
             ArenaBlock("weights", step, copy.span, range(len(steps)))
             for copy, step in residents.items()
@@ -93,6 +96,7 @@ def render_library(name: str, backend: Backend, model: Scheduled, least_arena: i
         "source": source,
         "pushing": pushing,
         "push": places,
+        "receiver": receiver,
         "largest_count": max(
             pushed.largest_count(pushing), *(call.largest_count for call in calls)
         ),
@@ -151,7 +155,7 @@ def _stack_bytes(backend: Backend, calls: Sequence[Call], source: Source) -> int
     deepest_step = max(2 * call.row_pointers + call.definition.stack_slots for call in calls)
     # Unoptimized, Clang spills the arguments that are ready whenever it calls a table's reader.
     slots = deepest_step + 2 * source.most_table_reads
-    if source.push:
+    if source.push or source.receiving:
         slots += _PUSH_STACK_SLOTS
     return round_up(backend.stack_frame_bytes + backend.stack_slot_bytes * slots, _STACK_ALIGNMENT)
 
@@ -188,7 +192,7 @@ def _groups(nodes: Sequence[Call | Stream | RolledLoop]) -> Iterator[StepGroup]:
         calls = list(each_call([node]))
         steps = range(calls[0].step, calls[-1].step + 1)
         if isinstance(node, Stream):
-            yield StepGroup("stream", steps)
+            yield StepGroup("arrival" if node.receives else "stream", steps)
         else:
             yield StepGroup("loop", steps, passes=len(node.passes))
             for nodes_of_pass in node.passes:

@@ -125,6 +125,16 @@ class _Replay:
         self.expect(inputs + written, f"during task {slot.task}, row {first}")
 
 
+def _check_arrival(problem: Problem, segment: tuple[Slot, ...]) -> None:
+    """A row is gathered between calls, and the caller may start again after any of them."""
+    receiver = segment[0]
+    if receiver.option.band != 1 or receiver.start != 0 or any(slot.start < 0 for slot in segment):
+        raise UnsafePlanError("the segment that receives rows does not start with one row")
+    for slot in segment:
+        if not (problem.inputs | problem.state).isdisjoint(problem.tasks[slot.task].buffers):
+            raise UnsafePlanError(f"task {slot.task} uses an input or state while rows arrive")
+
+
 def check(problem: Problem, plan: Plan) -> None:
     """Proves that every row is made once and before it is read, and that no live byte is lost."""
     order = [slot.task for segment in plan.segments for slot in segment]
@@ -132,13 +142,17 @@ def check(problem: Problem, plan: Plan) -> None:
         raise UnsafePlanError("the plan does not run each task once")
     if any(offset % ALIGNMENT for offset in plan.offsets + plan.scratch + plan.accumulators):
         raise UnsafePlanError("an allocation is not aligned")
+    if problem.receives:
+        _check_arrival(problem, plan.segments[0])
 
     replay = _Replay(problem, plan)
     given = replay.whole(problem.inputs | problem.state)
     replay.write(given)
     replay.expect(given, "at the start")
-    for segment in plan.segments:
+    for number, segment in enumerate(plan.segments):
         replay.run_segment(segment)
+        if problem.receives and number == 0:
+            replay.expect(given, "once the rows have arrived")
     replay.expect(replay.whole(problem.kept), "at the end")
 
     for buffer in problem.inputs:

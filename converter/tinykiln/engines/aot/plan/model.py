@@ -96,6 +96,9 @@ class Problem:
     keep_inputs: bool = False
     #: The first so many tasks run at other times than the rest, so no segment has some of each.
     cut: int = 0
+    #: Whether the first task is the arrival of an input from outside, one row at a time. Its
+    #: segment runs as the rows come, and may be abandoned, so it must use nothing but those rows.
+    receives: bool = False
     #: Each input starts a cache line of this many bytes, and its last line holds nothing else.
     input_line: int = 1
     #: The cycles that a call pays to bring its code back into a cache after other kernels.
@@ -107,7 +110,8 @@ class Problem:
     def kept(self) -> frozenset[int]:
         """The buffers that must still be whole when the invoke returns."""
         if self.keep_inputs:
-            return self.outputs | self.state | self.inputs
+            received = {self.tasks[0].output} if self.receives else set()
+            return self.outputs | self.state | self.inputs | received
         return self.outputs | self.state
 
     @cached_property
@@ -134,7 +138,7 @@ class Problem:
     @property
     def separate_edges(self) -> bool:
         """Whether outputs stay clear of inputs, so that a caller can copy state back."""
-        return len(self.inputs) > 1 and len(self.outputs) > 1
+        return len(self.inputs) + self.receives > 1 and len(self.outputs) > 1
 
 
 @dataclass(frozen=True)

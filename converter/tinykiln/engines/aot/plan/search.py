@@ -94,6 +94,17 @@ def _unbeaten(segments: list[Segment]) -> list[Segment]:
     return list(itertools.chain.from_iterable(kept.values()))
 
 
+def _without_whole_input(problem: Problem, ending: list[list[Segment]]) -> list[list[Segment]]:
+    """An input that arrives by rows is held whole only if no stream can use it up as it comes."""
+    last_reader = problem.lifetimes[problem.tasks[0].output].last
+    if not any(each.first == 0 for segments in ending[max(last_reader, 1) :] for each in segments):
+        return ending
+    return [
+        [each for each in segments if each.first > 0 or each.end > last_reader]
+        for segments in ending
+    ]
+
+
 class Search:
     """Prices every segment that could be of use, and then finds paths through them."""
 
@@ -107,6 +118,8 @@ class Search:
         self._ending = [list(self._single_segments(index)) for index in range(len(problem.tasks))]
         for segment in list(self._streamed_segments()):
             self._ending[segment.end - 1].append(segment)
+        if problem.receives:
+            self._ending = _without_whole_input(problem, self._ending)
         self._ending = list(map(_unbeaten, self._ending))
         peaks = {0}
         for segment in itertools.chain.from_iterable(self._ending):
@@ -231,7 +244,7 @@ class Search:
         peaks = [max(segment.peak for segment in ending) for ending in self._ending]
         ceiling = max(peaks, default=0)
         floor = max(self._live[0], self._live[-1])
-        starts: set[int] = set()
+        starts = {0} if self._problem.receives else set()
         for index, peak in enumerate(peaks):
             if peak > floor:
                 starts.update(range(max(index - LONGEST_SEGMENT + 1, 0), index + 1))

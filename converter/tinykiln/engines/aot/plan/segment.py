@@ -97,6 +97,8 @@ class SegmentBuilder:
         tasks = self.problem.tasks
         if not self._shared.isdisjoint(tasks[index].buffers):
             return False
+        if self.problem.receives and self.slots[0].task == 0 and not self._is_fed_here(index):
+            return False
         for read in tasks[index].reads:
             if writer := self._writers.get(read.buffer):
                 source = tasks[writer.task]
@@ -194,6 +196,12 @@ class SegmentBuilder:
             Slot(slot.task, slot.option, (slot.start - first) // step, slot.period // step)
             for slot in self.slots
         )
+
+    def _is_fed_here(self, index: int) -> bool:
+        """Whether a task has inputs, takes them all from this segment, and changes no state."""
+        task = self.problem.tasks[index]
+        fed = [read.buffer in self._writers for read in task.reads]
+        return bool(fed) and all(fed) and task.output not in self.problem.state
 
     def _pace(self, slot: Slot) -> _TaskPace:
         return _TaskPace(slot.option.band, slot.period, self.problem.tasks[slot.task].height)

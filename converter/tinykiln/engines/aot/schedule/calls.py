@@ -17,7 +17,10 @@ def calls_of(lowered: Lowered, plan: Plan, symbols: Symbols) -> list[Call | Stre
     residents = _ResidentArrays(plan)
     for segment in plan.segments:
         calls = tuple(_call(lowered, plan, slot, symbols, residents) for slot in segment)
-        nodes.append(calls[0] if len(calls) == 1 else Stream(calls))
+        if lowered.received and not nodes:
+            nodes.append(Stream(calls, receives=True))
+        else:
+            nodes.append(calls[0] if len(calls) == 1 else Stream(calls))
     return nodes
 
 

@@ -87,6 +87,18 @@ class StreamFunction:
     parameters: str
     last_tick: int
     turns: list[Turn]
+    #: If so, it runs only from the tick `first` to before `end`.
+    in_parts: bool
+
+
+class ReceivingStream(NamedTuple):
+    """What `model_push` needs of the stream that runs as the first input's rows arrive."""
+
+    function: str
+    #: The ticks from one row to the next.
+    period: int
+    #: The expression for where row number `row` goes.
+    place: str
 
 
 @dataclass(frozen=True)
@@ -108,6 +120,7 @@ class Source:
     #: The statements that run for each row that is pushed, and those of `<name>_invoke`.
     push: list[FunctionStatement] = field(default_factory=list)
     invoke: list[FunctionStatement] = field(default_factory=list)
+    receiving: ReceivingStream | None = None
     #: The most reads of a loop's tables in one function.
     most_table_reads: int = 0
 
@@ -137,6 +150,8 @@ def _statements(
             writer = _LoopWriter(loop, constants, symbols, source)
             if isinstance(node, RolledLoop):
                 yield writer.sequence()
+            elif isinstance(node, Stream) and node.receives:
+                yield from writer.receiving(node)
             else:
                 yield writer.banded(node)
 
@@ -196,16 +211,33 @@ class _LoopWriter:
             row = "row" if node.bands > 1 else "0"
             call = f"{self._band_function(node)}(arena, {row}{self._pass_argument})"
             return FunctionStatement(call, node.kernel.height, node.variant.band)
+        function = self._stream_function(node, self._pass_parameter)
+        return FunctionStatement(f"{function.name}(arena{self._pass_argument})")
+
+    def receiving(self, stream: Stream) -> Iterator[FunctionStatement]:
+        """Writes the functions of the stream that push runs, and gives any call that ends it."""
+        function = self._stream_function(stream, ", int first, int end")
+        receiver = stream.calls[0]
+        place = self._address([receiver], "out")
+        self._source.receiving = ReceivingStream(function.name, receiver.period, place)
+        pushed_ticks = receiver.bands * receiver.period
+        if function.last_tick >= pushed_ticks:
+            yield FunctionStatement(
+                f"{function.name}(arena, {pushed_ticks}, {function.last_tick + 1})"
+            )
+
+    def _stream_function(self, node: Stream, more_parameters: str) -> StreamFunction:
         turns = []
         for each in node.calls:
             row = f"turn{times(each.variant.band)}"
             call = f"{self._band_function(each)}(arena, {row}{self._pass_argument})"
             turns.append(Turn(each.start, each.period, each.bands, call))
         name = f"stream{node.calls[0].step}_to_{node.calls[-1].step}"
-        parameters = f"int8_t *arena{self._pass_parameter}"
+        parameters = f"int8_t *arena{more_parameters}"
         last_tick = max(each.last_tick for each in node.calls)
-        self._source.functions.append(StreamFunction(name, parameters, last_tick, turns))
-        return FunctionStatement(f"{name}(arena{self._pass_argument})")
+        function = StreamFunction(name, parameters, last_tick, turns, in_parts=node.receives)
+        self._source.functions.append(function)
+        return function
 
     def _whole(self, calls: _Position) -> KernelStatement:
         first = calls[0]

@@ -99,6 +99,8 @@ class Stream:
     """Calls that take turns on bands of rows."""
 
     calls: tuple[Call, ...]
+    #: Whether its first call stands for the arrival of a row, so that push runs it in parts.
+    receives: bool = False
 
 
 @dataclass(frozen=True, eq=False)
