@@ -10,11 +10,12 @@ from tests.support.builder import Builder, random_inputs
 from tests.support.firmware import small_cnn
 from tests.support.oracle import OracleError, assert_reference_is_exact, oracle
 from tests.support.random_graphs import STEPS, random_model
+from tests.support.signal_models import SignalBuilder
 from tinykiln.cpus import AVR, CORTEX_M4, GENERIC
 from tinykiln.engines import compile_graph, compile_tflm
 from tinykiln.errors import InputError
 from tinykiln.model import operators
-from tinykiln.model.graph import parse
+from tinykiln.model.graph import constant, parse
 
 
 def library_of(model, core=CORTEX_M4, **options):
@@ -32,6 +33,18 @@ def test_the_array_gives_every_tensor_as_the_whole_file_does(step):
     stripped = replace(graph, source=library.array)
     assert library.rough_cycles > 0
     assert_reference_is_exact(stripped, random_inputs(graph))
+
+
+def test_signal_operators_are_traced_but_for_the_bins_that_energy_leaves_undefined():
+    b = SignalBuilder(0)
+    bins = b.input((16,), np.int16)
+    energies = b.op("Energy", [bins], ((8,), np.uint32), start_index=2, end_index=6)
+    signed = b.op("CAST", [energies], ((8,), np.int32))
+    b.op("SLICE", [signed, constant([2], np.int32), constant([4], np.int32)], ((4,), np.int32))
+    library = compile_tflm(b.build().graph, CORTEX_M4)
+    assert [step.tensor is not None for step in library.steps] == [False, False, True]
+    assert 'FindOp("SignalEnergy")' in library.files["model.cpp"]
+    assert "AddEnergy()" in library.files["model_resolver.h"]
 
 
 def test_the_array_has_no_names_and_aligned_constants():

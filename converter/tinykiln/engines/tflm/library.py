@@ -17,7 +17,7 @@ from tinykiln.engines.tflm.buffers import KernelBuild
 from tinykiln.engines.tflm.cmsis_nn import wrong_with_cmsis_nn
 from tinykiln.engines.tflm.planner import aligned
 from tinykiln.engines.tflm.program import TflmProgram, program_of
-from tinykiln.engines.tflm.registry import REGISTRY, check, registrations
+from tinykiln.engines.tflm.registry import REGISTRY, check, partly_undefined, registrations
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Graph, Node
 from tinykiln.rendering import render
@@ -172,7 +172,7 @@ def compile_tflm(
         "int8_headers": list(dict.fromkeys(int8_headers)),
         "inexact": inexact,
         "inexact_functions": list(dict.fromkeys(inexact.values())),
-        "hooked": [each.kind for each in operators if each.kind not in _WITHOUT_DATA],
+        "hooked": [each for each in operators if each.kind not in _WITHOUT_DATA],
         "per_channel_dense": any(
             each.kind == "FULLY_CONNECTED" and len(each.operands[1].scales) > 1
             for each in program.operations
@@ -235,15 +235,17 @@ def _steps(
     """Yields a step for each node. A constant that several share counts for the first of them."""
     operations = (each for each in program.subgraphs[0].operations if each.kind not in _NOT_NODES)
     counted: set[bytes] = set()
+    undefined = partly_undefined(graph)
     for node, operation in zip(graph.nodes, operations, strict=True):
         constants = {operand.data.tobytes() for operand in operation.operands} - counted
         counted |= constants
         output = node.outputs[0]
+        is_compared = output.index is not None and output.initial is None
         yield Step(
             name=node.name,
             flash_bytes=sum(map(len, constants)),
             symbols=(),
             ram_bytes=engine_bytes + arena.usage[operation],
             cycles=0,
-            tensor=output if output.index is not None and output.initial is None else None,
+            tensor=output if is_compared and output not in undefined else None,
         )

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from tinykiln.engines.tflm.program import TflmProgram
 from tinykiln.errors import InputError
-from tinykiln.model.graph import Graph
+from tinykiln.model.graph import Graph, Tensor
+from tinykiln.model.graph.schema import CUSTOM
 from tinykiln.model.graph.stored import StoredOperator
 from tinykiln.model.operators import traits_of
 
@@ -39,18 +40,18 @@ REGISTRY: Mapping[str, KernelFacts] = {
     "CAST": KernelFacts("Cast", 8, 3),
     "CONCATENATION": KernelFacts("Concatenation", 40, 7, passes=2),
     "CONV_2D": KernelFacts("Conv2D", 92, 17, int8_header="conv", passes=2),
-    "CUSTOM SignalEnergy": KernelFacts("Energy", 8, 2),
-    "CUSTOM SignalFftAutoScale": KernelFacts("FftAutoScale", 0, 2),
-    "CUSTOM SignalFilterBank": KernelFacts("FilterBank", 48, 3),
-    "CUSTOM SignalFilterBankLog": KernelFacts("FilterBankLog", 8, 2),
+    "CUSTOM SignalEnergy": KernelFacts("Energy", 8, 1),
+    "CUSTOM SignalFftAutoScale": KernelFacts("FftAutoScale", 0, 1),
+    "CUSTOM SignalFilterBank": KernelFacts("FilterBank", 48, 2),
+    "CUSTOM SignalFilterBankLog": KernelFacts("FilterBankLog", 8, 1),
     "CUSTOM SignalFilterBankSpectralSubtraction": KernelFacts(
-        "FilterBankSpectralSubtraction", 48, 3
+        "FilterBankSpectralSubtraction", 48, 2
     ),
-    "CUSTOM SignalFilterBankSquareRoot": KernelFacts("FilterBankSquareRoot", 0, 2),
-    "CUSTOM SignalPCAN": KernelFacts("PCAN", 4, 2),
+    "CUSTOM SignalFilterBankSquareRoot": KernelFacts("FilterBankSquareRoot", 0, 1),
+    "CUSTOM SignalPCAN": KernelFacts("PCAN", 4, 1),
     # It has a transform for each of three types, and works out their twiddles in double precision.
     "CUSTOM SignalRfft": KernelFacts("Rfft", 32, 26),
-    "CUSTOM SignalWindow": KernelFacts("Window", 8, 2),
+    "CUSTOM SignalWindow": KernelFacts("Window", 8, 1),
     "DEPTHWISE_CONV_2D": KernelFacts(
         "DepthwiseConv2D", 92, 15, int8_header="depthwise_conv", passes=2
     ),
@@ -129,6 +130,13 @@ class Registration(NamedTuple):
         """What to pass to the method. With nothing, it registers the kernel for every type."""
         return f"tflite::Register_{self.kind}_INT8()" if self.int8_header else ""
 
+    @property
+    def key(self) -> str:
+        """What the resolver finds it by. That is a name for a custom operator."""
+        if self.kind.startswith(CUSTOM):
+            return f'"{self.kind.removeprefix(CUSTOM)}"'
+        return f"tflite::BuiltinOperator_{self.kind}"
+
 
 def registrations(program: TflmProgram) -> Sequence[Registration]:
     """A resolver has one for each kind, which must then serve every operator of that kind."""
@@ -151,6 +159,23 @@ def _is_int8(operation: StoredOperator) -> bool:
         if operand.type != "INT8" and not is_constant and not operand.variable:
             return False
     return True
+
+
+def partly_undefined(graph: Graph) -> set[Tensor]:
+    """The tensors in which TFLite Micro leaves whatever its arena held, so that none is compared.
+
+    SignalEnergy writes only a range of its bins. An operator that keeps every value passes the
+    others on, and one that has fewer values or more is taken to have dropped them.
+    """
+    found: set[Tensor] = set()
+    for node in graph.nodes:
+        output = node.outputs[0]
+        if node.kind == "CUSTOM SignalEnergy":
+            if node.options["end_index"] - node.options["start_index"] < output.size:
+                found.add(output)
+        elif any(each in found and each.size == output.size for each in node.inputs if each):
+            found.add(output)
+    return found
 
 
 def check(graph: Graph, program: TflmProgram) -> None:
