@@ -13,6 +13,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from benchmarks.chips import CHIPS
+from benchmarks.front_ends import partial_front_ends
 from benchmarks.measure import measure
 from tests.support.builder import Builder
 from tests.support.random_graphs import random_model
@@ -129,6 +130,7 @@ def main() -> None:
         (read(path), "balanced") for path in parser.parse_args().models
     ]
     cases += [(parse(model), goal) for model, goal in generated_models()]
+    cases += [(graph, "balanced") for graph in partial_front_ends()]
     columns = []
     for cpu in CHIPS:
         seen = [each for graph, goal in cases for each in observations(graph, cpu, goal)]

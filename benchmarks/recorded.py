@@ -14,7 +14,7 @@ from tests.support.builder import Builder, random_inputs
 from tests.support.unrolled import unrolled_model
 from tinykiln.cpus import cpu_named
 from tinykiln.engines import compile_graph
-from tinykiln.model.graph import parse
+from tinykiln.model.graph import Graph, parse
 
 RECORD = Path(__file__).with_suffix(".tsv")
 CORES = ("cortex-m4", "cortex-m7", "cortex-m55", "cortex-m0plus", "avr", "rv32imac")
@@ -57,8 +57,11 @@ MODELS = {"cnn": _cnn, "separable": _separable, "dense": _dense, "recurrent": _r
 
 
 def costs(model: str, core: str) -> Costs:
+    return costs_of(parse(MODELS[model]()), core)
+
+
+def costs_of(graph: Graph, core: str) -> Costs:
     """Compiles a model with the default plan, and runs one inference on an emulated core."""
-    graph = parse(MODELS[model]())
     if cpu_named(core) in MODELLED:
         measured = measure(graph, cpu_named(core))
         return Costs(measured.chip_cycles, measured.ram, measured.flash)

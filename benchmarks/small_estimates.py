@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.front_ends import partial_front_ends
 from benchmarks.small_cores import CORES, counting_machine
 from benchmarks.small_machines import Avr
 from tests.support.builder import random_inputs
@@ -99,6 +100,9 @@ def samples(targets: Sequence[str], seeds: range) -> Iterator[EstimateSample]:
             target = targets[seed % len(targets)]
             if sample := measure(target, step_model(step, seed), step, seed):
                 yield sample
+    for number, graph in enumerate(partial_front_ends()):
+        if sample := measure(targets[number % len(targets)], graph, "front_end"):
+            yield sample
 
 
 def fit(measured: Sequence[EstimateSample]) -> dict[str, float]:

@@ -5,7 +5,7 @@ therefore needs a new kind.
 """
 
 import math
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal, Self, get_args
 
@@ -87,20 +87,6 @@ class FrontEnd:
             usual = {"mfcc": _USUAL_COEFFICIENTS, "spectrum": _USUAL_SPECTRUM_BANDS}
             bands = min(usual.get(kind, _USUAL_MEL_BANDS), _most_bands(kind, frame))
         return cls(kind, sample_rate, frame, hop, bands)
-
-    @classmethod
-    def from_record(cls, record: object) -> Self:
-        """Reads what `to_record` gave, after it has been through JSON."""
-        names = [each.name for each in fields(cls)]
-        if not isinstance(record, dict) or set(record) != set(names):
-            raise InputError(
-                f"the record of a front end must have exactly these keys: {', '.join(names)}",
-                hint="Convert the model again, or use the release of tinykiln that wrote it.",
-            )
-        return cls(**record)
-
-    def to_record(self) -> dict[str, str | int]:
-        return asdict(self)
 
     @property
     def fft_length(self) -> int:

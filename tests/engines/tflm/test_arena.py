@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.front_ends import graph_of
 from tests.support.builder import Builder, random_inputs
 from tests.support.flatbuffer import pack, schema, unpack
 from tests.support.random_graphs import random_model
@@ -14,6 +15,7 @@ from tinykiln.engines import compile_tflm
 from tinykiln.engines.tflm.arena import plan_arena
 from tinykiln.engines.tflm.buffers import KernelBuild
 from tinykiln.engines.tflm.program import OFFLINE_PLAN, program_of
+from tinykiln.features.settings import FRONT_END_KINDS, FrontEnd
 from tinykiln.model.graph import parse
 from tinykiln.model.reference import Reference
 
@@ -83,6 +85,15 @@ def test_the_stated_arena_allocates_to_the_byte_and_half_of_it_does_not():
     sizes = {g: compile_tflm(g, GENERIC, pointer_bytes=8).arena_bytes for g in graphs}
     verdicts = works_in_the_wheel([*sizes.items(), *((g, sizes[g] // 2) for g in shaped)])
     assert verdicts == [True] * len(graphs) + [False] * len(shaped)
+
+
+def test_the_stated_arena_holds_what_the_signal_operators_keep():
+    # With long frames, those buffers are most of the arena.
+    graphs = [graph_of(FrontEnd.of(kind, frame_ms=128)) for kind in FRONT_END_KINDS]
+    graphs = [parse(graph.source) for graph in graphs]
+    sizes = {g: compile_tflm(g, GENERIC, pointer_bytes=8).arena_bytes for g in graphs}
+    verdicts = works_in_the_wheel([*sizes.items(), *((g, sizes[g] * 3 // 4) for g in graphs)])
+    assert verdicts == [True] * len(graphs) + [False] * len(graphs)
 
 
 #: The least arenas that allocate on an emulated Cortex-M7, with reference kernels and with

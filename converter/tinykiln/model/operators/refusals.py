@@ -20,6 +20,8 @@ _REMEDIES = {
     "TILE": "for UpSampling2D, convert with `tinykiln convert`, which makes it a resize",
     "WHILE": _UNROLL,
     "CONV_3D": "use Conv2D, with depth as channels",
+    "CUSTOM SignalFramer": "start the model at a whole frame, or use `--features`",
+    "CUSTOM SignalStacker": "end the model at one row of features, or use `--features`",
     "CUSTOM TFLite_Detection_PostProcess": "end the model ahead of it, and decode boxes in C",
 }
 

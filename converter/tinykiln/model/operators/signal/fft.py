@@ -212,9 +212,8 @@ class RealFft(Operator):
         places = np.argsort(tables.order) * tables.first_radix * _POINT_BYTES
         args = {"places": places.astype(np.int16), "twiddles": np.concatenate(parts)}
         counts = {
-            f"signal_fft: point of a first pass of {tables.first_radix}": frames * points,
+            "signal_fft: point": frames * points,
             "signal_fft: point of a later pass": frames * points * len(tables.twiddles),
-            "signal_fft: split point": frames * points,
         }
         reads = [Scan(args["places"].nbytes, frames, load_bytes=2), Scan(parts[-1].nbytes, frames)]
         for twiddles, words in zip(tables.twiddles, parts, strict=False):

@@ -89,12 +89,8 @@ class _WeightedBands(Absorbing):
     def after(self, source: Layer) -> Layer | None:
         if not isinstance(source, _Energies) or not self.bins.issubset(source.bins):
             return None
-        return replace(
-            self,
-            inputs=source.inputs,
-            code=replace(self.code, params={**self.code.params, "complex": True}),
-            work=self.work + Work({"signal_energy: fused bin": len(self.bins)}),
-        )
+        code = replace(self.code, params={**self.code.params, "complex": True})
+        return replace(self, inputs=source.inputs, code=code)
 
 
 class Slope(NamedTuple):

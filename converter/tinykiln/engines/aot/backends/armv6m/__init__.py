@@ -12,6 +12,7 @@ from tinykiln.model.layers import Conv, Depthwise
 
 
 class Armv6mBackend(Backend):
+    signal_pace = 2.7
     stack_slot_bytes = 4
     stack_frame_bytes = 384
     filter_tuning = FilterTuning(

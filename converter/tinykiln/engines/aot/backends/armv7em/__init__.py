@@ -19,6 +19,7 @@ class Armv7emBackend(Backend):
     channel_multiple = 4
     stack_slot_bytes = 4
     stack_frame_bytes = 384
+    signal_pace = 1.0
     pool_tuning = PoolTuning(lanes=4)
 
     def conv_traversal(self, layer: Conv) -> Traversal:

@@ -14,6 +14,8 @@ from tinykiln.model.layers import Conv, Depthwise, Lookup, Pool, Reduce, Rows
 
 
 class HeliumBackend(Armv7emBackend):
+    signal_pace = 0.86
+
     def conv(
         self, layer: Conv, traversal: Traversal, shares_weights: bool
     ) -> Iterable[KernelVariant]:

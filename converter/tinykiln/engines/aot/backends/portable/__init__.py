@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
@@ -14,7 +14,7 @@ from tinykiln.engines.aot.backends.portable.filters import FilterTuning
 from tinykiln.engines.aot.backends.portable.pooling import PoolTuning
 from tinykiln.engines.aot.kernels import AssemblyFunction, KernelVariant, c_variants, work_variants
 from tinykiln.engines.aot.kernels.traversal import Traversal
-from tinykiln.model.layers import Conv, Depthwise, Lookup, Pool, Reduce, Routine, Rows
+from tinykiln.model.layers import Conv, Depthwise, Lookup, Pool, Reduce, Routine, Rows, Work
 from tinykiln.rendering import render_from
 
 __all__ = ["BACKEND", "Backend", "Elementwise", "FilterTuning", "PoolTuning"]
@@ -39,6 +39,10 @@ class Backend:
     stack_frame_bytes: ClassVar[int] = 1024
     #: Whether the constants are defined in assembly, so that the linker sees their names.
     constants_in_assembly: ClassVar[bool] = False
+
+    #: How many times longer the Signal kernels take than their prices, which assume that one
+    #: instruction works on two samples.
+    signal_pace: ClassVar[float] = 1.9
 
     filter_tuning: ClassVar[FilterTuning] = FilterTuning()
     pool_tuning: ClassVar[PoolTuning] = PoolTuning()
@@ -76,8 +80,11 @@ class Backend:
         return c_variants(self.cpu, chain.code, chain.height, chain.reads, chain.m4_cycles)
 
     def routine(self, layer: Routine) -> Iterable[KernelVariant]:
+        work = layer.work
+        if layer.code.template.startswith("signal_"):
+            work = replace(work, counts=(Work(work.counts) * self.signal_pace).counts)
         return work_variants(
-            self.cpu, layer.code, layer.height, layer.reads, layer.work, scratch=layer.scratch
+            self.cpu, layer.code, layer.height, layer.reads, work, scratch=layer.scratch
         )
 
     def assembly_file(self, functions: Collection[AssemblyFunction]) -> str | None:
