@@ -54,6 +54,10 @@ def desk(tmp_path, monkeypatch):
     image = b.input((1, 64, 64, 1))
     heads = [b.conv(image, 21, size=1, stride=stride) for stride in (16, 32)]
     Path("ward.tflite").write_bytes(b.build(*heads))
+    for name, shape in (("micro_speech", (1, 1960)), ("okay_nabu", (1, 3, 40))):
+        b = Builder()
+        features = b.input(shape, quantization=(26 / 255, -128))
+        Path(f"{name}.tflite").write_bytes(b.build(b.dense(b.flatten(features), 4)))
     return model
 
 
