@@ -8,6 +8,10 @@
 #define TINYKILN_MODEL_OUTPUT(arena, index) outputs[index]
 #define TINYKILN_MODEL_INVOKE(arena) invoke()
 #define TINYKILN_MODEL_TRACE hook
+#define TINYKILN_MODEL_PUSH(arena, values, count) take(values, count)
+#define TINYKILN_MODEL_READY(arena) 1
+#define TINYKILN_MODEL_RAW int16_t
+#define TINYKILN_BLOCK_BYTES 254
 
 static uint8_t in0[5], in1[600], out0[300], out1[1];
 static uint8_t *const inputs[] = {in0, in1}, *const outputs[] = {out0, out1};
@@ -23,6 +27,12 @@ static int invoke(void)
     hook(1, in0, 0);
     hook(2, out0, sizeof out0);
     return 0;
+}
+
+static size_t take(const int16_t *values, size_t count)
+{
+    hook(1, values, count * sizeof *values);
+    return count;
 }
 
 uint8_t tinykiln_get_byte(void)

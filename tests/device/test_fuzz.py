@@ -34,7 +34,7 @@ def fuzzed(rng):
         rng.choice([edge, edge, edge, top - edge, rng.randint(0, top)])
         for edge, top in zip(rng.choices(EDGES, k=3), (2**32 - 1, 65_535, 65_535), strict=True)
     )
-    index = rng.choice([0, 1, index])
+    index = rng.choice([0, 1, 2, index])
     command = rng.choice(
         [*RequestKind, *[RequestKind.WRITE] * 4, RequestKind.READ, rng.randrange(256)]
     )

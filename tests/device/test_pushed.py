@@ -5,6 +5,7 @@ import pytest
 
 from tests.support import windows
 from tests.support.firmware import with_wrong_weight
+from tests.support.lockstep import BYTE_FAULTS, FaultyLine
 from tinykiln import device
 from tinykiln.engines import compile_graph
 from tinykiln.errors import GateError
@@ -47,6 +48,18 @@ def test_an_invoke_that_falls_due_at_the_wrong_value_fails(change, when):
     resized = replace(sample, raw=np.resize(sample.raw, len(sample.raw) + change))
     with pytest.raises(GateError, match=f"too {when}"):
         validate(firmware, [resized])
+
+
+def test_a_line_that_loses_and_repeats_frames_never_has_a_value_pushed_twice():
+    firmware = sound_firmware("atmega328p", block_bytes=256)
+    samples = windows.recording(firmware.library, 3)
+    injected = 0
+    for seed in range(6):
+        wire = FaultyLine(firmware, seed, rates=dict.fromkeys(BYTE_FAULTS, 0.002))
+        session = device.connect(wire.line, firmware)
+        assert device.compare(session, lambda: samples, len(samples)).passed
+        injected += wire.injected.total()
+    assert injected > 40
 
 
 @pytest.mark.parametrize("raw", [np.int16, np.float32])

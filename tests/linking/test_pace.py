@@ -5,9 +5,7 @@ import pytest
 from tinykiln.linking import Time
 from tinykiln.linking.pace import PushTime
 
-PUSH = PushTime(
-    row_cycles=20_000, stride=10, stride_may_change=True, hop=320, rows_per_second=50, steps=3
-)
+PUSH = PushTime(row_cycles=20_000, stride=10, stride_may_change=True, rows_per_second=50, steps=3)
 
 
 def verdict(cycles, clock_hz, push=PUSH):
@@ -21,7 +19,7 @@ def test_the_load_counts_every_row_and_one_invoke_for_each_stride():
         "Each pushed row takes an estimated 20,000 cycles (0.333 ms), and an invoke is due every "
         "10 rows (200 ms).",
         "It keeps up with real time, using an estimated 10.0% of the CPU, if firmware can queue "
-        "the 272 values that come during a row and an invoke.",
+        "the values that come in the 17 ms of a row and an invoke.",
     )
     assert time.as_dict()["push"]["load"] == pytest.approx(0.1)
     assert "estimated" not in " ".join(replace(time, measured=True).pace)

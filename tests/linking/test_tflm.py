@@ -9,6 +9,7 @@ import pytest
 from tests.support.builder import Builder
 from tests.support.commands import fields, run
 from tests.support.firmware import small_cnn
+from tests.support.projects import SELF_TESTING_MAIN
 
 ARCHIVE = Path("tflm/gen/linux_default_gcc/lib/libtensorflow-microlite.a")
 
@@ -84,6 +85,24 @@ def test_an_export_keeps_its_input_yields_and_passes_its_self_test():
         }""")
     flags = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Werror", "-fno-exceptions"]
     flags += ["-isystemtflm", "-DTF_LITE_STATIC_MEMORY", "-DMODEL_YIELD=feed"]
+    subprocess.run(["gcc", *flags, "main.c", *Path("out").glob("*.c*"), ARCHIVE], check=True)
+    subprocess.run(["./a.out"], check=True)
+
+
+@pytest.mark.parametrize("stream", ["--stride 1", "--features logmel --sample-rate 8000"])
+def test_raw_values_are_pushed_ahead_of_the_interpreter(stream):
+    b = Builder(0)
+    Path("m.tflite").write_bytes(
+        b.build(b.reshape(b.input((1, 2, 8), quantization=(0.1, -128)), (4, 4)))
+    )
+    report = fields(f"flash m.tflite --board host --tflm tflm --samples 4 {stream}")
+    assert report["passed"] and report["raw"] and report["layer_checksums"] > 1
+    assert report["time"]["push"]["row_cycles"] > 0 and report["time"]["push"]["keeps_up"] is None
+
+    run(f"export m.tflite --engine tflm -o out {stream}")
+    Path("main.c").write_text(SELF_TESTING_MAIN)
+    flags = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Werror", "-fno-exceptions"]
+    flags += ["-Iout", "-isystemtflm", "-DTF_LITE_STATIC_MEMORY"]
     subprocess.run(["gcc", *flags, "main.c", *Path("out").glob("*.c*"), ARCHIVE], check=True)
     subprocess.run(["./a.out"], check=True)
 

@@ -9,9 +9,9 @@ from tinykiln.model.graph import parse
 from tinykiln.model.reference import Reference
 
 
-def build_example(folder, **options):
+def build_example(folder, model=small_cnn, **options):
     library = folder / "libraries/digits"
-    export(small_cnn(), library, format="arduino", name="digits", **options)
+    export(model(), library, format="arduino", name="digits", **options)
     (folder / "build").mkdir()
     log = run(
         *("arduino-builder", "-fqbn", "arduino:avr:uno", "-warnings", "all"),
@@ -33,6 +33,18 @@ def test_the_example_sketch_passes_its_self_test_and_prints_exact_outputs(tmp_pa
     expected = Reference(graph).run([np.full(source.shape, source.zero_point, np.int8)])[result]
     assert verdict == "self-test passed"
     assert list(map(int, printed.split())) == expected.ravel().tolist()
+
+
+def test_the_sketch_of_a_model_with_a_window_pushes_its_readings(tmp_path):
+    def with_window():
+        write(tmp_path, {"net.tflite": small_cnn()})
+        options = tinykiln.ConvertOptions(stride=3)
+        return tinykiln.load_model(tmp_path / "net.tflite", options=options)
+
+    verdict, printed = first_lines(build_example(tmp_path, with_window, cpu="avr"), 2)
+    assert verdict == "self-test passed"
+    assert len(printed.split()) == 5
+    assert "digits_push(" in next(tmp_path.rglob("digits_demo.ino")).read_text()
 
 
 def test_the_sketch_with_a_runner_validates_through_arduinos_serial_port(tmp_path):

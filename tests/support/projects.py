@@ -30,9 +30,9 @@ _MEMORY, _STACK, _PAINT = 1 << 24, 1 << 16, b"\xc9"
 
 
 def export(model, folder, *, cpu="generic", board=None, format="c", with_runner=False, **options):
-    """`model` is a file's bytes. Gives the files to compile."""
+    """`model` is a file's bytes, or a `Model`. Gives the files to compile."""
     written = tinykiln.export(
-        tinykiln.Model("model", parse(model)),
+        tinykiln.Model("model", parse(model)) if isinstance(model, bytes) else model,
         folder,
         board=board,
         cpu=None if board else cpu,

@@ -23,14 +23,25 @@ INPUT_TAG = 1000
 OUTPUT_TAG = 1001
 #: Among blocks, this stands for a call of `model_restart`.
 RESTART = None
+#: The quantization of an input that spans what front ends give.
+FEATURES = (0.1, -128)
 
 
 def network(rows, width, seed=0, flat=False):
     b = Builder(seed)
-    x = b.input((1, rows * width) if flat else (1, rows, width, 1))
+    x = b.input((1, rows * width) if flat else (1, rows, width, 1), quantization=FEATURES)
     if not flat:
         x = b.flatten(b.conv(b.conv(x, 4, size=3, name="first"), 2, size=1, name="second"))
     return parse(b.build(b.dense(x, 5, name="last")))
+
+
+def streaming_network(rows, width):
+    """It has state, so it must be given each row once."""
+    b = RandomBuilder(0, extreme=0, size=1, channels=width)
+    x = streaming(
+        b, b.reshape(b.input((1, rows, width), quantization=FEATURES), (1, rows, 1, width))
+    )
+    return parse(b.build(b.dense(b.flatten(x), 3)))
 
 
 def toy_front_end(frame, width, seed=0):

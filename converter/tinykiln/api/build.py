@@ -119,11 +119,12 @@ def export(
 
     library = fitted.library
     if with_runner and target:
-        # Without the user's TFLite Micro nothing is linked, and its allowance covers the hooks.
-        checksums = len(library.steps)
         if fitted.firmware:
-            checksums = _add_hooks(fitted, in_application=True).checksums
-        library = projects.with_runner(library, target, checksums)
+            hooked = _add_hooks(fitted, in_application=True)
+            library = projects.with_runner(library, target, hooked.checksums, hooked.block_bytes)
+        else:
+            # Without the user's TFLite Micro nothing is linked, and its allowance covers the hooks.
+            library = projects.with_runner(library, target, len(library.steps))
     files = projects.lay_out(library, target_cpu, format)
     paths = write_directory(Path(output), files, owner=options.name)
     return Written(paths, fitted.budget, engines.Explanation.of(fitted.library))

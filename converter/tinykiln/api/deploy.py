@@ -106,6 +106,11 @@ class Device:
     def invoke(self, *tensors: ArrayLike) -> tuple[Array, ...]:
         """Takes the model's own input tensors and gives its output tensors, converting nothing."""
         graph = self.model.graph
+        if self._stream and self._stream.is_midway:
+            raise InputError(
+                "whole inputs cannot be given while pushed values wait for their invoke",
+                hint="Call `reset` first.",
+            )
         arrays = self._shaped(tensors)
         for array, (name, tensor) in zip(arrays, graph.inputs.items(), strict=True):
             if array.dtype != tensor.dtype:

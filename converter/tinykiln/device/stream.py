@@ -23,6 +23,8 @@ class PushedStream:
         self._session = session
         self._pushing = pushing
         self._until_due = pushing.values_before_invoke(first=True)
+        #: Whether values have been pushed since the last invoke.
+        self.is_midway = False
         graph = session.firmware.library.graph
         self._states = Record.of(graph).states
         self._output_names = list(graph.outputs)
@@ -47,6 +49,7 @@ class PushedStream:
             self._until_due = self._pushing.values_before_invoke(first=False)
             self._carry_state(results[-1])
         self._session.push(raw)
+        self.is_midway = len(raw) > 0 or (self.is_midway and not results)
         self._until_due -= len(raw)
         return results
 

@@ -13,12 +13,15 @@ from tinykiln.linking.firmware import BLOCK_SIZES, Firmware, link
 _PAIR_BYTES = 4
 #: With a table smaller than this, finding the first layer that differs would take too many runs.
 _FEWEST_CHECKSUMS = 8
-#: The runner's block of raw values may take this share of the RAM that is spare.
+#: The runner's block of raw values may take this share of the RAM that is spare, or this smaller
+#: one in a user's application, where it is also no longer than so many bytes.
 _SHARE_FOR_BLOCK = 0.5
+_SHARE_IN_APPLICATION = 0.1
+_LONGEST_BLOCK_IN_APPLICATION = 256
 
 
 def with_hooks(gated: Firmware, budget: Budget, *, in_application: bool = False) -> Firmware:
-    """Returns the same plan with the most checksums that fit, or else `gated` itself.
+    """Returns the same plan with the most checksums that fit, or else with none.
 
     The image stays within the flash limit. Our own firmware has the board to itself, so the table
     may take any RAM that is free. Hooks that go `in_application` keep to the RAM limit too.
@@ -27,7 +30,10 @@ def with_hooks(gated: Firmware, budget: Budget, *, in_application: bool = False)
     if in_application and budget.ram.limit is not None:
         spare_ram = min(spare_ram, budget.ram.limit - budget.ram.used)
 
-    block_bytes = _block_bytes(gated, 0 if in_application else spare_ram)
+    room_for_block = _SHARE_FOR_BLOCK * spare_ram
+    if in_application:
+        room_for_block = min(_SHARE_IN_APPLICATION * spare_ram, _LONGEST_BLOCK_IN_APPLICATION)
+    block_bytes = _block_bytes(gated, room_for_block)
     steps = len(gated.library.steps)
     fewest = min(steps, _FEWEST_CHECKSUMS)
     checksums = min(steps, 2 * (spare_ram // _PAIR_BYTES))
@@ -47,12 +53,17 @@ def with_hooks(gated: Firmware, budget: Budget, *, in_application: bool = False)
             return hooked
         pairs = math.ceil(checksums / 2) - math.ceil(excess / _PAIR_BYTES)
         checksums = 2 * pairs
-    return gated
+    # Longer blocks take next to no flash, so they may fit where the hooks do not.
+    roomier = _with_blocks(gated, block_bytes)
+    return roomier if budget.flash.allows(roomier.flash_bytes - gated.flash_bytes) else gated
 
 
 def with_long_blocks(gated: Firmware) -> Firmware:
     """Returns the same code with room to push more at once, which saves time on the line."""
-    block_bytes = _block_bytes(gated, _free_in_first_bank(gated))
+    return _with_blocks(gated, _block_bytes(gated, _SHARE_FOR_BLOCK * _free_in_first_bank(gated)))
+
+
+def _with_blocks(gated: Firmware, block_bytes: int) -> Firmware:
     if block_bytes == gated.block_bytes:
         return gated
     return link(
@@ -64,10 +75,10 @@ def with_long_blocks(gated: Firmware) -> Firmware:
     )
 
 
-def _block_bytes(gated: Firmware, spare_ram: int) -> int:
+def _block_bytes(gated: Firmware, room: float) -> int:
     if gated.library.pushing is None:
         return gated.block_bytes
-    affordable = (size for size in BLOCK_SIZES if size <= _SHARE_FOR_BLOCK * spare_ram)
+    affordable = (size for size in BLOCK_SIZES if size <= room)
     return max(affordable, default=gated.block_bytes)
 
 

@@ -19,8 +19,6 @@ class PushTime:
     #: The rows from one invoke to the next.
     stride: int
     stride_may_change: bool
-    #: The raw values from one row to the next.
-    hop: int
     #: None unless the sample rate is known.
     rows_per_second: float | None
     #: How many of the first layers are pushed steps.
@@ -36,7 +34,6 @@ class PushTime:
             row_cycles=pushing.row_cycles,
             stride=pushing.stride,
             stride_may_change=pushing.stride_may_change,
-            hop=pushing.hop,
             rows_per_second=pushing.rows_per_second,
             steps=pushing.steps,
         )
@@ -91,11 +88,10 @@ class PushTime:
         load = self._cycles_for_each_row(invoke_cycles) * rate / clock_hz
         share = f"{'' if measured else 'an estimated '}{load:.1%} of the CPU"
         if load <= 1:
-            longest_seconds = (self.row_cycles + invoke_cycles) / clock_hz
-            waiting = math.ceil(longest_seconds * rate * self.hop)
+            longest = milliseconds_text(1000 * (self.row_cycles + invoke_cycles) / clock_hz)
             return (
-                f"It keeps up with real time, using {share}, if firmware can queue the "
-                f"{waiting:,} values that come during a row and an invoke."
+                f"It keeps up with real time, using {share}, if firmware can queue the values "
+                f"that come in the {longest} of a row and an invoke."
             )
         verdict = f"It does not keep up with real time, which would take {share}."
         spare_cycles = clock_hz / rate - self.row_cycles

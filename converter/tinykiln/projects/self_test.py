@@ -55,7 +55,8 @@ class _TestVector(NamedTuple):
 
     inputs: list[_Noise]
     checksum: int
-    #: How many different values the outputs have, leaving out those that are saturated.
+    #: How many different values the outputs have, leaving out those that are saturated. If a
+    #: window has fewer, it is that number.
     variety: int
     #: How many values all the layers made.
     effort: int
@@ -91,6 +92,10 @@ def _window_of(library: Library) -> Tensor | None:
     return list(library.graph.inputs.values())[pushing.input]
 
 
+def _variety(values: Array) -> int:
+    return len(np.setdiff1d(values, (-128, 127)))
+
+
 def _try(reference: LibraryReference, library: Library, inputs: list[_Noise]) -> _TestVector:
     reference.reset()
     arrays = [noise.values() for noise in inputs]
@@ -103,10 +108,13 @@ def _try(reference: LibraryReference, library: Library, inputs: list[_Noise]) ->
     outputs = [values[tensor] for tensor in library.graph.outputs.values()]
     window = _window_of(library)
     checked = [*outputs, values[window]] if window else outputs
+    variety = sum(map(_variety, outputs))
+    if window:
+        variety = min(variety, _variety(values[window]))
     return _TestVector(
         inputs,
         checksum=zlib.crc32(b"".join(array.tobytes() for array in checked)),
-        variety=sum(len(np.setdiff1d(output, (-128, 127))) for output in outputs),
+        variety=variety,
         effort=sum(value.size for value in values.values()),
     )
 
