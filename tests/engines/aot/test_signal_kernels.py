@@ -18,9 +18,9 @@ from tinykiln.features.graph import front_end_graph
 from tinykiln.features.settings import FRONT_END_KINDS, FrontEnd
 
 
-def small_machine(graph, target):
+def small_machine(graph, target, level="-Os"):
     library = compile_graph(graph, CORES[target])
-    flags = (*WARNINGS, "-Os")
+    flags = (*WARNINGS, level)
     if target in Avr.CHIPS:
         return Avr(library, target, flags)
     return (Rv32imac if target == "rv32imac" else CortexM0Plus)(library, flags)
@@ -78,6 +78,11 @@ def test_a_whole_front_end_is_exact_on_an_arduino_uno():
     front_end = FrontEnd.of("microfrontend", 8000, frame_ms=15, bands=16)
     machine = small_machine(front_end_graph(front_end, 0.1, -128), "atmega328p")
     assert_exact(machine, frames(front_end.frame))
+
+
+def test_the_longest_first_pass_keeps_to_the_stated_stack_unoptimized():
+    graph = graph_of(FrontEnd("microfrontend", 16_000, frame=101, hop=50, bands=8))
+    assert_exact(small_machine(graph, "cortex-m0plus", "-O0"), frames(101))
 
 
 @pytest.mark.parametrize("core", TFLM_CYCLES)

@@ -196,6 +196,7 @@ class RealFft(Operator):
         samples = self.input.shape[-1]
         frames = self.input.size // samples
         tables = _tables(points)
+        first_pass = tuple(_first_pass(points, samples))
         parts = [as_words(twiddles) for twiddles in (*tables.twiddles, tables.split)]
         starts = np.cumsum([0, *map(len, parts)]).tolist()
         params = {
@@ -204,7 +205,7 @@ class RealFft(Operator):
             "bin_bytes": _POINT_BYTES * (points + 1),
             "points": points,
             "radix": tables.first_radix,
-            "first_pass": tuple(_first_pass(points, samples)),
+            "first_pass": first_pass,
             "passes": tuple(zip(map(len, tables.twiddles), starts, strict=False)),
             "split": starts[len(tables.twiddles)],
             "scaled": False,
@@ -218,6 +219,8 @@ class RealFft(Operator):
         reads = [Scan(args["places"].nbytes, frames, load_bytes=2), Scan(parts[-1].nbytes, frames)]
         for twiddles, words in zip(tables.twiddles, parts, strict=False):
             reads.append(Scan(words.nbytes, frames * points / (4 * len(twiddles))))
-        code = Code("signal_fft", params, args, takes=(), stack_slots=64)
+        # Unoptimized, each leg of the first pass has temporaries of its own.
+        slots = 48 + 6 * tables.first_radix * len(first_pass)
+        code = Code("signal_fft", params, args, takes=(), stack_slots=slots)
         work = Work(counts, tuple(reads))
         yield at_once(self.name, self.sources, self.output, code, work, SampleReader)
