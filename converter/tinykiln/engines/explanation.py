@@ -49,6 +49,7 @@ class Explanation:
                 "estimated_cycles": step.cycles if step.variant else None,
                 "ram_bytes": step.ram_bytes,
                 "flash_bytes": step.flash_bytes,
+                "storage": step.storage,
             }
             for number, step in enumerate(self.steps)
         ]
@@ -80,7 +81,8 @@ class Explanation:
         return steps
 
     def _layer_table(self) -> list[str]:
-        rows = [("step", "layer", "computes", "kernel", "variant", "band", "cycles", "constants")]
+        titles = ("step", "layer", "computes", "kernel", "variant", "band", "cycles", "constants")
+        rows = [(*titles, "weights")]
         left_out = self._later_passes()
         for number, step in enumerate(self.steps):
             if number in left_out:
@@ -89,8 +91,11 @@ class Explanation:
             if variant := step.variant:
                 band = f"{variant.band} of {variant.height}"
                 chosen = (variant.function, variant.method, band, f"{step.cycles:,}")
-            rows.append((str(number), step.name, step.summary, *chosen, f"{step.flash_bytes:,}"))
-        return _table(rows, "><<<<>>>")
+            stored = (f"{step.flash_bytes:,}", step.storage)
+            rows.append((str(number), step.name, step.summary, *chosen, *stored))
+        if any(step.is_packed for step in self.steps):
+            return _table(rows, "><<<<>>><")
+        return _table([row[:-1] for row in rows], "><<<<>>>")
 
     def _schedule(self) -> Iterator[str]:
         if self.pushing and self._pushed_steps:

@@ -7,6 +7,9 @@ from typing import Literal
 from tinykiln.engines.pushing import Pushing
 from tinykiln.model.graph import Array, Graph, Tensor
 
+#: The storage of weights that are not packed.
+PLAIN_STORAGE = "8 bits"
+
 
 @dataclass(frozen=True)
 class StepVariant:
@@ -41,6 +44,12 @@ class Step:
     summary: str = ""
     #: None for an engine that has no variants to choose from.
     variant: StepVariant | None = None
+    #: How its weights are stored, in a few words. It is empty for a step that has none.
+    storage: str = ""
+
+    @property
+    def is_packed(self) -> bool:
+        return self.storage not in ("", PLAIN_STORAGE)
 
     def expected(self, values: Mapping[Tensor, Array]) -> bytes | None:
         """What it passes to the trace hook for one invoke and its pushes, given all tensors."""

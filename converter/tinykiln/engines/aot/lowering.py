@@ -1,8 +1,9 @@
 """From a graph to layers, and from layers to the kernels that a back end offers for them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from tinykiln.cpus import with_prices
 from tinykiln.engines.aot.backends import Backend
 from tinykiln.engines.aot.backends.portable import Elementwise
 from tinykiln.engines.aot.kernels import Kernel, KernelVariant
+from tinykiln.engines.aot.kernels.staging import Stager, stagers
 from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.model import operators
 from tinykiln.model.graph import Array, Graph, Tensor
@@ -40,6 +42,7 @@ from tinykiln.model.layers import (
 )
 
 _Filter = TypeVar("_Filter", bound=Filter)
+_PackedVariants = Callable[[Stager], Iterable[KernelVariant]]
 
 #: A Dense layer takes its input by rows if that is this many times as large as its output. Its
 #: int32 sums are then at most half of the input that need not be kept.
@@ -180,25 +183,32 @@ def _pad(layer: Pad) -> Routine:
 def _kernel(backend: Backend, layer: Layer, shares_weights: bool) -> Kernel:
     inputs = layer.inputs
     accumulators = 0
+    packed_variants: _PackedVariants | None = None
     match layer:
         case Conv() if _takes_rows_as_they_come(layer):
             summary = _filter_summary("dense", layer)
             height = layer.source.height
             reads: tuple[Rows, ...] = (Rows(height),)
             accumulators = 4 * layer.target.channels
-            variants = backend.dense_by_rows(layer, Traversal("flat", height, 1, reads))
+            traversal = Traversal("flat", height, 1, reads)
+            variants = backend.dense_by_rows(layer, traversal)
+            packed_variants = partial(backend.packed_dense_by_rows, layer, traversal)
         case Conv():
             summary = _filter_summary("dense" if layer.is_global else "conv", layer)
             traversal = backend.conv_traversal(layer)
             height = traversal.height
             reads = traversal.reads
             variants = backend.conv(_closed_up(layer), traversal, shares_weights)
+            packed_variants = partial(
+                backend.packed_conv, _closed_up(layer), traversal, shares_weights
+            )
         case Depthwise():
             summary = _filter_summary("depthwise", layer)
             traversal = Traversal.of(layer)
             height = traversal.height
             reads = traversal.reads
             variants = backend.depthwise(_closed_up(layer), traversal)
+            packed_variants = partial(backend.packed_depthwise, _closed_up(layer), traversal)
         case Pool():
             summary = f"{layer.y.size}x{layer.x.size} {layer.kind} pooling"
             height = layer.target.height
@@ -230,9 +240,29 @@ def _kernel(backend: Backend, layer: Layer, shares_weights: bool) -> Kernel:
             reads = routine.reads
             variants = backend.routine(routine)
     kept = _unbeaten(variants)
-    weights_id = hash(layer.weights.tobytes()) if isinstance(layer, Filter) else None
-    return Kernel(
-        layer.name, summary, inputs, reads, layer.output, height, kept, accumulators, weights_id
+    kernel = Kernel(layer.name, summary, inputs, reads, layer.output, height, kept, accumulators)
+    if isinstance(layer, Filter) and packed_variants:
+        return _with_weights(kernel, backend, layer, packed_variants)
+    return kernel
+
+
+def _with_weights(
+    kernel: Kernel, backend: Backend, layer: Filter, packed_variants: _PackedVariants
+) -> Kernel:
+    """Adds to a filter's kernel the variants for each way in which its weights can be packed."""
+    packed: list[KernelVariant] = []
+    for stager in stagers(layer, backend.unpack_tuning, backend.cpu.prices):
+        # The padding of a kernel's blocks can use up all that the format saves.
+        offered = packed_variants(stager)
+        if saving := [each for each in offered if each.storage and each.storage.saved_bytes > 0]:
+            packed += _unbeaten(saving)
+    is_int4 = layer.weight_bits == 4
+    return replace(
+        kernel,
+        weights_id=hash(layer.weights.tobytes()),
+        packed=tuple(packed),
+        is_int4=is_int4,
+        stays_packed=is_int4 and isinstance(layer, Conv),
     )
 
 

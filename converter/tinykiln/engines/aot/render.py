@@ -17,7 +17,14 @@ from tinykiln.engines.aot.schedule.constants import ConstantPool
 from tinykiln.engines.aot.schedule.source import Source, source_of
 from tinykiln.engines.aot.symbols import Symbols
 from tinykiln.engines.explanation import arena_map
-from tinykiln.engines.library import ArenaBlock, Library, Step, StepGroup, StepVariant
+from tinykiln.engines.library import (
+    PLAIN_STORAGE,
+    ArenaBlock,
+    Library,
+    Step,
+    StepGroup,
+    StepVariant,
+)
 from tinykiln.engines.names import class_macros, edges_by_kind
 from tinykiln.engines.preprocess import preprocess_header
 from tinykiln.model.graph import Graph
@@ -182,7 +189,14 @@ def _steps(model: Scheduled, constants: ConstantPool, resident_bytes: int) -> It
                 height=call.kernel.height,
                 scratch_bytes=call.variant.scratch,
             ),
+            storage=_storage(call),
         )
+
+
+def _storage(call: Call) -> str:
+    if call.variant.storage:
+        return call.variant.storage.description
+    return "" if call.kernel.weights_id is None else PLAIN_STORAGE
 
 
 def _groups(nodes: Sequence[Call | Stream | RolledLoop]) -> Iterator[StepGroup]:

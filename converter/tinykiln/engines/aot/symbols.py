@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from tinykiln.engines.aot.backends import Backend
 from tinykiln.engines.aot.kernels import AssemblyCode, AssemblyFunction, Kernel, pointer_count
+from tinykiln.engines.aot.kernels.formats import WeightFormat
 from tinykiln.model.graph import Array
 from tinykiln.model.layers import Code
 
@@ -62,6 +63,8 @@ class Symbols:
         self.constants: dict[tuple[str, bytes, bool], Constant] = {}
         #: Each assembly function, with the names of the layers that call it.
         self.assembly: dict[AssemblyFunction, list[str]] = {}
+        #: The formats of packed weights, each of which has a function that unpacks it.
+        self.formats: dict[WeightFormat, None] = {}
         #: What the names of constants start with, so that those of two libraries differ.
         self.prefix = f"{name}_" if backend.constants_in_assembly else ""
 
@@ -81,6 +84,8 @@ class Symbols:
         if isinstance(code, AssemblyCode):
             for function in code.functions:
                 self.assembly.setdefault(function, []).append(kernel.name)
+            if code.unpacks:
+                self.formats[code.unpacks] = None
         return definition
 
     def constant(

@@ -10,6 +10,8 @@ from tinykiln.cpus import Cpu
 from tinykiln.engines.aot.goals import flash, ram
 from tinykiln.engines.aot.goals.costs import with_resident
 from tinykiln.engines.aot.goals.residents import Residents, best_residents, resident_bytes
+from tinykiln.engines.aot.goals.storage import FREEDOM_OF_GOAL, Freedom, with_freedom
+from tinykiln.engines.aot.kernels import Kernel
 from tinykiln.engines.aot.plan import Plan, Planner, Problem
 from tinykiln.engines.aot.problem import Lowered, problem_of
 from tinykiln.optimization import Goal
@@ -54,37 +56,77 @@ class Chooser:
         self._lowered = lowered
         self._problem_options = (cpu, keep_inputs, input_line)
         self._aimed_arena = aimed_arena
-        self._plannings: dict[Hashable, _Planning] = {}
-        #: For each price and limit of flash, a chooser that has only the variants which keep to it.
-        self._smaller: dict[tuple[float, int], Chooser] = {}
+        self._can_pack = any(kernel.packed for kernel in lowered.kernels)
+        self._menus: dict[Hashable, _Menu] = {}
+        #: For each price and limit of flash, the variants which keep to it.
+        self._smaller: dict[tuple[float, int], _Menu] = {}
 
-    @cached_property
+    @property
     def smallest(self) -> PlanChoice:
         """The least arena of any plan whose kernels are tuned."""
-        planning = self._planning(self._balanced_price)
-        plans = (self._balanced(planning), planning.planner.smallest)
-        return planning.choice(min(plans, key=lambda plan: plan.arena))
+        return self._menu("widened").smallest
 
     @property
     def least_flash(self) -> int:
         """The planner's estimate for the smallest kernels."""
-        return flash.flash_at(self._lowered.kernels, flash.HIGHEST_PRICE)
+        return flash.flash_at(self._menu("any").kernels, flash.HIGHEST_PRICE)
 
     def choose(self, goal: Goal, max_arena: int | None, max_flash: int | None) -> PlanChoice:
         """`max_flash` bounds a plan's own estimate. A limit that nothing fits gives the least."""
-        price = self._price(goal)
+        menu = self._menu(FREEDOM_OF_GOAL[goal])
+        price = menu.price(goal)
         limit = math.inf if max_arena is None else max_arena
-        choice = self._within_ram(goal, price, limit)
+        choice = menu.within_ram(goal, price, limit)
+        if choice.arena > limit and self._can_pack:
+            # Weights that are not packed need no stage.
+            widened = self._menu("widened").within_ram(goal, price, limit)
+            choice = min(choice, widened, key=lambda each: each.arena)
         if max_flash is None or choice.plan.flash <= max_flash:
             return choice
-        if (price, max_flash) not in self._smaller:
-            kernels = tuple(flash.kernels_within(self._lowered.kernels, price, max_flash))
-            lowered = replace(self._lowered, kernels=kernels)
-            smaller = Chooser(lowered, *self._problem_options, self._aimed_arena)
-            self._smaller[price, max_flash] = smaller
-        return self._smaller[price, max_flash]._within_ram(goal, price, limit)
 
-    def _price(self, goal: Goal) -> float:
+        everything = self._menu("any")
+        if (price, max_flash) not in self._smaller:
+            kernels = tuple(flash.kernels_within(everything.kernels, price, max_flash))
+            self._smaller[price, max_flash] = self._menu_of(kernels)
+        choice = self._smaller[price, max_flash].within_ram(goal, price, limit)
+        if choice.arena > limit and self._can_pack:
+            # A smaller stage takes a little more flash, so its share may have left it out.
+            least = everything.within_ram("flash", flash.HIGHEST_PRICE, limit)
+            choice = min(choice, least, key=lambda each: each.arena)
+        return choice
+
+    def _menu(self, freedom: Freedom) -> "_Menu":
+        """Freedoms that leave the same variants share a menu, and so its plans."""
+        kernels = tuple(with_freedom(kernel, freedom) for kernel in self._lowered.kernels)
+        key = tuple(kernel.variants for kernel in kernels)
+        if key not in self._menus:
+            self._menus[key] = self._menu_of(kernels)
+        return self._menus[key]
+
+    def _menu_of(self, kernels: tuple[Kernel, ...]) -> "_Menu":
+        lowered = replace(self._lowered, kernels=kernels)
+        return _Menu(lowered, self._problem_options, self._aimed_arena)
+
+
+class _Menu:
+    """Plans with one set of variants for each kernel."""
+
+    def __init__(
+        self, lowered: Lowered, problem_options: tuple[Cpu, bool, int], aimed_arena: float
+    ) -> None:
+        self.kernels = lowered.kernels
+        self._lowered = lowered
+        self._problem_options = problem_options
+        self._aimed_arena = aimed_arena
+        self._plannings: dict[Hashable, _Planning] = {}
+
+    @cached_property
+    def smallest(self) -> PlanChoice:
+        planning = self._planning(self._balanced_price)
+        plans = (self._balanced(planning), planning.planner.smallest)
+        return planning.choice(min(plans, key=lambda plan: plan.arena))
+
+    def price(self, goal: Goal) -> float:
         if goal == "speed":
             return 0.0
         if goal == "flash":
@@ -98,7 +140,7 @@ class Chooser:
     def _balanced(self, planning: _Planning) -> Plan:
         return ram.balanced_plan(planning.planner, self._aimed_arena)
 
-    def _within_ram(self, goal: Goal, price: float, limit: float) -> PlanChoice:
+    def within_ram(self, goal: Goal, price: float, limit: float) -> PlanChoice:
         planning = self._planning(price)
         if goal in ("balanced", "ram"):
             wanted = self._balanced(planning)

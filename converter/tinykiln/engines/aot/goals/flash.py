@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tinykiln.engines.aot.goals.costs import cheapest, cost, sharing_weights, with_resident
+from tinykiln.engines.aot.goals.storage import is_last_resort
 from tinykiln.engines.aot.kernels import Kernel, KernelVariant
 
 #: The prices that are searched, in cycles for each byte. At the highest, only flash counts.
@@ -28,6 +29,7 @@ class _Enlargement(NamedTuple):
     saving_for_each_byte: float
     kernel: int
     flash: int
+    variant: KernelVariant
 
 
 def flash_at(kernels: Sequence[Kernel], price: float) -> int:
@@ -63,39 +65,53 @@ def _price_within(kernels: Sequence[Kernel], max_flash: int) -> float:
 def kernels_within(kernels: Sequence[Kernel], price: float, max_flash: int) -> Iterator[Kernel]:
     """Shares a limit among the kernels, and leaves each the variants within its share.
 
-    Each starts with its least. The rest goes first to where it saves most for each byte.
+    Each starts with its least. The rest goes first to where it saves most for each byte. A layer is
+    packed further than its file has it only if its share leaves no better way.
     """
     shares = []
     enlargements = []
     for number, kernel in enumerate(kernels):
-        ladder = _ladder(with_resident(kernel, 0), price)
-        shares.append(ladder[0].flash)
+        ladder = _ladder(kernel, price)
+        shares.append(ladder[0])
         for smaller, larger in itertools.pairwise(ladder):
-            enlargements.append(_Enlargement(_gain(smaller, larger, price), number, larger.flash))
+            gain = _gain(kernel, smaller, larger, price)
+            enlargements.append(_Enlargement(gain, number, larger.flash, larger))
 
-    spare = max_flash - sum(shares)
+    spare = max_flash - sum(share.flash for share in shares)
     for enlargement in sorted(enlargements, reverse=True):
-        added = enlargement.flash - shares[enlargement.kernel]
+        added = enlargement.flash - shares[enlargement.kernel].flash
         if 0 < added <= spare:
             spare -= added
-            shares[enlargement.kernel] = enlargement.flash
+            shares[enlargement.kernel] = enlargement.variant
 
     for kernel, share in zip(kernels, shares, strict=True):
-        kept = tuple(variant for variant in kernel.variants if variant.flash <= share)
-        yield replace(kernel, variants=kept)
+        kept = [variant for variant in kernel.variants if variant.flash <= share.flash]
+        if not is_last_resort(kernel, share):
+            kept = [variant for variant in kept if not is_last_resort(kernel, variant)]
+        yield replace(kernel, variants=tuple(kept))
 
 
-def _gain(smaller: KernelVariant, larger: KernelVariant, price: float) -> float:
+def _gain(kernel: Kernel, smaller: KernelVariant, larger: KernelVariant, price: float) -> float:
     """What the larger variant saves for each byte that it adds."""
-    return (cost(smaller, price) - cost(larger, price)) / (larger.flash - smaller.flash)
+
+    def cost_within_limit(variant: KernelVariant) -> float:
+        """What packing saves as a last resort is worth nothing, once the limit is met."""
+        if variant.storage and is_last_resort(kernel, variant):
+            return cost(variant, price) + price * variant.storage.saved_bytes
+        return cost(variant, price)
+
+    saving = cost_within_limit(smaller) - cost_within_limit(larger)
+    return saving / (larger.flash - smaller.flash)
 
 
-def _ladder(variants: Sequence[KernelVariant], price: float) -> list[KernelVariant]:
+def _ladder(kernel: Kernel, price: float) -> list[KernelVariant]:
     """From the least flash up, each time the variant that gains most over the one before."""
+    variants = with_resident(kernel, 0)
     ladder = [min(variants, key=lambda each: (each.flash, each.cycles))]
     while True:
         last = ladder[-1]
-        gains = {each: _gain(last, each, price) for each in variants if each.flash > last.flash}
+        larger = (each for each in variants if each.flash > last.flash)
+        gains = {each: _gain(kernel, last, each, price) for each in larger}
         if max(gains.values(), default=0) <= 0:
             return ladder
         ladder.append(max(gains, key=gains.__getitem__))

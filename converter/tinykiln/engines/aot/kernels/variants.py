@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 from tinykiln.arithmetic import divide_up
 from tinykiln.cpus import Cpu
+from tinykiln.engines.aot.kernels.formats import WeightFormat
 from tinykiln.engines.aot.kernels.prices import work_cycles
 from tinykiln.model.graph import Tensor
 from tinykiln.model.layers import MOST_DILATION, Code, Rows, Work
@@ -37,9 +38,20 @@ class AssemblyFunction(Protocol):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AssemblyCode(Code):
-    """The body of a C function that calls assembly functions."""
+    """The body of a C function that calls assembly functions, or one that unpacks its weights."""
 
     functions: tuple[AssemblyFunction, ...]
+    unpacks: WeightFormat | None = None
+
+
+class Storage(NamedTuple):
+    """How a variant packs its weights."""
+
+    #: In a few words, for reports.
+    description: str
+    #: The bytes that this saves, against one for each weight.
+    saved_bytes: int
+    is_nibbles: bool
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -60,6 +72,8 @@ class KernelVariant:
     code: Callable[[], Code]
     #: What it does within its calls, if its cycles were estimated from that.
     work: Work | None = None
+    #: None unless it has packed weights.
+    storage: Storage | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +93,12 @@ class Kernel:
     accumulators: int = 0
     #: Kernels that have the same weights have the same number here, and others have None.
     weights_id: int | None = None
+    #: Further variants, whose weights are packed. The goal decides which of them the planner sees.
+    packed: tuple[KernelVariant, ...] = ()
+    #: Whether the model's file has its weights in four bits, and whether they are so large a part
+    #: of its constants that the default plan must keep them so.
+    is_int4: bool = False
+    stays_packed: bool = False
 
 
 class PointerRun(NamedTuple):

@@ -6,9 +6,15 @@ from tinykiln.engines.aot.backends.armv6m import depthwise
 from tinykiln.engines.aot.backends.portable import Backend, FilterTuning
 from tinykiln.engines.aot.backends.portable.tiles import is_depthwise
 from tinykiln.engines.aot.kernels import AssemblyFunction, KernelVariant
+from tinykiln.engines.aot.kernels.formats import UnpackWork
+from tinykiln.engines.aot.kernels.staging import UnpackTuning
 from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.engines.aot.symbols import Symbols
 from tinykiln.model.layers import Conv, Depthwise
+
+_UNPACK_PRICES = UnpackWork(
+    blocks=45, nibbles=2.2, lanes=20, gaps=13, values=14, lookups=2, cleared=1
+)
 
 
 class Armv6mBackend(Backend):
@@ -23,7 +29,12 @@ class Armv6mBackend(Backend):
         im2col=6,
         requantize=45,
         skips_negative_sums=True,
+        general_requantize=110,
     )
+
+    @property
+    def unpack_tuning(self) -> UnpackTuning:
+        return UnpackTuning(_UNPACK_PRICES)
 
     def conv(
         self, layer: Conv, traversal: Traversal, shares_weights: bool

@@ -3,16 +3,25 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from tinykiln.engines.aot.backends.armv7em import chains, conv, depthwise, pooling, winograd
+from tinykiln.engines.aot.backends.armv7em import chains, conv, depthwise, packed, pooling, winograd
 from tinykiln.engines.aot.backends.portable import Backend, Elementwise, PoolTuning
+from tinykiln.engines.aot.backends.portable.packed import PackedFilters
 from tinykiln.engines.aot.kernels import AssemblyFunction, KernelVariant
+from tinykiln.engines.aot.kernels.formats import UnpackWork
 from tinykiln.engines.aot.kernels.prices import Price
+from tinykiln.engines.aot.kernels.staging import Stager, UnpackTuning
 from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.model.layers import Conv, Depthwise, Lookup, Pool, Reduce, Rows
 
 #: The portable filters are priced by their instructions. Here each of those takes this many cycles,
 #: since every weight is a load from flash. They are offered because they need little code or RAM.
 _PORTABLE_FILTER_PACE = Price(m4=1.7, m7=1.1)
+#: The same, where the weights have been unpacked to RAM.
+_STAGED_FILTER_PACE = Price(m4=1.35, m7=0.9)
+_UNPACK_PRICES = {
+    "m4": UnpackWork(blocks=30, nibbles=1.1, lanes=12, gaps=10, values=10, lookups=2, cleared=0.6),
+    "m7": UnpackWork(blocks=20, nibbles=0.65, lanes=8, gaps=7, values=7, lookups=2, cleared=0.4),
+}
 
 
 class Armv7emBackend(Backend):
@@ -36,10 +45,7 @@ class Armv7emBackend(Backend):
         tuned = list(conv.variants(self.cpu, layer, traversal, shares_weights))
         if not shares_weights:
             tuned += winograd.variants(self.cpu, layer, traversal)
-        # Scratch is read again and again, so it would stall outside the fast RAM, if there is any.
-        in_fast_ram = [each for each in tuned if each.scratch <= self.cpu.prices.fast_ram_bytes]
-        has_fast_ram = self.cpu.prices.fast_ram_bytes > 0
-        yield from in_fast_ram if has_fast_ram and in_fast_ram else tuned
+        yield from self._in_fast_ram(tuned)
         if traversal.kind != "along":
             yield from self._at_our_pace(super().conv(layer, traversal, shares_weights))
 
@@ -50,6 +56,27 @@ class Armv7emBackend(Backend):
     def depthwise(self, layer: Depthwise, traversal: Traversal) -> Iterable[KernelVariant]:
         yield from depthwise.variants(self.cpu, layer, traversal)
         yield from self._at_our_pace(super().depthwise(layer, traversal))
+
+    @property
+    def unpack_tuning(self) -> UnpackTuning:
+        return UnpackTuning(_UNPACK_PRICES[self.cpu.price_column])
+
+    def packed_conv(
+        self, layer: Conv, traversal: Traversal, shares_weights: bool, stager: Stager
+    ) -> Iterable[KernelVariant]:
+        tuned = packed.variants(self.cpu, layer, traversal, shares_weights, stager)
+        yield from self._in_fast_ram(list(tuned))
+        if traversal.kind != "along":
+            yield from super().packed_conv(layer, traversal, shares_weights, stager)
+
+    def packed_dense_by_rows(
+        self, layer: Conv, traversal: Traversal, stager: Stager
+    ) -> Iterable[KernelVariant]:
+        yield from packed.dense_by_rows(self.cpu, layer, traversal, stager)
+        yield from super().packed_dense_by_rows(layer, traversal, stager)
+
+    def packed_filters(self, stager: Stager) -> PackedFilters:
+        return replace(super().packed_filters(stager), pace=_STAGED_FILTER_PACE.on(self.cpu))
 
     def pool(self, layer: Pool, reads: tuple[Rows, ...]) -> Iterable[KernelVariant]:
         return pooling.pool(self.cpu, layer, reads, super().pool(layer, reads))
@@ -65,6 +92,12 @@ class Armv7emBackend(Backend):
 
     def assembly_file(self, functions: Collection[AssemblyFunction]) -> str | None:
         return "_arm.S" if functions else None
+
+    def _in_fast_ram(self, tuned: list[KernelVariant]) -> list[KernelVariant]:
+        """Scratch is read again and again, so it would stall outside any fast RAM."""
+        fast_bytes = self.cpu.prices.fast_ram_bytes
+        within = [each for each in tuned if each.scratch <= fast_bytes]
+        return within if fast_bytes and within else tuned
 
     def _at_our_pace(self, portable: Iterable[KernelVariant]) -> Iterable[KernelVariant]:
         pace = _PORTABLE_FILTER_PACE.on(self.cpu)

@@ -69,16 +69,21 @@ def variants(
     calls = cache(partial(call_cycles, cpu, traversal.height, reads=traversal.reads))
     for method in _methods(cpu, conv, traversal, packing):
         code = partial(method.code, layer, requantizer)
-        yield _variant(method, calls(method.chunking.band), code)
+        yield variant_of(method, calls(method.chunking.band), code)
 
 
 @lru_cache(maxsize=_REMEMBERED_SHAPES)
 def _methods(
     cpu: Cpu, conv: ConvShape, traversal: Traversal, packing: Literal["mixed", "bytes"]
 ) -> list[ConvMethod]:
+    return for_each_band(_best_methods(cpu, conv, traversal, packing), traversal)
+
+
+def for_each_band(best_methods: Iterable[ConvMethod], traversal: Traversal) -> list[ConvMethod]:
+    """Each method that is worthwhile, with its chunks cut to suit each height of band."""
     heights = list(bands(traversal.height, traversal.reads))
     methods = []
-    for best in _worthwhile(_best_methods(cpu, conv, traversal, packing, heights)):
+    for best in _worthwhile(best_methods):
         target = best.chunking.rows * best.chunking.pixels
         for band in heights:
             chunking = Chunking.near(target, best.shape.pixels, traversal, band)
@@ -87,7 +92,7 @@ def _methods(
             if is_cut_short or chunking.pixels < best.shape.pixels:
                 continue
             method = best if chunking == best.chunking else replace(best, chunking=chunking)
-            if _is_possible(method):
+            if is_possible(method):
                 methods.append(method)
     return methods
 
@@ -109,7 +114,7 @@ def _worthwhile(methods: Iterable[ConvMethod]) -> list[ConvMethod]:
     return kept
 
 
-def _variant(method: ConvMethod, calls: int, code: Callable[[], Code]) -> KernelVariant:
+def variant_of(method: ConvMethod, calls: int, code: Callable[[], Code]) -> KernelVariant:
     return KernelVariant(
         method=method.description,
         band=method.chunking.band,
@@ -121,39 +126,56 @@ def _variant(method: ConvMethod, calls: int, code: Callable[[], Code]) -> Kernel
     )
 
 
+def chunk_sizes_for(traversal: Traversal) -> list[int]:
+    """The pixels in each size of chunk that is worth trying, from the smallest up."""
+    tallest = max(bands(traversal.height, traversal.reads))
+    sizes = {min(size, traversal.width * tallest) for size in _CHUNKS}
+    if traversal.kind == "flat":
+        sizes.add(min(_FLAT_CHUNK, traversal.line_pixels(tallest)))
+    return sorted(sizes)
+
+
+def wide_shapes(conv: ConvShape, traversal: Traversal) -> list[tuple[int, int]]:
+    """The pixels and channels of each tile that has several pixels, if a line has enough."""
+    most = traversal.line_pixels(max(bands(traversal.height, traversal.reads)))
+    shapes = _SHAPES if conv.outputs > 1 else _ONE_CHANNEL_SHAPES
+    return list(dict.fromkeys((min(pixels, most), channels) for pixels, channels in shapes))
+
+
+def chunking_for(pixels: int, tile: Tile, traversal: Traversal) -> Chunking:
+    """Chunks of about so many pixels, in the lowest band that has room for them."""
+    heights = list(bands(traversal.height, traversal.reads))
+    band = next((each for each in heights if each * traversal.width >= pixels), heights[-1])
+    return Chunking.near(pixels, tile.pixels, traversal, band)
+
+
+def quickest_of(methods: Iterable[ConvMethod]) -> Iterator[ConvMethod]:
+    """Yields nothing if none of them is possible."""
+    if possible := list(filter(is_possible, methods)):
+        yield min(possible, key=lambda method: method.cycles)
+
+
 def _best_methods(
-    cpu: Cpu,
-    conv: ConvShape,
-    traversal: Traversal,
-    packing: Literal["mixed", "bytes"],
-    heights: list[int],
+    cpu: Cpu, conv: ConvShape, traversal: Traversal, packing: Literal["mixed", "bytes"]
 ) -> Iterator[ConvMethod]:
     """For each kind of im2col, size of chunk and place for the weights, the quickest tile."""
-    shapes = _SHAPES if conv.outputs > 1 else _ONE_CHANNEL_SHAPES
+    sizes = wide_shapes(conv, traversal)
     single_shapes = _ONE_PIXEL_SHAPES if conv.outputs > 1 else ((1, 1),)
-    most = traversal.line_pixels(heights[-1])
-    chunk_sizes = {min(size, traversal.width * heights[-1]) for size in _CHUNKS}
-    if traversal.kind == "flat":
-        chunk_sizes.add(min(_FLAT_CHUNK, most))
+    most = max(pixels for pixels, _ in sizes)
+    chunk_sizes = chunk_sizes_for(traversal)
 
     def quickest(
         im2col: Im2col, tiles: list[Tile], chunk: int | None, place: WeightPlace
     ) -> Iterator[ConvMethod]:
         methods = []
         for tile in tiles:
-            target = chunk or tile.pixels
-            band = next((each for each in heights if each * traversal.width >= target), heights[-1])
-            chunking = Chunking.near(target, tile.pixels, traversal, band)
-            method = ConvMethod(conv, im2col, chunking, tile, place, UNROLLED_BYTES)
-            if _is_possible(method):
-                methods.append(method)
-        if methods:
-            yield min(methods, key=lambda method: method.cycles)
+            chunking = chunking_for(chunk or tile.pixels, tile, traversal)
+            methods.append(ConvMethod(conv, im2col, chunking, tile, place, UNROLLED_BYTES))
+        return quickest_of(methods)
 
     # Only tiles that requantize can be looped over a chunk of several tiles.
     has_chunks = conv.form is not None and traversal.pixels > 1
     for im2col in im2col_choices(conv.window, traversal):
-        sizes = dict.fromkeys((min(pixels, most), channels) for pixels, channels in shapes)
         wide = [Tile(cpu, *size, packing, im2col.taps, pitch=1) for size in sizes]
         narrow = [Tile(cpu, *size, packing, im2col.taps, pitch=1) for size in single_shapes]
         # Each wide tile is offered by itself, since one of fewer pixels needs less scratch.
@@ -173,7 +195,7 @@ def _best_methods(
             if has_chunks:
                 # Where there is RAM for resident weights, there is some for a large chunk too.
                 smallest = max(chunk_sizes) // 4 if place == "resident" else 0
-                for chunk in sorted(size for size in chunk_sizes if size >= smallest):
+                for chunk in (size for size in chunk_sizes if size >= smallest):
                     yield from quickest(im2col, wide, chunk, place)
 
 
@@ -188,7 +210,7 @@ def _places(conv: ConvShape) -> list[WeightPlace]:
     return ["flash", "resident"]
 
 
-def _is_possible(method: ConvMethod) -> bool:
+def is_possible(method: ConvMethod) -> bool:
     """Whether its offsets are in reach, and its tiles have registers enough."""
     tile = method.shape
     conv = method.conv
@@ -216,10 +238,10 @@ def dense_by_rows(cpu: Cpu, layer: Conv, traversal: Traversal) -> Iterator[Kerne
         im2col = Im2col(Axis(), Axis(), layer.weights[0, 0].size * band)
         tile = Tile(cpu, 1, _DENSE_TILE_CHANNELS, packing, pitch=1 if im2col.run_rest else 0)
         nest = OverChannels(tile, im2col.steps, layer.target.channels, None, UNROLLED_BYTES)
-        yield from _rows_variants(layer, traversal, band, im2col, nest)
+        yield from rows_variants(layer, traversal, band, im2col, nest)
 
 
-def _rows_variants(
+def rows_variants(
     layer: Conv,
     traversal: Traversal,
     band: int,
@@ -258,8 +280,9 @@ def _rows_variants(
     cycles += call_cycles(tile.cpu, traversal.height, band, traversal.reads)
     stalls = tile.cpu.prices.read_cycles(weight_bytes)
     constant_bytes = weight_bytes + GENERAL_CHANNEL_BYTES * nest.outputs
+    method = f"SMLAD tile of {tile.pixels}x{tile.channels}"
     in_flash = KernelVariant(
-        method=f"SMLAD tile of {tile.pixels}x{tile.channels}",
+        method=f"{method}, unpacked in registers" if tile.has_nibbles else method,
         band=band,
         cycles=round(cycles + stalls),
         scratch=0 if tile.direct else 4 * im2col.steps,

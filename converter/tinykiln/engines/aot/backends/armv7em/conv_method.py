@@ -9,7 +9,12 @@ import numpy as np
 from tinykiln.arithmetic import divide_up, round_up
 from tinykiln.cpus import MemoryPrices
 from tinykiln.engines.aot.backends.armv7em.im2col import Chunking, Im2col
-from tinykiln.engines.aot.backends.armv7em.loop_nest import LoopNest, OverChannels, OverPixels
+from tinykiln.engines.aot.backends.armv7em.loop_nest import (
+    LoopNest,
+    OverChannels,
+    OverNibbles,
+    OverPixels,
+)
 from tinykiln.engines.aot.backends.armv7em.tile import Tile, describe_weights, pack
 from tinykiln.engines.aot.kernels import AssemblyCode
 from tinykiln.engines.aot.kernels.epilogue import GENERAL_CHANNEL_BYTES, Epilogue
@@ -19,9 +24,9 @@ from tinykiln.engines.aot.kernels.requantize import RequantizeForm, Requantizer
 from tinykiln.model.graph import Array
 from tinykiln.model.layers import Code, Conv, Shape
 
-#: Where tiles read the weights: in flash, in a copy of one group that is made for each chunk, or in
-#: a copy of them all that `init` makes.
-WeightPlace = Literal["flash", "staged", "resident"]
+#: Where tiles read the weights: in flash, in a copy of one group that is made for each chunk, in
+#: such a copy that is unpacked by C, or in a copy of them all that `init` makes.
+WeightPlace = Literal["flash", "staged", "unpacked", "resident"]
 
 #: What C takes to requantize one output, with its reads of flash.
 GENERAL_EPILOGUE = Price(m4=49, m7=32)
@@ -39,6 +44,7 @@ _WORD_CODE_BYTES = 20
 
 #: Equal loop nests are made once, since each keeps the costs that it has worked out.
 _over_channels = cache(OverChannels)
+_over_nibbles = cache(OverNibbles)
 _over_pixels = cache(OverPixels)
 
 
@@ -71,6 +77,8 @@ class ConvMethod:
         words = [f"SMLAD tile of {self.shape.pixels}x{self.shape.channels}"]
         if pixels > self.shape.pixels:
             words.append(f"{pixels} pixels to a chunk")
+        if self.shape.has_nibbles:
+            words.append("unpacked in registers")
         if self.place != "flash":
             words.append(f"weights {self.place}")
         return ", ".join(words)
@@ -106,6 +114,7 @@ class ConvMethod:
             line_tiles=line_tiles,
             line_stride=line_stride,
             line_rest=line_rest,
+            one_group=self.place == "unpacked",
         )
 
     @cached_property
@@ -146,7 +155,7 @@ class ConvMethod:
         prices = self.conv.prices
         weight_bytes = self.main.weight_bytes
         calls = divide_up(self.chunking.traversal.height, self.chunking.band)
-        if self.place != "resident" and weight_bytes <= prices.cache_bytes:
+        if self._reads_flash and weight_bytes <= prices.cache_bytes:
             # The weights stay in the cache from one chunk to the next.
             total += calls * prices.miss_cycles(weight_bytes)
         code_bytes = self.main.code_bytes + self._c_bytes
@@ -158,9 +167,7 @@ class ConvMethod:
         conv = self.conv
         im2col = self.im2col
         traversal = self.chunking.traversal
-        bias = layer.folded_bias - (requantizer.centre if requantizer else 0)
-        weights = pack(self.shape, im2col.arrange(layer.weights, traversal), bias, requantizer)
-        args: dict[str, int | Array] = {"weights": weights}
+        args: dict[str, int | Array] = {**self._constants(layer, requantizer)}
         if self._reads_padding:
             args["padding"] = np.full(im2col.run, layer.zero_point, np.int8)
         epilogue = None if requantizer else Epilogue.shared(layer)
@@ -186,6 +193,7 @@ class ConvMethod:
             "edge_bytes": self._edge_bytes,
             "source_bytes": self._source_bytes,
             "short_row": self._source_bytes <= _SHORT_ROW_BYTES,
+            "staging": None,
         }
         takes = ["count"]
         if traversal.kind == "along":
@@ -202,6 +210,16 @@ class ConvMethod:
             layouts={"weights": describe_weights(self.shape, conv.form)},
             resident_args=("weights",) if self.place == "resident" else (),
         )
+
+    def _constants(self, layer: Conv, requantizer: Requantizer | None) -> dict[str, Array]:
+        bias = layer.folded_bias - (requantizer.centre if requantizer else 0)
+        arranged = self.im2col.arrange(layer.weights, self.chunking.traversal)
+        return {"weights": pack(self.shape, arranged, bias, requantizer)}
+
+    @property
+    def _reads_flash(self) -> bool:
+        """Whether the assembly functions read the weights from there."""
+        return self.place in ("flash", "staged")
 
     @property
     def _kind(self) -> str:
@@ -268,7 +286,9 @@ class ConvMethod:
         # Pixels that are left over take little of the time, so they get less code.
         room = self.room if pixels == self.shape.pixels else self.room * 2 // 3
         conv = self.conv
-        return _over_channels(self._tile(pixels), self.im2col.steps, conv.outputs, conv.form, room)
+        nest = _over_nibbles if self.shape.has_nibbles else _over_channels
+        shape = (self._tile(pixels), self.im2col.steps, conv.outputs, conv.form, room)
+        return nest(*shape, one_group=self.place == "unpacked")
 
     def _line(self, rows: int, pixels: int) -> tuple[int, int]:
         """How many lines of tiles a chunk has, and the pixels of each."""
@@ -290,7 +310,7 @@ class ConvMethod:
     def _nest_cycles(self, nest: LoopNest, tiles: int) -> float:
         """One call of an assembly function, with its stalls for weights."""
         cycles = nest.call_cycles + tiles * nest.tile_cycles
-        if self.place == "resident":
+        if not self._reads_flash:
             return cycles
         prices = self.conv.prices
         passes = 1 if self.place == "staged" else tiles

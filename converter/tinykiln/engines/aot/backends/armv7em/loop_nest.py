@@ -6,11 +6,13 @@ The innermost loop is always over the tile's steps. Around it, a function has on
 - `OverPixels` takes each group of channels through many tiles of pixels. The group's weights are
   read again and again, so they may first be staged: copied from flash to RAM.
 - `OverPositions` makes Winograd's many small products, each with its own inputs and weights.
+
+Packed weights are staged by the C that calls the function, which then makes only one group.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import ClassVar, NamedTuple
 
@@ -24,12 +26,13 @@ from tinykiln.engines.aot.backends.armv7em.assembler import (
     Instruction,
     Register,
     RegisterList,
+    Shift,
     add_constant,
     branch_cycles,
     schedule,
 )
 from tinykiln.engines.aot.backends.armv7em.assembler.function import FRAME_CODE_BYTES, FRAME_CYCLES
-from tinykiln.engines.aot.backends.armv7em.tile import INPUTS, WEIGHTS, Tile
+from tinykiln.engines.aot.backends.armv7em.tile import INPUTS, INPUTS_SUM, WEIGHTS, Tile
 from tinykiln.engines.aot.kernels.requantize import RequantizeForm
 
 #: The bytes that a function may fill by unrolling: the smallest instruction cache of these chips.
@@ -40,6 +43,7 @@ _LINE = 2
 _TILE = 3
 _STEPS = 4
 _COPY = 5
+_SUM = 6
 #: Staging moves this many words with each LDM and STM, and counts its turns in the last register.
 _COPY_REGISTERS = REGISTERS[2:-1]
 #: What a tile's loop tests and pointers take on a Cortex-M4, and their bytes.
@@ -137,6 +141,8 @@ class LoopNest(ABC):
     form: RequantizeForm | None
     #: The bytes that the function may fill by unrolling its steps.
     room: int
+    #: Whether a call makes only one tile's channels, though pixels are still `outputs` apart.
+    one_group: bool = field(default=False, kw_only=True)
 
     frame: ClassVar[Frame] = Frame()
     #: The bytes of its code outside the tile's loop, or of its caller's, that share the cache.
@@ -145,7 +151,7 @@ class LoopNest(ABC):
     @cached_property
     def groups(self) -> list[_ChannelGroupLoop]:
         """The full groups, and then one for the channels that are left over."""
-        full, rest = divmod(self.outputs, self.tile.channels)
+        full, rest = (1, 0) if self.one_group else divmod(self.outputs, self.tile.channels)
         groups = []
         if full:
             groups.append(self._unrolled(self.tile, full, self.room))
@@ -193,6 +199,12 @@ class LoopNest(ABC):
 
     @abstractmethod
     def function(self) -> Function: ...
+
+    @property
+    def _channels_made(self) -> str:
+        if self.one_group:
+            return f"{self.tile.channels} of the {self.outputs} channels"
+        return f"all {self.outputs} channels"
 
     def _costs(self, tile: Tile) -> tuple[_TileCost, _TileCost]:
         # Pitches differ only in how often the pointer moves, so two of them stand for all.
@@ -304,8 +316,67 @@ class OverChannels(LoopNest):
             out: "the next outputs",
             columns_end: "the tile's last inputs",
         }
-        summary = f"{does} all {self.outputs} channels of a tile of {self.tile.pixels} pixels."
+        summary = f"{does} {self._channels_made} of a tile of {self.tile.pixels} pixels."
         return self._function("conv", summary, (), blocks, stack)
+
+
+@dataclass(frozen=True)
+class OverNibbles(OverChannels):
+    """For a tile of nibbles, which needs the sum of its pixel's inputs before it starts."""
+
+    frame = Frame(own_words=1)
+
+    @property
+    def call_cycles(self) -> float:
+        start, loop, end = self._summing
+        turn = loop.cycles + branch_cycles(self.tile.cpu)
+        return super().call_cycles + start.cycles + self._turns * turn + end.cycles
+
+    @cached_property
+    def code_bytes(self) -> int:
+        return super().code_bytes + sum(block.size for block in self._summing)
+
+    def function(self) -> Function:
+        function = super().function()
+        kept = (f"[sp, #{INPUTS_SUM.offset}]", "8 times the sum of the inputs")
+        blocks = (*self._summing, *function.blocks)
+        return replace(function, blocks=blocks, register_map=(*function.register_map, kept))
+
+    @property
+    def _words(self) -> int:
+        return self.steps // self.tile.step_unit
+
+    @property
+    def _turns(self) -> int:
+        return self._words // next(count for count in (4, 3, 2, 1) if self._words % count == 0)
+
+    @cached_property
+    def _summing(self) -> tuple[BasicBlock, BasicBlock, BasicBlock]:
+        pointer, counter, total, eights, *free = REGISTERS[2:]
+        start = [
+            Instruction("mov", pointer, INPUTS),
+            Instruction("movw", counter, self._turns),
+            Instruction("mov", total, 0),
+            Instruction("mov", eights, 0x00080008),
+        ]
+        turn = []
+        for _ in range(self._words // self._turns):
+            word = Register()
+            turn.append(Instruction("ldr", word, Address(pointer, 4, "after", "inputs")))
+            pairs = [word]
+            if self.tile.direct:
+                pairs = [Register(), Register()]
+                turn.append(Instruction("sxtb16", pairs[0], word))
+                turn.append(Instruction("sxtb16", pairs[1], word, Shift("ror", 8)))
+            turn += [Instruction("smlad", total, pair, eights, total) for pair in pairs]
+        turn.append(Instruction("subs", counter, counter, 1))
+        cpu = self.tile.cpu
+        loop = schedule(cpu, "Add up 8 times each input", turn, free)
+        return (
+            schedule(cpu, "Start the sum of the inputs", start, free),
+            loop._replace(label=_SUM, repeats_from=_SUM),
+            schedule(cpu, "Keep it", [Instruction("str", total, INPUTS_SUM)], free),
+        )
 
 
 @dataclass(frozen=True)
@@ -403,7 +474,7 @@ class OverPixels(LoopNest):
             columns_end: "the inputs after the last tile's",
         }
         summary = (
-            f"Makes all {self.outputs} channels of the tiles of {self.tile.pixels} pixels whose "
+            f"Makes {self._channels_made} of the tiles of {self.tile.pixels} pixels whose "
             "columns start before `end`."
         )
         if self.staged:

@@ -6,6 +6,11 @@ pair of each column by the next pair of each channel's weights, with one SMLAD f
 A word of weights holds a step of two channels. If each halfword is `256 * w1 + w0`, SMLAD on the
 word as it is gives `256 * sum1 + sum0`, and on its SXTB16 gives `sum0`. That *mixed* packing saves
 unpacking the second channel, and is exact while `sum1` fits 24 bits.
+
+Weights of four bits go four channels to a word, as *nibbles*. The three lower ones are stored plus
+8, so that an AND gives each of them, times 1, 16 or 256. The epilogue takes away what the 8 added,
+which is 8 times the sum of the inputs. The top nibble is signed, and is mixed with the others as
+above. That needs its sum to fit 20 bits, so the *wide* packing mixes it with only one of them.
 """
 
 from collections.abc import Sequence
@@ -20,6 +25,7 @@ from tinykiln.engines.aot.backends.armv7em import epilogue
 from tinykiln.engines.aot.backends.armv7em.assembler import (
     REGISTERS,
     Address,
+    Frame,
     Instruction,
     Register,
     Shift,
@@ -38,6 +44,13 @@ _SHORT_REACH = 124
 _ONE_TAP = Axis()
 _ODD_BYTES = Shift("ror", 8)
 
+#: Where a tile of nibbles finds 8 times the sum of its pixel's inputs.
+INPUTS_SUM = Frame().word(0)
+_NIBBLES_IN_HALF = 4
+
+#: How weights lie in a word: two channels mixed, two channels' bytes apart, one channel's int16, or
+#: four channels' nibbles.
+WordPacking = Literal["mixed", "bytes", "halves", "nibbles", "wide nibbles"]
 Accumulators = Sequence[Sequence[Register]]
 #: What a tile's first products are added to.
 Start = Literal["biases", "zero", "accumulators"]
@@ -48,9 +61,7 @@ class Tile:
     cpu: Cpu
     pixels: int
     channels: int
-    #: How weights lie in a word: two channels mixed, two channels' bytes apart, or one channel's
-    #: int16.
-    packing: Literal["mixed", "bytes", "halves"]
+    packing: WordPacking
     #: Neighbouring pixels share columns through these taps, so that each column is loaded once.
     taps: Axis = _ONE_TAP
     #: Columns are interleaved: this many words hold a step of each, and the next step follows.
@@ -60,6 +71,16 @@ class Tile:
     @property
     def direct(self) -> bool:
         return self.pitch == 0
+
+    @property
+    def has_nibbles(self) -> bool:
+        return self.packing in ("nibbles", "wide nibbles")
+
+    @property
+    def channels_in_word(self) -> int:
+        if self.has_nibbles:
+            return _NIBBLES_IN_HALF
+        return 1 if self.packing == "halves" else 2
 
     @property
     def step_unit(self) -> int:
@@ -85,7 +106,7 @@ class Tile:
 
     def weight_bytes(self, steps: int) -> int:
         """The bytes of the weights alone, for one group of channels."""
-        words = self.channels if self.packing == "halves" else divide_up(self.channels, 2)
+        words = divide_up(self.channels, self.channels_in_word)
         return 4 * steps * self.taps.size * words
 
     def block_bytes(self, steps: int, form: RequantizeForm | None) -> int:
@@ -200,6 +221,9 @@ class _Products:
 
     def _step(self, unit: int, first_column: Register, first_weights: Register | None) -> None:
         self._loaded = {0: first_column}
+        if self._tile.has_nibbles:
+            self._nibbles_step(unit)
+            return
         for position, tap in enumerate(self._tile.tap_order):
             if position and self._is_pixel_major:
                 self._loaded = {}
@@ -213,6 +237,19 @@ class _Products:
                 else:
                     self._multiply(unit, tap, {low + 1: self._high(word)})
                     self._multiply(unit, tap, {low: self._low(word)})
+
+    def _nibbles_step(self, unit: int) -> None:
+        for first in range(0, self._tile.channels, _NIBBLES_IN_HALF):
+            word = self._weights.next()
+            for place in reversed(range(min(self._tile.channels - first, _NIBBLES_IN_HALF))):
+                self._multiply(unit, 0, {first + place: self._nibble(word, place)})
+
+    def _nibble(self, word: Register, place: int) -> Register:
+        if place == _NIBBLES_IN_HALF - 1:
+            return word if self._tile.packing == "nibbles" else self._unpack(word, _ODD_BYTES)
+        pair = Register()
+        self.instructions.append(Instruction("and", pair, word, 0x000F000F << 4 * place))
+        return pair
 
     def _high(self, word: Register) -> Register:
         """The weights of the second channel of a pair."""
@@ -252,6 +289,8 @@ def products(tile: Tile, steps: int, start: Start) -> list[Instruction]:
 
 def _unmix(tile: Tile, fraction: int) -> list[Instruction]:
     """Makes each accumulator its own channel's sum, shifted left by `fraction`."""
+    if tile.has_nibbles:
+        return _unmix_nibbles(tile, fraction)
     instructions = []
     accumulators = tile.accumulators
     for index in reversed(range(tile.channels)):
@@ -262,9 +301,37 @@ def _unmix(tile: Tile, fraction: int) -> list[Instruction]:
                 instructions.append(
                     Instruction("sub", total, total, accumulators[index - 1][pixel])
                 )
-            if shift:
-                mnemonic = "lsl" if shift > 0 else "asr"
-                instructions.append(Instruction(mnemonic, total, total, abs(shift)))
+            instructions += _shift_left(total, shift)
+    return instructions
+
+
+def _shift_left(total: Register, bits: int) -> list[Instruction]:
+    return [Instruction("lsl" if bits > 0 else "asr", total, total, abs(bits))] if bits else []
+
+
+def _nibble_shifts(packing: WordPacking) -> tuple[int, ...]:
+    """How far to the left each of a word's four channels has its sum."""
+    return (0, 4, 8, 12 if packing == "nibbles" else 4)
+
+
+def _unmix_nibbles(tile: Tile, fraction: int) -> list[Instruction]:
+    excess = Register()
+    instructions = [Instruction("ldr", excess, INPUTS_SUM)]
+    totals = [total for (total,) in tile.accumulators]
+    shifts = _nibble_shifts(tile.packing)
+    for first in range(0, tile.channels, _NIBBLES_IN_HALF):
+        word = totals[first : first + _NIBBLES_IN_HALF]
+        lower, top = word[:3], word[3:]
+        if top and tile.packing == "nibbles":
+            instructions += [Instruction("sub", *top, *top, total) for total in lower]
+        for total, shift in zip(lower, shifts, strict=False):
+            scaled = (excess, Shift("lsl", shift)) if shift else (excess,)
+            instructions.append(Instruction("sub", total, total, *scaled))
+        if top and tile.packing == "wide nibbles":
+            instructions.append(Instruction("sub", *top, *top, lower[2], Shift("asr", 8)))
+            instructions.append(Instruction("sub", *top, *top, excess))
+        for total, shift in zip(word, shifts, strict=False):
+            instructions += _shift_left(total, fraction - shift)
     return instructions
 
 
@@ -311,20 +378,53 @@ def packing_for(weights: Int8Array, low: Ints, high: Ints) -> Literal["mixed", "
     return "mixed" if sums_fit and halves_fit else "bytes"
 
 
+def nibble_packing_for(low: Ints, high: Ints) -> WordPacking | None:
+    """The quicker packing in which every channel's sums, from `low` to `high`, fit a register."""
+    packings: tuple[WordPacking, ...] = ("nibbles", "wide nibbles")
+    for packing in packings:
+        limits = 2**31 >> np.resize(_nibble_shifts(packing), len(low)).astype(np.int64)
+        if (low >= -limits).all() and (high < limits).all():
+            return packing
+    return None
+
+
+def _by_nibbles(by_channel: Array) -> Array:
+    """By word and then by place in it, with zeros for the places that have no channel."""
+    margins = [(0, -len(by_channel) % _NIBBLES_IN_HALF)] + [(0, 0)] * (by_channel.ndim - 1)
+    return np.pad(by_channel, margins).reshape(-1, _NIBBLES_IN_HALF, *by_channel.shape[1:])
+
+
+def _nibble_halves(weights: Array) -> Array:
+    first, second, third, top = _by_nibbles(weights).swapaxes(0, 1)
+    return np.asarray(first + 8 + 16 * (second + 8) + 256 * (third + 8) + 4096 * top)
+
+
+def _nibble_biases(bias: Ints, packing: WordPacking) -> Ints:
+    """What the accumulators start with, so that the biases are mixed as the products are."""
+    plain = _by_nibbles(bias)
+    starts = plain << np.array(_nibble_shifts(packing))
+    starts[:, 3] += starts[:, :3].sum(axis=1) if packing == "nibbles" else plain[:, 2]
+    return np.asarray(starts.ravel()[: len(bias)])
+
+
 def pack(tile: Tile, weights: Array, bias: Ints, requantizer: Requantizer | None) -> Array:
     """The words that the tile reads, from weights by channel, tap and input."""
-    outputs, taps, _ = weights.shape
+    outputs, taps, inputs = weights.shape
     # By channel, step, tap, and the two inputs of the step.
-    pairs = weights[:, tile.tap_order].reshape(outputs, taps, -1, 2).transpose(0, 2, 1, 3)
+    pairs = weights[:, tile.tap_order].reshape(outputs, taps, inputs // 2, 2).transpose(0, 2, 1, 3)
     halves = pairs.astype(np.int32)
-    channels_in_word = 1
-    if tile.packing != "halves":
-        channels_in_word = 2
+    channels_in_word = tile.channels_in_word
+    if tile.has_nibbles:
+        halves = _nibble_halves(halves)
+        bias = _nibble_biases(bias, tile.packing)
+    elif tile.packing != "halves":
         odd = halves[1::2]
         halves = halves[::2]
         even = halves[: len(odd)]
         halves[: len(odd)] = 256 * odd + (even if tile.packing == "mixed" else even & 255)
-    words = np.ascontiguousarray(halves.astype("<i2")).view("<i4").reshape(len(halves), -1)
+    words = (
+        np.ascontiguousarray(halves.astype("<i2")).reshape(len(halves), taps * inputs).view("<i4")
+    )
     bias = bias.copy()
     if tile.packing == "mixed":
         bias[1::2] = 256 * bias[1::2] + bias[:-1:2]
@@ -342,10 +442,13 @@ def pack(tile: Tile, weights: Array, bias: Ints, requantizer: Requantizer | None
 
 def describe_weights(tile: Tile, form: RequantizeForm | None) -> str:
     """What `pack` makes, for a comment."""
+    nibbles = "a word for each four channels, whose halves have the nibbles w0+8, w1+8, w2+8 and w3"
     word = {
         "mixed": "a word for each two channels, whose halves are 256 * w1 + w0",
         "bytes": "a word for each two channels, whose halves are the bytes w0 and w1",
         "halves": "a word of two int16 for each channel",
+        "nibbles": nibbles,
+        "wide nibbles": nibbles,
     }[tile.packing]
     weights = f"for each pair of inputs{' and tap' if tile.taps.size > 1 else ''}, {word}"
     if form is None:

@@ -4,10 +4,18 @@ from collections.abc import Collection, Iterable
 
 from tinykiln.engines.aot.backends.avr import costs, depthwise, filters, routine_costs
 from tinykiln.engines.aot.backends.avr.constants import FlashConstants
-from tinykiln.engines.aot.backends.portable import Backend, Elementwise, PoolTuning, pooling
+from tinykiln.engines.aot.backends.portable import (
+    Backend,
+    Elementwise,
+    FilterTuning,
+    PoolTuning,
+    pooling,
+)
 from tinykiln.engines.aot.backends.portable.elementwise import StageForm, general_mul, lookup_code
 from tinykiln.engines.aot.backends.portable.tiles import is_depthwise
 from tinykiln.engines.aot.kernels import AssemblyFunction, KernelVariant
+from tinykiln.engines.aot.kernels.formats import UnpackWork
+from tinykiln.engines.aot.kernels.staging import Stager, UnpackTuning
 from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.model.layers import (
     Conv,
@@ -23,6 +31,9 @@ from tinykiln.model.layers import (
 
 #: The longest shift to the right that `scaled_product` can make.
 _MOST_PRODUCT_SHIFT = 16
+_UNPACK_PRICES = UnpackWork(
+    blocks=90, nibbles=11, lanes=60, gaps=45, values=45, lookups=12, cleared=6
+)
 
 
 class AvrBackend(Backend):
@@ -30,6 +41,16 @@ class AvrBackend(Backend):
     stack_frame_bytes = 192
     constants_in_assembly = True
     pool_tuning = PoolTuning(eight_bit=True)
+    #: The portable filters run only on weights that have been unpacked to RAM.
+    filter_tuning = FilterTuning(
+        single_mac=14,
+        depthwise_mac=30,
+        im2col=3,
+        requantize=280,
+        has_cheap_epilogues=False,
+        general_requantize=280,
+        most_unrolled_taps=0,
+    )
 
     def conv(
         self, layer: Conv, traversal: Traversal, shares_weights: bool
@@ -44,6 +65,24 @@ class AvrBackend(Backend):
     def depthwise(self, layer: Depthwise, traversal: Traversal) -> Iterable[KernelVariant]:
         yield from filters.variants(layer, traversal, shares_weights=False)
         yield from depthwise.variants(layer, traversal)
+
+    @property
+    def unpack_tuning(self) -> UnpackTuning:
+        return UnpackTuning(_UNPACK_PRICES, nibble_span=1, has_far_flash=True)
+
+    def packed_conv(
+        self, layer: Conv, traversal: Traversal, shares_weights: bool, stager: Stager
+    ) -> Iterable[KernelVariant]:
+        if stager.has_nibbles:
+            yield from filters.variants(layer, traversal, shares_weights, nibbles=True)
+        yield from self.packed_filters(stager).by_pixels(layer, traversal)
+
+    def packed_dense_by_rows(
+        self, layer: Conv, traversal: Traversal, stager: Stager
+    ) -> Iterable[KernelVariant]:
+        if stager.has_nibbles:
+            yield from filters.dense_by_rows(layer, traversal, nibbles=True)
+        yield from super().packed_dense_by_rows(layer, traversal, stager)
 
     def pool(self, layer: Pool, reads: tuple[Rows, ...]) -> Iterable[KernelVariant]:
         code = pooling.pool_code(self.pool_tuning, layer)

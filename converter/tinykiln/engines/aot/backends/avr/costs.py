@@ -16,7 +16,7 @@ from tinykiln.engines.aot.backends.portable import Elementwise
 from tinykiln.engines.aot.backends.portable.likelihood import overhang, positive_share, share_above
 from tinykiln.engines.aot.backends.portable.pooling import MOST_RECIPROCAL_COUNT
 from tinykiln.engines.aot.backends.portable.tiles import Clamp, Tiling
-from tinykiln.engines.aot.kernels import KernelVariant, bands, pointer_runs
+from tinykiln.engines.aot.kernels import KernelVariant, Storage, bands, pointer_runs
 from tinykiln.engines.aot.kernels.geometry import WindowGeometry
 from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.engines.aot.kernels.variants import TYPICAL_CODE_BYTES
@@ -41,6 +41,7 @@ def variants(
     work: Callable[[int], Work],
     flash: int,
     scratch: int = 0,
+    storage: Storage | None = None,
 ) -> Iterator[KernelVariant]:
     """A variant for each band. `work` gives the layer's work for a band, without its calls."""
     for band in bands(height, reads):
@@ -53,6 +54,7 @@ def variants(
             flash=flash,
             code=code,
             work=total,
+            storage=storage,
         )
 
 

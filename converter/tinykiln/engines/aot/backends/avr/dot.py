@@ -1,6 +1,6 @@
 """The assembly function that takes one pixel's inputs to its output channels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -16,6 +16,12 @@ _ACCUMULATORS = (22, 12, 8, 4)
 #: Where the loop over groups counts, and the pair that points at the results.
 _GROUP_COUNTER = 16
 _Y = (28, 29)
+#: Where a byte of two nibbles is kept, and the cycles and words that taking them apart adds.
+_NIBBLES_REGISTER = 2
+_NIBBLE_PAIR_CYCLES = 4
+_NIBBLE_PAIR_WORDS = 6
+#: A channel's bias and scale in the stream.
+_CHANNEL_BYTES = 9
 #: The words of the epilogue of one channel, and those of a function's start and end.
 _EPILOGUE_WORDS = 14
 _FRAME_WORDS = 5
@@ -61,13 +67,15 @@ class Dot:
     #: With a clamp, it has 24-bit accumulators and its own epilogue, and stores int8 results.
     #: Without, it adds to 32-bit accumulators in memory, and leaves the epilogue to C.
     clamp: Clamp | None = None
+    #: Whether each byte of the stream has the weights of two channels. The name shows this.
+    nibbles: bool = field(default=False, repr=False)
 
     template: ClassVar = "library/avr_dot.j2"
     parameters: ClassVar = ("void *", "const int8_t *", "flash_address")
 
     @property
     def name(self) -> str:
-        return function_name("dot", self)
+        return function_name("nibble_dot" if self.nibbles else "dot", self)
 
     @property
     def accumulator_bytes(self) -> int:
@@ -93,11 +101,25 @@ class Dot:
             saved.append(_GROUP_COUNTER)
         if widest.loop.counts_in_two_bytes:
             saved.append(_GROUP_COUNTER + 1)
+        if self.nibbles:
+            saved.append(_NIBBLES_REGISTER)
         return [*saved, *_Y]
+
+    @property
+    def stream_bytes(self) -> int:
+        """What one call reads."""
+        weights = self.length * self.bytes_for_input(self.channels)
+        return weights + (_CHANNEL_BYTES * self.channels if self.clamp else 0)
+
+    def bytes_for_input(self, channels: int) -> int:
+        """The bytes of so many channels' weights for one input."""
+        return divide_up(channels, 2) if self.nibbles else channels
 
     @property
     def layout(self) -> str:
         start = f"By group of {self.group} output channels: "
+        if self.nibbles:
+            start = f"Each weight plus 8 is a nibble, the low one first. {start}"
         if self.clamp is None:
             return start + "the weights, by input and then by channel."
         return start + (
@@ -116,6 +138,7 @@ class Dot:
         cycles = _FRAME_CYCLES + SAVE_CYCLES * len(self.saved)
         for groups in self.groups:
             each = self.length * (load + groups.size * product) + groups.size * start
+            each += self.length * self._nibble_pairs(groups.size) * _NIBBLE_PAIR_CYCLES
             each += groups.input_loop.cycles + (2 if groups.rewind else 0)
             cycles += groups.loop.times * each + groups.loop.cycles
         return cycles
@@ -135,13 +158,24 @@ class Dot:
         parts = []
         for first in range(0, self.channels, self.group):
             group = slice(first, first + self.group)
-            parts += [biases[group], weights[group].T.astype(np.uint8), scales[group]]
+            parts += [biases[group], self._stored(weights[group].T), scales[group]]
         return np.concatenate(parts, axis=None)
+
+    def _stored(self, weights: Array) -> Array:
+        """The bytes for weights that have a row for each input."""
+        if not self.nibbles:
+            return weights.astype(np.uint8)
+        nibbles = np.pad(weights + 8, [(0, 0), (0, weights.shape[1] % 2)]).astype(np.uint8)
+        return nibbles[:, ::2] | nibbles[:, 1::2] << 4
+
+    def _nibble_pairs(self, size: int) -> int:
+        return self.bytes_for_input(size) if self.nibbles else 0
 
     def _input_words(self, size: int) -> int:
         """The words that load one input and multiply it for `size` channels."""
         load = 1 if self.step == 1 else 3
-        return load + size * (3 + self.accumulator_bytes)
+        unpacking = self._nibble_pairs(size) * _NIBBLE_PAIR_WORDS
+        return load + size * (3 + self.accumulator_bytes) + unpacking
 
     def _groups_of(self, size: int, times: int) -> ChannelGroups:
         def input_loop(unrolled: int) -> CountedLoop:

@@ -9,8 +9,9 @@ from tinykiln.engines.aot.backends.avr import costs
 from tinykiln.engines.aot.backends.avr.dot import Dot
 from tinykiln.engines.aot.backends.portable.filters import dense_rows_params
 from tinykiln.engines.aot.backends.portable.tiles import Clamp
-from tinykiln.engines.aot.kernels import AssemblyCode, KernelVariant
+from tinykiln.engines.aot.kernels import AssemblyCode, KernelVariant, Storage
 from tinykiln.engines.aot.kernels.epilogue import Epilogue
+from tinykiln.engines.aot.kernels.formats import Nibbles
 from tinykiln.engines.aot.kernels.geometry import WindowGeometry, channel_groups
 from tinykiln.engines.aot.kernels.requantize import bytewise
 from tinykiln.engines.aot.kernels.traversal import Traversal
@@ -63,12 +64,22 @@ def _stream_of_weights(dot: Dot, weights: Array) -> Array:
     return _stream(dot, weights, nothing, nothing)
 
 
-def dense_by_rows(layer: Conv, traversal: Traversal) -> Iterator[KernelVariant]:
-    dot = _dot(layer.weights[0, 0].size, layer.target.channels)
+def _storage(layer: Filter, dot: Dot) -> Storage | None:
+    if not dot.nibbles:
+        return None
+    stored = layer.weights.size * dot.bytes_for_input(dot.channels) // dot.channels
+    return Storage(Nibbles.description, layer.weights.size - stored, is_nibbles=True)
+
+
+def dense_by_rows(
+    layer: Conv, traversal: Traversal, nibbles: bool = False
+) -> Iterator[KernelVariant]:
+    dot = replace(_dot(layer.weights[0, 0].size, layer.target.channels), nibbles=nibbles)
     epilogue = Epilogue.general(layer)
+    row_bytes = dot.length * dot.bytes_for_input(dot.channels)
     code = AssemblyCode(
         "dense_rows_avr",
-        {**dense_rows_params(layer, epilogue), "dot": dot},
+        {**dense_rows_params(layer, epilogue), "dot": dot, "row_weights": row_bytes},
         {STREAM: _stream_of_weights(dot, layer.weights.swapaxes(0, 1)), **epilogue.args},
         functions=(dot,),
         takes=("count", "row", "accumulators"),
@@ -83,12 +94,15 @@ def dense_by_rows(layer: Conv, traversal: Traversal) -> Iterator[KernelVariant]:
         method="assembly, a row of inputs at a time, with the epilogue in C",
         work=costs.dense_by_rows(layer, dot),
         flash=code.constant_bytes + dot.code_bytes + _LOOP_BYTES + _C_EPILOGUE_BYTES,
+        storage=_storage(layer, dot),
     )
 
 
-def variants(layer: Filter, traversal: Traversal, shares_weights: bool) -> Iterator[KernelVariant]:
+def variants(
+    layer: Filter, traversal: Traversal, shares_weights: bool, nibbles: bool = False
+) -> Iterator[KernelVariant]:
     """Layers that share weights keep their scales apart from them, so that one copy serves all."""
-    dot = _dot_for(layer)
+    dot = replace(_dot_for(layer), nibbles=nibbles)
     window = WindowGeometry.of(layer)
     epilogue = Epilogue.shared(layer) if shares_weights else Epilogue.general(layer)
     scales = None if shares_weights else bytewise(layer.rescale, *layer.sum_range())
@@ -125,7 +139,6 @@ def variants(layer: Filter, traversal: Traversal, shares_weights: bool) -> Itera
         "dot": dot,
         "dots": dots,
         "sources": sources,
-        "channel_bytes": stream.size // layer.target.channels,
     }
     code = AssemblyCode(
         "filter_avr",
@@ -145,4 +158,5 @@ def variants(layer: Filter, traversal: Traversal, shares_weights: bool) -> Itera
         work=costs.filter_by_pixels(layer, traversal, calls, sources, shares_weights),
         flash=code.constant_bytes + code_bytes + sum(each.code_bytes for each in calls),
         scratch=scratch,
+        storage=_storage(layer, dot),
     )

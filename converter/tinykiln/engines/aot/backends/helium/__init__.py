@@ -6,11 +6,25 @@ They have the M4's instructions too, so a layer that has no vector kernel gets t
 from collections.abc import Iterable
 
 from tinykiln.engines.aot.backends.armv7em import Armv7emBackend
-from tinykiln.engines.aot.backends.helium import conv, copying, depthwise, elementwise, pooling
+from tinykiln.engines.aot.backends.helium import (
+    conv,
+    copying,
+    depthwise,
+    elementwise,
+    packed,
+    pooling,
+)
+from tinykiln.engines.aot.backends.helium.opcodes import VECTOR_BYTES
 from tinykiln.engines.aot.backends.portable import Backend, Elementwise
 from tinykiln.engines.aot.kernels import KernelVariant
+from tinykiln.engines.aot.kernels.formats import UnpackWork
+from tinykiln.engines.aot.kernels.staging import Stager, UnpackTuning
 from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.model.layers import Conv, Depthwise, Lookup, Pool, Reduce, Rows
+
+_UNPACK_PRICES = UnpackWork(
+    blocks=12, nibbles=0.28, lanes=10, gaps=10, values=10, lookups=2, cleared=0.13
+)
 
 
 class HeliumBackend(Armv7emBackend):
@@ -33,6 +47,23 @@ class HeliumBackend(Armv7emBackend):
         if not tuned:
             return super().depthwise(layer, traversal)
         return [*tuned, *self._at_our_pace(Backend.depthwise(self, layer, traversal))]
+
+    @property
+    def unpack_tuning(self) -> UnpackTuning:
+        return UnpackTuning(_UNPACK_PRICES, nibble_span=VECTOR_BYTES)
+
+    def packed_conv(
+        self, layer: Conv, traversal: Traversal, shares_weights: bool, stager: Stager
+    ) -> Iterable[KernelVariant]:
+        yield from packed.variants(self.cpu, layer, traversal, stager)
+        if traversal.kind != "along":
+            yield from Backend.packed_conv(self, layer, traversal, shares_weights, stager)
+
+    def packed_dense_by_rows(
+        self, layer: Conv, traversal: Traversal, stager: Stager
+    ) -> Iterable[KernelVariant]:
+        yield from packed.dense_by_rows(self.cpu, layer, traversal, stager)
+        yield from Backend.packed_dense_by_rows(self, layer, traversal, stager)
 
     def pool(self, layer: Pool, reads: tuple[Rows, ...]) -> Iterable[KernelVariant]:
         yield from pooling.pool_variants(self.cpu, layer, reads)

@@ -36,7 +36,7 @@ _UNROLLED_STEPS = (16, 4)
 #: The most pixels that one call takes of a line which has no windows to share. Each needs scratch.
 _LONGEST_LINE = 48
 #: What C takes: to make a call, to requantize a sum, to add one to a total, and to fill a vector.
-_CALL_CYCLES = 12
+CALL_CYCLES = 12
 _EPILOGUE_CYCLES = 30
 _ACCUMULATE_CYCLES = 5
 _FILL_CYCLES = 2
@@ -62,7 +62,7 @@ class _LineOfPixels(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Method:
+class DotMethod:
     """One way to run a convolution, for one height of band."""
 
     layer: Conv
@@ -135,12 +135,12 @@ class _Method:
         cycles = call_cycles(cpu, traversal.height, self.band, traversal.reads)
         calls = len(range(0, traversal.height, self.band))
         cycles += calls * sum(
-            _CALL_CYCLES + divide_up(len(fill), VECTOR_BYTES) * _FILL_CYCLES for fill in self.fills
+            CALL_CYCLES + divide_up(len(fill), VECTOR_BYTES) * _FILL_CYCLES for fill in self.fills
         )
         for line in self.lines:
-            each = line.pixels // line.dots.pixels * (dot_function(line.dots).cycles + _CALL_CYCLES)
+            each = line.pixels // line.dots.pixels * (dot_function(line.dots).cycles + CALL_CYCLES)
             if line.strip:
-                each += line.copies * (strip_function(line.strip).cycles + _CALL_CYCLES)
+                each += line.copies * (strip_function(line.strip).cycles + CALL_CYCLES)
             if not self.requantizer:
                 each += line.pixels * outputs * _EPILOGUE_CYCLES
             cycles += self.line_counts[line.pixels] * each
@@ -197,9 +197,15 @@ class _Method:
             unrolled_steps=self.unrolled_steps,
             tile_channels=2 if shares_weights else channels_for_one_pixel(outputs),
         )
-        return _LineOfPixels(pixels, dots, strip.quickest() if strip else None, copies)
+        return _LineOfPixels(
+            pixels, self._adapted(dots), strip.quickest() if strip else None, copies
+        )
 
-    def _weights(self) -> Array:
+    def _adapted(self, dots: DotProducts) -> DotProducts:
+        """A method that stages its weights needs another form of the function."""
+        return dots
+
+    def channel_weights(self) -> Array:
         """A row for each channel, in the order of a pixel's inputs."""
         weights = self.layer.weights
         outputs = len(weights)
@@ -214,7 +220,7 @@ class _Method:
     def _code(self) -> Code:
         dots = self.lines[0].dots
         strip = self.lines[0].strip
-        args: dict[str, int | Array] = {"weights": dots.pack(self._weights())}
+        args: dict[str, int | Array] = {"weights": dots.pack(self.channel_weights())}
         layouts = {"weights": dots.layout}
         epilogue = None
         if self.requantizer:
@@ -243,6 +249,7 @@ class _Method:
             "padding": "padding" if "padding" in args else "NULL",
             "pattern": "pattern" if "pattern" in args else "NULL",
             "lines": self.lines,
+            "staging": None,
             "dot_names": [dot_function(line.dots).function.name for line in self.lines],
             "strip_names": [
                 strip_function(line.strip).function.name for line in self.lines if line.strip
@@ -262,7 +269,11 @@ class _Method:
 
 
 def variants(cpu: Cpu, layer: Conv, traversal: Traversal) -> Iterator[KernelVariant]:
-    first = _Method(layer, traversal, VectorRequantizer.of(layer), 1, 0, 0)
+    return (method.variant(cpu) for method in methods(layer, traversal))
+
+
+def methods(layer: Conv, traversal: Traversal) -> Iterator[DotMethod]:
+    first = DotMethod(layer, traversal, VectorRequantizer.of(layer), 1, 0, 0)
     if traversal.kind == "across" and first.columns.stop <= 0:
         return
     column_bytes = layer.y.size * layer.source.channels
@@ -273,27 +284,38 @@ def variants(cpu: Cpu, layer: Conv, traversal: Traversal) -> Iterator[KernelVari
     for pitch in sorted(pitches):
         for steps in _UNROLLED_STEPS:
             for band in bands(traversal.height, traversal.reads):
-                yield replace(first, band=band, unrolled_steps=steps, pitch=pitch).variant(cpu)
+                yield replace(first, band=band, unrolled_steps=steps, pitch=pitch)
 
 
 def dense_by_rows(cpu: Cpu, layer: Conv, traversal: Traversal) -> Iterator[KernelVariant]:
-    outputs = layer.target.channels
     for band in even_bands(traversal.height):
-        calls = traversal.height // band
-        inputs = layer.weights[0, 0].size * band
-        tile_channels = channels_for_one_pixel(outputs)
-        dots = DotProducts(1, inputs, inputs, outputs, None, _UNROLLED_STEPS[0], tile_channels)
-        function = dot_function(dots)
-        each_call = function.cycles + _CALL_CYCLES + outputs * _ACCUMULATE_CYCLES
-        cycles = calls * each_call + outputs * _EPILOGUE_CYCLES
-        yield KernelVariant(
-            method=f"VMLAVA tile of 1x{tile_channels}",
-            band=band,
-            cycles=cycles + call_cycles(cpu, traversal.height, band, traversal.reads),
-            scratch=dots.sum_bytes,
-            flash=calls * dots.weight_bytes + outputs * _EPILOGUE_BYTES + function.size + _C_BYTES,
-            code=partial(_rows_code, layer, dots, band),
-        )
+        yield rows_variant(cpu, layer, traversal, band, band_dots(layer, band))
+
+
+def band_dots(layer: Conv, band: int) -> DotProducts:
+    """The products of a Dense layer with one band of its input."""
+    outputs = layer.target.channels
+    inputs = layer.weights[0, 0].size * band
+    tile_channels = channels_for_one_pixel(outputs)
+    return DotProducts(1, inputs, inputs, outputs, None, _UNROLLED_STEPS[0], tile_channels)
+
+
+def rows_variant(
+    cpu: Cpu, layer: Conv, traversal: Traversal, band: int, dots: DotProducts
+) -> KernelVariant:
+    outputs = dots.outputs
+    calls = traversal.height // band
+    function = dot_function(dots)
+    each_call = function.cycles + CALL_CYCLES + outputs * _ACCUMULATE_CYCLES
+    cycles = calls * each_call + outputs * _EPILOGUE_CYCLES
+    return KernelVariant(
+        method=f"VMLAVA tile of 1x{dots.tile_channels}",
+        band=band,
+        cycles=cycles + call_cycles(cpu, traversal.height, band, traversal.reads),
+        scratch=dots.sum_bytes,
+        flash=calls * dots.weight_bytes + outputs * _EPILOGUE_BYTES + function.size + _C_BYTES,
+        code=partial(_rows_code, layer, dots, band),
+    )
 
 
 def _rows_code(layer: Conv, dots: DotProducts, band: int) -> Code:
@@ -301,7 +323,7 @@ def _rows_code(layer: Conv, dots: DotProducts, band: int) -> Code:
     words = [dots.pack(part.reshape(dots.outputs, -1)) for part in parts]
     epilogue = Epilogue.general(layer)
     function = dot_function(dots).function
-    params = {"function": function, "band": band, "band_words": len(words[0])}
+    params = {"function": function, "band": band, "band_words": len(words[0]), "staging": None}
     return AssemblyCode(
         "dense_dots",
         dense_rows_params(layer, epilogue) | params,

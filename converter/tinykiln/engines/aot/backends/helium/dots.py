@@ -83,6 +83,12 @@ class DotProducts:
     unrolled_steps: int
     #: The channels in a tile. They decide the order of the weights.
     tile_channels: int
+    #: Whether a call makes only one group of channels, whose weights have been staged.
+    one_group: bool = False
+
+    @property
+    def has_partial_group(self) -> bool:
+        return self.outputs % LANES != 0 and not self.one_group
 
     @property
     def group(self) -> int:
@@ -110,12 +116,18 @@ class DotProducts:
         """`weights` has a row for each channel."""
         rows = round_up(self.outputs, self.group)
         columns = round_up(self.inputs, 4)
-        whole = np.pad(weights, [(0, rows - self.outputs), (0, columns - self.inputs)])
-        tiles = whole.reshape(-1, self.tile_channels, columns)
-        steps = np.split(tiles, range(VECTOR_BYTES, columns, VECTOR_BYTES), axis=2)
-        stream = np.hstack([step.reshape(len(tiles), -1) for step in steps])
+        stream = self.by_tile(
+            np.pad(weights, [(0, rows - self.outputs), (0, columns - self.inputs)])
+        )
         # The last load takes a whole vector, though the inputs that it meets are zero.
         return np.pad(stream.ravel(), (0, VECTOR_BYTES)).astype(np.int8).view("<i4")
+
+    def by_tile(self, weights: Array) -> Array:
+        """A row for each tile, from weights that fill whole tiles and whole words."""
+        columns = weights.shape[1]
+        tiles = weights.reshape(-1, self.tile_channels, columns)
+        steps = np.split(tiles, range(VECTOR_BYTES, columns, VECTOR_BYTES), axis=2)
+        return np.hstack([step.reshape(len(tiles), -1) for step in steps])
 
 
 def channels_for_one_pixel(outputs: int) -> int:
@@ -136,7 +148,7 @@ def dot_function(dots: DotProducts) -> TimedFunction:
         setup.append(find_sums)
     if tail := dots.inputs % VECTOR_BYTES:
         start += [*set_constant(_SPARE, tail), HeliumInstruction("vctp.8", _SPARE)]
-    if dots.form and dots.outputs % LANES:
+    if dots.form and dots.has_partial_group:
         setup += set_constant(_SPARE, dots.outputs)
         setup.append(HeliumInstruction("str", _SPARE, _CHANNELS_LEFT))
 
@@ -144,17 +156,18 @@ def dot_function(dots: DotProducts) -> TimedFunction:
     group += _line(dots, counters).looped(dots.group // dots.tile_channels, counters)
     if dots.form:
         group += _requantizing(dots, dots.form)
-    groups = divide_up(dots.outputs, dots.group)
+    groups = 1 if dots.one_group else divide_up(dots.outputs, dots.group)
     body = Listing.of("set up", setup, ()) + group.looped(groups, counters)
 
     pixel_loads = dots.pixels * divide_up(dots.inputs, VECTOR_BYTES)
     passes = groups * dots.group // dots.tile_channels
     stalls = passes * pixel_loads * unaligned_cycles(dots.stride)
     stalls += groups * dots.pixels * unaligned_cycles(dots.outputs if dots.pixels > 1 else 0)
+    channels = dots.group if dots.one_group else dots.outputs
     return function_of(
-        f"dots_{dots.pixels}x{dots.outputs}",
+        f"dots_{dots.pixels}x{channels}",
         f"Multiplies {dots.pixels} pixels of {dots.inputs} inputs, which start {dots.stride} bytes "
-        f"apart, by the weights of {dots.outputs} channels.",
+        f"apart, by the weights of {channels} channels.",
         _PARAMETERS + (_REQUANTIZING_PARAMETERS if dots.form else ()),
         body + Listing(cycles=round(stalls)),
         (
@@ -253,7 +266,7 @@ def _tile(
 
 def _requantizing(dots: DotProducts, form: VectorForm) -> Listing:
     """Turns the sums of a group of channels into bytes of the output."""
-    is_partial = bool(dots.outputs % LANES)
+    is_partial = dots.has_partial_group
     start: list[Instruction] = [
         HeliumInstruction("ldr", _SUMS, _SUMS_ARGUMENT),
         HeliumInstruction("ldr", _SCALES, _SCALES_ARGUMENT),

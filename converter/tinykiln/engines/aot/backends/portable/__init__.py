@@ -11,13 +11,21 @@ from tinykiln.cpus import Cpu
 from tinykiln.engines.aot.backends.portable import elementwise, filters, pooling
 from tinykiln.engines.aot.backends.portable.elementwise import Elementwise
 from tinykiln.engines.aot.backends.portable.filters import FilterTuning
+from tinykiln.engines.aot.backends.portable.packed import PackedFilters
 from tinykiln.engines.aot.backends.portable.pooling import PoolTuning
 from tinykiln.engines.aot.kernels import AssemblyFunction, KernelVariant, c_variants, work_variants
+from tinykiln.engines.aot.kernels.formats import UnpackWork
+from tinykiln.engines.aot.kernels.staging import Stager, UnpackTuning
 from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.model.layers import Conv, Depthwise, Lookup, Pool, Reduce, Routine, Rows, Work
 from tinykiln.rendering import render_from
 
 __all__ = ["BACKEND", "Backend", "Elementwise", "FilterTuning", "PoolTuning"]
+
+#: Instructions of RV32.
+_UNPACK_PRICES = UnpackWork(
+    blocks=20, nibbles=1.6, lanes=12, gaps=9, values=9, lookups=2, cleared=1
+)
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,31 @@ class Backend:
 
     def depthwise(self, layer: Depthwise, traversal: Traversal) -> Iterable[KernelVariant]:
         return filters.depthwise(self.cpu, self.filter_tuning, layer, traversal)
+
+    @property
+    def unpack_tuning(self) -> UnpackTuning:
+        return UnpackTuning(_UNPACK_PRICES)
+
+    def packed_conv(
+        self, layer: Conv, traversal: Traversal, shares_weights: bool, stager: Stager
+    ) -> Iterable[KernelVariant]:
+        """The variants of a convolution for one way in which its weights can be packed."""
+        packed = self.packed_filters(stager)
+        yield from packed.by_pixels(layer, traversal)
+        yield from packed.by_pairs(layer, traversal, shares_weights)
+
+    def packed_dense_by_rows(
+        self, layer: Conv, traversal: Traversal, stager: Stager
+    ) -> Iterable[KernelVariant]:
+        return self.packed_filters(stager).dense_by_rows(layer, traversal)
+
+    def packed_depthwise(
+        self, layer: Depthwise, traversal: Traversal, stager: Stager
+    ) -> Iterable[KernelVariant]:
+        return self.packed_filters(stager).depthwise(layer, traversal)
+
+    def packed_filters(self, stager: Stager) -> PackedFilters:
+        return PackedFilters(self.cpu, self.filter_tuning, stager, pace=1)
 
     def pool(self, layer: Pool, reads: tuple[Rows, ...]) -> Iterable[KernelVariant]:
         return pooling.pool(self.cpu, self.pool_tuning, layer, reads)

@@ -69,6 +69,8 @@ OPCODES = {
     "sub": _ARITHMETIC,
     "addw": _ARITHMETIC_12_BIT,
     "subw": _ARITHMETIC_12_BIT,
+    # Its number is one byte in any place, or the same byte in both halves.
+    "and": Opcode((_OUT, _IN, _NUMBER)),
     "adc": Opcode((_OUT, _IN, _IN), reads_flags=True, has_short_forms=True),
     "subs": Opcode((_OUT, _IN, _IN_OR_NUMBER), sets_flags=True, has_short_forms=True),
     "cmp": Opcode((_IN, _IN), sets_flags=True, has_short_forms=True),
