@@ -54,7 +54,7 @@ class PackableBuilder(RandomBuilder):
             ]
         )
         weights = draw()
-        self.int4 = -8 <= weights.min() and weights.max() <= 7 and self.chance(0.8)
+        self.int4 = weights.min() >= -8 and weights.max() <= 7 and self.chance(0.8)
         if self.int4 and len(shape) == 2:
             # TFLite Micro refuses an int4 Dense layer that has a scale for each channel.
             rest["per_channel"] = False

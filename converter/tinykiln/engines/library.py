@@ -11,6 +11,10 @@ from tinykiln.model.graph import Array, Graph, Tensor
 PLAIN_STORAGE = "8 bits"
 
 
+def is_packed(storage: str) -> bool:
+    return storage not in ("", PLAIN_STORAGE)
+
+
 @dataclass(frozen=True)
 class StepVariant:
     """The way of running a step that the planner chose."""
@@ -49,7 +53,7 @@ class Step:
 
     @property
     def is_packed(self) -> bool:
-        return self.storage not in ("", PLAIN_STORAGE)
+        return is_packed(self.storage)
 
     def expected(self, values: Mapping[Tensor, Array]) -> bytes | None:
         """What it passes to the trace hook for one invoke and its pushes, given all tensors."""
@@ -111,8 +115,6 @@ class Library:
     cycles: int | None = None
     #: The planner's own estimate of the kernels' flash, against which it takes a limit.
     planned_flash: int = 0
-    #: That estimate for the smallest kernels that there are.
-    least_planned_flash: int = 0
     groups: tuple[StepGroup, ...] = ()
     blocks: tuple[ArenaBlock, ...] = ()
     #: None unless it has `<name>_push`.

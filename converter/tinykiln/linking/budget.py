@@ -1,9 +1,11 @@
 """The gate's figures: what is used, what is allowed, and the error that says what costs most."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
+from tinykiln.engines.library import is_packed
 from tinykiln.errors import GateError
 from tinykiln.linking.pace import PushTime, milliseconds_text
 from tinykiln.targets import describe_size
@@ -114,6 +116,12 @@ class LayerCost:
     flash_bytes: int
     ram_bytes: int
     cycles: int = 0
+    #: How its weights are stored, in a few words. It is empty for a layer that has none.
+    storage: str = ""
+
+    @property
+    def is_packed(self) -> bool:
+        return is_packed(self.storage)
 
 
 class WholeTensors(NamedTuple):
@@ -161,10 +169,16 @@ class Budget:
     @property
     def remarks(self) -> tuple[str, ...]:
         """The sentences that every report gives beside the figures."""
+        remarks = [*self.time.pace, *self.estimates]
+        if self.has_packed_weights:
+            remarks.append(_packing_remark(self.layers))
         if self.slowdown and self.fits:
-            cost = f"To fit, this plan takes an estimated {self.slowdown:.1%} more cycles."
-            return (*self.time.pace, *self.estimates, cost)
-        return (*self.time.pace, *self.estimates)
+            remarks.append(f"To fit, this plan takes an estimated {self.slowdown:.1%} more cycles.")
+        return tuple(remarks)
+
+    @property
+    def has_packed_weights(self) -> bool:
+        return any(layer.is_packed for layer in self.layers)
 
     @property
     def memories(self) -> dict[str, Usage]:
@@ -233,10 +247,23 @@ class _Overrun(NamedTuple):
     hint: str
 
 
+def _packing_remark(layers: Sequence[LayerCost]) -> str:
+    counts = Counter(layer.storage for layer in layers if layer.is_packed)
+    with_weights = sum(bool(layer.storage) for layer in layers)
+    ways = "; ".join(f"{storage} in {count}" for storage, count in counts.most_common())
+    return (
+        f"Weights are packed, with no loss, in {counts.total()} of {with_weights} layers: {ways}."
+    )
+
+
 def _flash_overrun(budget: Budget) -> _Overrun:
     flash = budget.flash
     evidence = [flash.reason] if flash.reason else []
-    costs = [(layer.flash_bytes, layer.name) for layer in budget.layers]
+    costs = []
+    for layer in budget.layers:
+        shows_storage = budget.has_packed_weights and layer.storage
+        label = f"{layer.name} ({layer.storage})" if shows_storage else layer.name
+        costs.append((layer.flash_bytes, label))
     evidence += _ranking("flash, by each layer's constants:", costs, flash.used)
     hint = "Fewer weights in the layers at the top save most flash."
     if flash.parts.get("code", 0) > flash.used / 2:

@@ -86,11 +86,10 @@ def _fit(
         return _within_ram(limits.ram, plan_for_ram, measure, goal)
 
     fitted = within(None)
-    library = fitted.library
-    has_smaller_code = goal != "flash" and library.planned_flash > library.least_planned_flash
-    if fitted.budget.flash.excess and has_smaller_code:
-        return _within_flash(within, fitted)
-    return fitted
+    if goal == "flash" or not fitted.budget.flash.excess:
+        return fitted
+    has_smaller_plan = plan(goal, limits.ram, 0).planned_flash < fitted.library.planned_flash
+    return _within_flash(within, fitted) if has_smaller_plan else fitted
 
 
 def _within_flash(within: Callable[[int], Fitted], too_large: Fitted) -> Fitted:
@@ -205,7 +204,9 @@ def _budget(target: str, library: Library, firmware: Firmware | None, limits: Li
         flash["code"] = library.code_allowance
         ram["variables"] = tflm.VARIABLES_ALLOWANCE
     layers = tuple(
-        LayerCost(library.label(number), step.flash_bytes, step.ram_bytes, step.cycles)
+        LayerCost(
+            library.label(number), step.flash_bytes, step.ram_bytes, step.cycles, step.storage
+        )
         for number, step in enumerate(library.steps)
     )
     return Budget(

@@ -27,9 +27,10 @@ def any_packed_variant(monkeypatch, seed):
         return variant.storage.description, variant.method.rstrip("0123456789x ").split(",")[0][:9]
 
     def only_one(kernel, _):
-        if kernel.packed and kernel not in chosen:
-            wanted = rng.choice(sorted(set(map(family, kernel.packed))))
-            variant = rng.choice([each for each in kernel.packed if family(each) == wanted])
+        packed = kernel.int4_variants + kernel.last_resorts()
+        if packed and kernel not in chosen:
+            wanted = rng.choice(sorted(set(map(family, packed))))
+            variant = rng.choice([each for each in packed if family(each) == wanted])
             chosen[kernel] = replace(kernel, variants=(variant,))
         return chosen.get(kernel, kernel)
 

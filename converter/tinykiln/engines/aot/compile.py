@@ -119,7 +119,7 @@ class Compiler:
         wanted = choice.plan if optimize == "speed" else self.plan(optimize)
         slowdown = max(choice.plan.cycles / wanted.cycles - 1, 0.0)
         library = self._libraries[choice.plan]
-        return replace(library, slowdown=slowdown, least_planned_flash=self._chooser.least_flash)
+        return replace(library, slowdown=slowdown)
 
 
 def _generate(

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
@@ -12,7 +12,7 @@ from tinykiln.cpus import with_prices
 from tinykiln.engines.aot.backends import Backend
 from tinykiln.engines.aot.backends.portable import Elementwise
 from tinykiln.engines.aot.kernels import Kernel, KernelVariant
-from tinykiln.engines.aot.kernels.staging import Stager, stagers
+from tinykiln.engines.aot.kernels.staging import Stager, field_stager, nibble_stager
 from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.model import operators
 from tinykiln.model.graph import Array, Graph, Tensor
@@ -250,19 +250,28 @@ def _with_weights(
     kernel: Kernel, backend: Backend, layer: Filter, packed_variants: _PackedVariants
 ) -> Kernel:
     """Adds to a filter's kernel the variants for each way in which its weights can be packed."""
-    packed: list[KernelVariant] = []
-    for stager in stagers(layer, backend.unpack_tuning, backend.cpu.prices):
-        # The padding of a kernel's blocks can use up all that the format saves.
-        offered = packed_variants(stager)
-        if saving := [each for each in offered if each.storage and each.storage.saved_bytes > 0]:
-            packed += _unbeaten(saving)
+    tuning = backend.unpack_tuning
+    memory = backend.cpu.prices
     is_int4 = layer.weight_bits == 4
+
+    def variants_for(stager: Stager | None) -> tuple[KernelVariant, ...]:
+        offered = packed_variants(stager) if stager else ()
+        # The padding of a kernel's blocks can use up all that the format saves.
+        saving = [each for each in offered if each.storage and each.storage.saved_bytes > 0]
+        return _unbeaten(saving) if saving else ()
+
+    @cache
+    def last_resorts() -> tuple[KernelVariant, ...]:
+        nibbles = None if is_int4 else nibble_stager(layer, tuning, memory)
+        return variants_for(nibbles) + variants_for(field_stager(layer, tuning, memory))
+
     return replace(
         kernel,
         weights_id=hash(layer.weights.tobytes()),
-        packed=tuple(packed),
-        is_int4=is_int4,
-        stays_packed=is_int4 and isinstance(layer, Conv),
+        int4_variants=variants_for(nibble_stager(layer, tuning, memory) if is_int4 else None),
+        # Most of a depthwise layer's constants are its biases and scales.
+        stays_packed=isinstance(layer, Conv),
+        last_resorts=last_resorts,
     )
 
 

@@ -56,7 +56,6 @@ class Chooser:
         self._lowered = lowered
         self._problem_options = (cpu, keep_inputs, input_line)
         self._aimed_arena = aimed_arena
-        self._can_pack = any(kernel.packed for kernel in lowered.kernels)
         self._menus: dict[Hashable, _Menu] = {}
         #: For each price and limit of flash, the variants which keep to it.
         self._smaller: dict[tuple[float, int], _Menu] = {}
@@ -66,18 +65,13 @@ class Chooser:
         """The least arena of any plan whose kernels are tuned."""
         return self._menu("widened").smallest
 
-    @property
-    def least_flash(self) -> int:
-        """The planner's estimate for the smallest kernels."""
-        return flash.flash_at(self._menu("any").kernels, flash.HIGHEST_PRICE)
-
     def choose(self, goal: Goal, max_arena: int | None, max_flash: int | None) -> PlanChoice:
         """`max_flash` bounds a plan's own estimate. A limit that nothing fits gives the least."""
         menu = self._menu(FREEDOM_OF_GOAL[goal])
         price = menu.price(goal)
         limit = math.inf if max_arena is None else max_arena
         choice = menu.within_ram(goal, price, limit)
-        if choice.arena > limit and self._can_pack:
+        if choice.arena > limit:
             # Weights that are not packed need no stage.
             widened = self._menu("widened").within_ram(goal, price, limit)
             choice = min(choice, widened, key=lambda each: each.arena)
@@ -89,7 +83,7 @@ class Chooser:
             kernels = tuple(flash.kernels_within(everything.kernels, price, max_flash))
             self._smaller[price, max_flash] = self._menu_of(kernels)
         choice = self._smaller[price, max_flash].within_ram(goal, price, limit)
-        if choice.arena > limit and self._can_pack:
+        if choice.arena > limit and everything.can_pack:
             # A smaller stage takes a little more flash, so its share may have left it out.
             least = everything.within_ram("flash", flash.HIGHEST_PRICE, limit)
             choice = min(choice, least, key=lambda each: each.arena)
@@ -119,6 +113,10 @@ class _Menu:
         self._problem_options = problem_options
         self._aimed_arena = aimed_arena
         self._plannings: dict[Hashable, _Planning] = {}
+
+    @property
+    def can_pack(self) -> bool:
+        return any(variant.storage for kernel in self.kernels for variant in kernel.variants)
 
     @cached_property
     def smallest(self) -> PlanChoice:

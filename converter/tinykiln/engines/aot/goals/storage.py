@@ -23,16 +23,14 @@ FREEDOM_OF_GOAL: dict[Goal, Freedom] = {
 
 def is_last_resort(kernel: Kernel, variant: KernelVariant) -> bool:
     """Whether the variant packs the weights further than the model's file does."""
-    storage = variant.storage
-    return storage is not None and not (kernel.is_int4 and storage.is_nibbles)
+    return variant.storage is not None and variant not in kernel.int4_variants
 
 
 def with_freedom(kernel: Kernel, freedom: Freedom) -> Kernel:
     """The kernel with all the variants that the planner may choose from."""
+    packed = kernel.int4_variants
     if freedom == "any":
-        packed = kernel.packed
-    else:
-        packed = tuple(each for each in kernel.packed if not is_last_resort(kernel, each))
+        packed += kernel.last_resorts()
     if not packed:
         return kernel
     if freedom == "kept" and kernel.stays_packed:

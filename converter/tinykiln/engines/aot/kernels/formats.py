@@ -64,7 +64,7 @@ class Blocks:
         return Blocks([each.reshape(1, -1) for each in arrays])
 
 
-class Stream(NamedTuple):
+class PackedStream(NamedTuple):
     """Packed blocks, end to end, and the offset of each."""
 
     data: Array
@@ -152,12 +152,12 @@ class PackedNibbles:
         """The most that unpacking one block writes."""
         return int(self._padded_sizes.max())
 
-    def stream(self) -> Stream:
+    def stream(self) -> PackedStream:
         sizes = self.blocks.sizes
         padding = self._padded_sizes - sizes
         weights = np.insert(self.blocks.merged().values, np.repeat(np.cumsum(sizes), padding), 0)
         low, high = (weights + 8).view(np.uint8).reshape(-1, 2, self.format.span).swapaxes(0, 1)
-        return Stream((low | high << 4).ravel(), _starts(self._padded_sizes) // 2)
+        return PackedStream((low | high << 4).ravel(), _starts(self._padded_sizes) // 2)
 
     @cached_property
     def _padded_sizes(self) -> Ints:
@@ -297,13 +297,10 @@ class PackedFields:
 
     @property
     def description(self) -> str:
-        words = []
-        if self.codebook.skips_zeros:
-            words.append("sparse")
-        if count := len(self.codebook.palettes):
-            palettes = f"{count} palettes" if count > 1 else "a palette"
-            words.append(f"{self.codebook.value_bits}-bit indices into {palettes}")
-        return ", ".join(words) or "8 bits"
+        if not self.codebook.palettes:
+            return "sparse" if self.codebook.skips_zeros else "8 bits"
+        indices = f"{self.codebook.value_bits}-bit indices"
+        return f"sparse, {indices}" if self.codebook.skips_zeros else indices
 
     @cached_property
     def palettes(self) -> Int8Array | None:
@@ -346,7 +343,7 @@ class PackedFields:
     def stage_bytes(self) -> int:
         return int(self.blocks.sizes.max())
 
-    def stream(self) -> Stream:
+    def stream(self) -> PackedStream:
         fields = self.format
         lane_starts = _starts(self.blocks.lane_sizes)
         stored = self._zero_runs.ends if fields.gap_bits else np.arange(self.blocks.values.size)
@@ -420,7 +417,7 @@ class _Fields(NamedTuple):
     bits: int
 
 
-def _bit_stream(kinds: Sequence[_Fields], block_sizes: Ints) -> Stream:
+def _bit_stream(kinds: Sequence[_Fields], block_sizes: Ints) -> PackedStream:
     block_ends = np.cumsum(block_sizes)
     block_bits = np.zeros(len(block_sizes), np.int64)
     for kind in kinds:
@@ -435,7 +432,7 @@ def _bit_stream(kinds: Sequence[_Fields], block_sizes: Ints) -> Stream:
     values = np.concatenate(parts, dtype=">u2", casting="unsafe")[order]
     bits = np.unpackbits(values.view(np.uint8)).reshape(-1, 16)
     used = bits[np.arange(16, 0, -1, dtype=np.uint8) <= widths[:, None]]
-    return Stream(np.packbits(used), _starts(block_bits + padding) // 8)
+    return PackedStream(np.packbits(used), _starts(block_bits + padding) // 8)
 
 
 def _starts(sizes: Ints) -> Ints:

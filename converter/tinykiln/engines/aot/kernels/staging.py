@@ -4,7 +4,7 @@ This module chooses the formats that suit a layer, and prices them. A back end s
 kernel cuts the weights into blocks, and how many passes it makes over them.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -65,22 +65,29 @@ class Stager:
 
     def nibble_storage(self, stored_bytes: int) -> Storage:
         """For a kernel that unpacks nibbles in its registers, and so stages nothing."""
-        return Storage(Nibbles.description, self.weight_count - stored_bytes, is_nibbles=True)
+        return Storage(Nibbles.description, self.weight_count - stored_bytes)
 
     def staging(self, blocks: Blocks) -> "Staging":
         return Staging(self, self.scheme.pack(blocks))
 
 
-def stagers(layer: Filter, tuning: UnpackTuning, memory: MemoryPrices) -> Iterator[Stager]:
-    """The ways to pack a layer that save enough. Most layers have none, which is quickly seen."""
-    count = size = layer.weights.size
-    if count // 2 >= _LEAST_NIBBLE_SAVING and Nibbles.can_hold(layer.weights):
-        yield Stager(Nibbles(tuning.nibble_span), count, tuning, memory)
-        size = count // 2
+def nibble_stager(layer: Filter, tuning: UnpackTuning, memory: MemoryPrices) -> Stager | None:
+    """None unless the weights fit four bits, and are enough to repay the code."""
+    count = layer.weights.size
+    if count // 2 < _LEAST_NIBBLE_SAVING or not Nibbles.can_hold(layer.weights):
+        return None
+    return Stager(Nibbles(tuning.nibble_span), count, tuning, memory)
+
+
+def field_stager(layer: Filter, tuning: UnpackTuning, memory: MemoryPrices) -> Stager | None:
+    """None unless bit fields take clearly less than bytes do, or nibbles if those will serve."""
+    count = layer.weights.size
+    size = count // 2 if Nibbles.can_hold(layer.weights) else count
     most_bytes = min(size - _LEAST_FIELD_SAVING, size * _MOST_FIELD_SHARE)
-    channels = layer.weights.reshape(len(layer.weights), -1)
-    if most_bytes > 0 and (codebook := Codebook.smallest(channels, most_bytes)):
-        yield Stager(codebook, count, tuning, memory)
+    if most_bytes <= 0:
+        return None
+    codebook = Codebook.smallest(layer.weights.reshape(len(layer.weights), -1), most_bytes)
+    return Stager(codebook, count, tuning, memory) if codebook else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +114,7 @@ class Staging:
     @property
     def storage(self) -> Storage:
         saved = self.stager.weight_count - self.constant_bytes
-        return Storage(self.packed.description, saved, self.stager.has_nibbles)
+        return Storage(self.packed.description, saved)
 
     def cycles(self, passes: float) -> float:
         """What it takes to unpack all the blocks so many times, with the stalls of memory."""

@@ -51,7 +51,6 @@ class Storage(NamedTuple):
     description: str
     #: The bytes that this saves, against one for each weight.
     saved_bytes: int
-    is_nibbles: bool
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -93,12 +92,13 @@ class Kernel:
     accumulators: int = 0
     #: Kernels that have the same weights have the same number here, and others have None.
     weights_id: int | None = None
-    #: Further variants, whose weights are packed. The goal decides which of them the planner sees.
-    packed: tuple[KernelVariant, ...] = ()
-    #: Whether the model's file has its weights in four bits, and whether they are so large a part
-    #: of its constants that the default plan must keep them so.
-    is_int4: bool = False
+    #: If the model's file has its weights in four bits: further variants, which keep them so.
+    int4_variants: tuple[KernelVariant, ...] = ()
+    #: Whether the default plan must take one of those. It need not where they save little.
     stays_packed: bool = False
+    #: Gives the variants that pack the weights further than the file does. It is called only when
+    #: flash is short, since finding them takes time.
+    last_resorts: Callable[[], tuple[KernelVariant, ...]] = tuple
 
 
 class PointerRun(NamedTuple):

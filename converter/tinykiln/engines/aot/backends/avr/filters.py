@@ -68,7 +68,7 @@ def _storage(layer: Filter, dot: Dot) -> Storage | None:
     if not dot.nibbles:
         return None
     stored = layer.weights.size * dot.bytes_for_input(dot.channels) // dot.channels
-    return Storage(Nibbles.description, layer.weights.size - stored, is_nibbles=True)
+    return Storage(Nibbles.description, layer.weights.size - stored)
 
 
 def dense_by_rows(

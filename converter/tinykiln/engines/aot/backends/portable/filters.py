@@ -51,7 +51,7 @@ class FilterTuning:
     most_unrolled_taps: int = 25
 
 
-class Parts(NamedTuple):
+class Batches(NamedTuple):
     """Some channels or inputs, taken `size` at a time. The `last` part, if any, has fewer."""
 
     total: int
@@ -60,7 +60,7 @@ class Parts(NamedTuple):
     last_start: int
 
     @classmethod
-    def of(cls, total: int, most: int = _BATCH) -> "Parts":
+    def of(cls, total: int, most: int = _BATCH) -> "Batches":
         size = min(total, most)
         return cls(total, size, total % size, total - total % size)
 
@@ -98,7 +98,7 @@ def _single_conv(tuning: FilterTuning, layer: Conv, traversal: Traversal, shared
     params = {
         "window": WindowGeometry.of(layer),
         "traversal": traversal,
-        "batches": Parts.of(layer.target.channels),
+        "batches": Batches.of(layer.target.channels),
         "epilogue": epilogue,
     }
     return Code(
@@ -119,7 +119,7 @@ def even_weights(layer: Conv) -> Array:
 
 def paired_code(tuning: FilterTuning, layer: Conv, traversal: Traversal, shared: bool) -> Code:
     epilogue = epilogue_for(tuning, layer, shared)
-    batches = Parts.of(layer.target.channels)
+    batches = Batches.of(layer.target.channels)
     even = even_weights(layer)
     params = {
         "window": WindowGeometry.of(layer),

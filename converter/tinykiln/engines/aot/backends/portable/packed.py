@@ -7,7 +7,7 @@ from functools import partial
 from tinykiln.arithmetic import divide_up, round_up
 from tinykiln.cpus import Cpu
 from tinykiln.engines.aot.backends.portable import filters
-from tinykiln.engines.aot.backends.portable.filters import SINGLE_CODE_BYTES, FilterTuning, Parts
+from tinykiln.engines.aot.backends.portable.filters import SINGLE_CODE_BYTES, Batches, FilterTuning
 from tinykiln.engines.aot.kernels import KernelVariant, timed_variants
 from tinykiln.engines.aot.kernels.epilogue import Epilogue
 from tinykiln.engines.aot.kernels.formats import Blocks
@@ -55,7 +55,7 @@ class PackedFilters:
             layouts={"weights": layout},
         )
         for stage in _stages(layer, weights.shape[1]):
-            batches = Parts.of(len(weights), _PIECE_CHANNELS)
+            batches = Batches.of(len(weights), _PIECE_CHANNELS)
             pieces = _even_parts(weights.shape[1], stage // _PIECE_CHANNELS)
             staging = self.stager.staging(Blocks(_blocks(weights, batches, pieces)))
             pixel = self._pieces_cycles(layer, staging, batches) + patch * self.pace
@@ -82,7 +82,7 @@ class PackedFilters:
         for stage in _stages(layer, layer.weights.size):
             pieces = _even_parts(rows.shape[2], stage // _PIECE_CHANNELS)
             channels = stage // pieces.size // _PIECE_CHANNELS * _PIECE_CHANNELS
-            batches = Parts.of(rows.shape[1], channels)
+            batches = Batches.of(rows.shape[1], channels)
             blocks = [block for row in rows for block in _blocks(row, batches, pieces)]
             staging = self.stager.staging(Blocks(blocks))
             cycles = self._pieces_cycles(layer, staging, batches) + staging.cycles(1)
@@ -102,12 +102,12 @@ class PackedFilters:
 
         group = self.tuning.channel_group
         even = filters.even_weights(layer)
-        blocks = Blocks([even[channels] for channels in Parts.of(len(even), group).slices], run=2)
+        blocks = Blocks([even[channels] for channels in Batches.of(len(even), group).slices], run=2)
         staging = self.stager.staging(blocks)
 
         def code(variant: KernelVariant) -> Code:
             staged = replace(variant.code(), template="conv_pairs_staged")
-            batches = Parts.of(layer.target.channels, group)
+            batches = Batches.of(layer.target.channels, group)
             return staging.code(staged, batches=batches, stage_at=variant.scratch)
 
         for variant in plain:
@@ -161,7 +161,7 @@ class PackedFilters:
             storage=staging.storage,
         )
 
-    def _pieces_cycles(self, layer: Conv, staging: Staging, batches: Parts) -> float:
+    def _pieces_cycles(self, layer: Conv, staging: Staging, batches: Batches) -> float:
         """The products of one pixel, and its epilogue."""
         starts = staging.packed.work.blocks * batches.size * _PIECE_START_MACS
         products = (layer.weights.size + starts) * self.tuning.single_mac
@@ -198,12 +198,12 @@ def _stages(layer: Conv, inputs: int) -> Iterator[int]:
             yield stage
 
 
-def _even_parts(total: int, most: int) -> Parts:
+def _even_parts(total: int, most: int) -> Batches:
     """As few parts as can be, of about one size. All but the last are a multiple of 8."""
-    return Parts.of(total, round_up(divide_up(total, divide_up(total, most)), 8))
+    return Batches.of(total, round_up(divide_up(total, divide_up(total, most)), 8))
 
 
-def _blocks(weights: Array, batches: Parts, pieces: Parts) -> list[Array]:
+def _blocks(weights: Array, batches: Batches, pieces: Batches) -> list[Array]:
     columns = pieces.slices
     return [weights[channels, inputs] for channels in batches.slices for inputs in columns]
 
