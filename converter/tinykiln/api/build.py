@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from os import PathLike
 from pathlib import Path
 from typing import Literal
@@ -107,9 +108,7 @@ def export(
     target, target_cpu = export_target(board, cpu, options)
 
     if target is None:
-        limits = options.limits(None)
-        plan = _planner(load_model(model, data), target_cpu, options)
-        fitted = fit_library(plan, target_cpu.name, limits, options.optimize)
+        fitted = _gate_library(load_model(model, data), target_cpu, options)
     else:
         if format == "arduino":
             options = _leaving_ram_for_arduino(options, target)
@@ -165,15 +164,7 @@ def gate(
 
     `extend` may add code of its own to the library, which then counts against the budget too.
     """
-    limits = options.limits(board)
-    plan = _planner(model, board.priced_cpu, options, pointer_bytes(board.for_measuring()))
-
-    def plan_extended(goal: Goal, max_arena: int | None, max_flash: int | None) -> engines.Library:
-        return extend(plan(goal, max_arena, max_flash))
-
-    fitted = fit_board(plan_extended, board, limits, options.optimize)
-    if options.optimize == "speed":
-        fitted = _preferring_chip_ram(fitted, plan_extended, board, limits)
+    fitted = _knowing_rows(partial(_fit_to_board, model, board, extend), options)
     budget = replace(
         fitted.budget, weight_bits=model.weight_bits, int4_saving=most_saving(model.graph)
     )
@@ -186,6 +177,48 @@ def gate(
             fitted.firmware.arena_bank.name,
         )
     return fitted
+
+
+def _fit_to_board(
+    model: Model,
+    board: Board,
+    extend: Callable[[engines.Library], engines.Library],
+    options: BuildOptions,
+) -> Fitted:
+    limits = options.limits(board)
+    plan = _planner(model, board.priced_cpu, options, pointer_bytes(board.for_measuring()))
+
+    def plan_extended(goal: Goal, max_arena: int | None, max_flash: int | None) -> engines.Library:
+        return extend(plan(goal, max_arena, max_flash))
+
+    fitted = fit_board(plan_extended, board, limits, options.optimize)
+    if options.optimize == "speed":
+        fitted = _preferring_chip_ram(fitted, plan_extended, board, limits)
+    return fitted
+
+
+def _gate_library(model: Model, cpu: Cpu, options: BuildOptions) -> Fitted:
+    """Plans a model for a CPU, with no board to link it for."""
+
+    def fit(tried: BuildOptions) -> Fitted:
+        plan = _planner(model, cpu, tried)
+        return fit_library(plan, cpu.name, tried.limits(None), tried.optimize)
+
+    return _knowing_rows(fit, options)
+
+
+def _knowing_rows(fit: Callable[[BuildOptions], Fitted], options: BuildOptions) -> Fitted:
+    """Fits a model. If its RAM is over, the budget can find out whether `row_input` would fit."""
+    fitted = fit(options)
+    if not fitted.budget.ram.excess or fitted.library.pushing or options.interpreted:
+        return fitted
+
+    @cache
+    def ram_by_rows() -> int | None:
+        budget = fit(replace(options, row_input=True)).budget
+        return budget.ram.used if budget.fits else None
+
+    return replace(fitted, budget=replace(fitted.budget, ram_by_rows=ram_by_rows))
 
 
 def _preferring_chip_ram(
@@ -209,11 +242,14 @@ def _preferring_chip_ram(
 def _planner(model: Model, cpu: Cpu, options: BuildOptions, pointer: int = 4) -> PlanLibrary:
     """Does once all the work of compiling that no limit can change."""
     window = engines.window_of(model.graph)
+    row_input = None
+    if options.row_input or model.camera:
+        row_input = engines.row_input_of(model.graph, model.camera)
     if options.interpreted:
         with progress.task("Generating C"):
             pushed = None
-            if window:
-                pushed = engines.compile_pushed(model.graph, cpu, window, name=options.name)
+            if source := window or row_input:
+                pushed = engines.compile_pushed(model.graph, cpu, source, name=options.name)
             library = engines.compile_tflm(
                 model.graph,
                 cpu,
@@ -234,6 +270,7 @@ def _planner(model: Model, cpu: Cpu, options: BuildOptions, pointer: int = 4) ->
             keep_input=options.keep_input,
             dma_inputs=options.dma_inputs,
             window=window,
+            row_input=row_input,
         )
 
     def plan(goal: Goal, max_arena: int | None, max_flash: int | None) -> engines.Library:

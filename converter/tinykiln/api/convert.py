@@ -19,6 +19,7 @@ from tinykiln.conversion.quantize.requantize import requantize
 from tinykiln.conversion.quantize.weights import int4
 from tinykiln.conversion.runner import quantize
 from tinykiln.conversion.samples import (
+    Camera,
     DataLike,
     Dataset,
     DataSource,
@@ -51,6 +52,8 @@ class Model:
     data: DataSource | None = None
     #: What converting it read besides the model and the data, such as modules of custom layers.
     other_files: tuple[Path, ...] = ()
+    #: The camera whose rows its library takes, and through which its data is seen.
+    camera: Camera | None = field(default=None, kw_only=True)
     #: With `weight_bits="auto"`, until `choose_weight_bits` has met a limit: gives the model with
     #: 4 bits in enough layers to save so many bytes.
     narrowed: "Callable[[int], Model] | None" = field(default=None, repr=False)
@@ -68,8 +71,9 @@ class Model:
         shapes = {name: sample_shape(tensor) for name, tensor in self.graph.inputs.items()}
         record = Record.of(self.graph)
         window = WindowRequest(recorded=record.window)
+        data = replace(self.data, camera=self.camera) if self.camera else self.data
         dataset = playback.read_for(
-            self.data, shapes, self.graph, record.states, record.headings, window
+            data, shapes, self.graph, record.states, record.headings, window
         )
         return dataset.numbered_as(record.classes)
 
@@ -97,7 +101,7 @@ class Model:
         A model with state gets whole recordings, in order, with the state that each step leaves.
         """
         if self.dataset is None:
-            return random_samples(self.graph, count, seed)
+            return random_samples(self.graph, count, seed, self.camera)
         selection = playback.select(self.graph, self.dataset, count, seed)
         return playback.device_samples(self.graph, selection)
 
@@ -122,7 +126,10 @@ def load_model(
         min_accuracy=options.min_accuracy,
         accept=options.accept,
     )
-    source = None if data is None else data_source(data, options)
+    camera = Camera.of(options.camera, options.crop)
+    if isinstance(model, Model):
+        camera = camera or model.camera
+    source = None if data is None else data_source(data, options, camera)
 
     def load(saving: int | None) -> Model:
         """`saving` is the bytes that 4-bit weights are to save, or None for nearly all they can."""
@@ -134,6 +141,8 @@ def load_model(
             loaded = _requantized(given, saving, options, limits)
         else:
             loaded = _quantized(model, source, saving, options, limits)
+        if loaded.camera != camera:
+            loaded = replace(loaded, camera=camera)
         if limits.min_accuracy is not None:
             limits.enforce_floor(loaded.name, loaded.accuracy, loaded.report)
         return loaded

@@ -17,10 +17,12 @@ from tinykiln.api.options import BuildOptions
 from tinykiln.api.replay import read_replay, save_replay
 from tinykiln.conversion.samples import Record, Sample, dequantize, quantized, sample_of
 from tinykiln.conversion.samples.dataset import fitted
+from tinykiln.conversion.samples.frames import as_frame
 from tinykiln.conversion.samples.layout import arranged
 from tinykiln.device import Mismatch, Profile, Scorer, Session, Validation
 from tinykiln.device.session import InvokeResult
 from tinykiln.device.stream import SLIDES, PushedStream, following, with_slides
+from tinykiln.engines.row_input import CameraInput
 from tinykiln.errors import InputError, TinykilnError
 from tinykiln.linking import Budget, hook_shortfall, link, with_hooks
 from tinykiln.model.graph import Array
@@ -76,6 +78,8 @@ class Device:
         """
         graph = self.model.graph
         record = Record.of(graph)
+        if self._pushing and isinstance(self._pushing.source, CameraInput):
+            return self._real(self._through_camera(self._pushing.source, inputs))
         if record.window is None or self._pushing is None or len(inputs) != 1:
             return self._real(self.invoke(*quantized(self._shaped(inputs), graph, record)))
         values = np.asarray(inputs[0])
@@ -95,7 +99,7 @@ class Device:
         if self._pushing is None:
             raise InputError(
                 f"{self.model.name} takes whole inputs, so nothing can be pushed to it",
-                hint="Use `infer`, or make the model with --features or --stride.",
+                hint="Use `infer`, or make the model with --features, --stride or --row-input.",
             )
         self._stream = self._stream or PushedStream(self._session, self._pushing)
         results = self._stream.push(values)
@@ -106,10 +110,11 @@ class Device:
     def invoke(self, *tensors: ArrayLike) -> tuple[Array, ...]:
         """Takes the model's own input tensors and gives its output tensors, converting nothing."""
         graph = self.model.graph
-        if self._stream and self._stream.is_midway:
+        self._require_no_pushed_values()
+        if self.model.camera:
             raise InputError(
-                "whole inputs cannot be given while pushed values wait for their invoke",
-                hint="Call `reset` first.",
+                f"{self.model.name} takes a camera's frames, and cannot be given its input tensor",
+                hint="Give a frame or a picture to `infer`, or the camera's bytes to `push`.",
             )
         arrays = self._shaped(tensors)
         for array, (name, tensor) in zip(arrays, graph.inputs.items(), strict=True):
@@ -134,7 +139,7 @@ class Device:
         a mismatch are saved in the folder `failures`, as a file to `replay`.
         """
         model, count = self._choose_samples(samples, thorough)
-        saved = read_replay(replay, model.graph) if replay else []
+        saved = read_replay(replay, model.graph, model.camera) if replay else []
 
         pushing = self._pushing
         # Random samples are one stream, and so are the steps of a model with state.
@@ -198,6 +203,28 @@ class Device:
         """The most stack that the firmware has used since reset, or None if it is not painted."""
         return self._session.stack_peak()
 
+    def _require_no_pushed_values(self) -> None:
+        if self._stream and self._stream.is_midway:
+            raise InputError(
+                "whole inputs cannot be given while pushed values wait for their invoke",
+                hint="Call `reset` first.",
+            )
+
+    def _through_camera(
+        self, camera: CameraInput, inputs: tuple[ArrayLike, ...]
+    ) -> tuple[Array, ...]:
+        self._require_no_pushed_values()
+        graph = self.model.graph
+        given = list(inputs)
+        frame = None
+        if len(given) == len(graph.inputs):
+            frame = as_frame(np.asarray(given[camera.index]), camera.view, "the frame").ravel()
+            given[camera.index] = camera.view.pixels(frame)
+        tensors = quantized(self._shaped(tuple(given)), graph, Record.of(graph))
+        result = self._session.run(tensors, frame, trace=False)
+        self._note(result)
+        return self._outputs(result)
+
     def _outputs(self, result: InvokeResult) -> tuple[Array, ...]:
         return tuple(
             np.frombuffer(data, tensor.dtype).reshape(tensor.shape).copy()
@@ -249,7 +276,7 @@ class Device:
         """Saves the samples that lead to a mismatch, and notes in it where they are."""
         history = device.leading_up_to(mismatch.sample, source(), self.model.graph)
         try:
-            path = save_replay(history, self.model.graph, folder)
+            path = save_replay(history, self.model.graph, folder, self.model.camera)
         except TinykilnError as error:
             # The verdict matters more than the file.
             _log.warning("the input that failed was not saved: %s", error.message)

@@ -120,6 +120,10 @@ class BuildOptions:
         int | None,
         Option(Heading.LIMITS, Cycles(), "The most cycles for one invoke, such as 2.5M."),
     ] = None
+    row_input: Annotated[
+        bool,
+        Option(Heading.CODE, Switch(), "Push the first input by rows, so that it is never whole."),
+    ] = False
 
     def __post_init__(self) -> None:
         from tinykiln.engines.names import check_name

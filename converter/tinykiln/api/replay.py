@@ -6,6 +6,7 @@ different numbers of them, so the fewer are padded.
 
 import hashlib
 import io
+import math
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinykiln.cache import cache_directory
-from tinykiln.conversion.samples import DataSource, Record, Sample
+from tinykiln.conversion.samples import Camera, DataSource, Record, Sample
 from tinykiln.errors import InputError
 from tinykiln.files import write_file
 from tinykiln.model.graph import Array, Graph, Tensor
@@ -33,8 +34,11 @@ class _RawColumn(NamedTuple):
         return Tensor(self.name, (max(self.first, self.later),), self.dtype)
 
 
-def _raw_column(graph: Graph) -> _RawColumn | None:
+def _raw_column(graph: Graph, camera: Camera | None) -> _RawColumn | None:
     record = Record.of(graph)
+    if camera:
+        size = math.prod(camera.frame_shape)
+        return _RawColumn(next(iter(record.sampled(graph))), np.dtype(np.uint8), size, size)
     window = record.window
     if window is None:
         return None
@@ -53,10 +57,13 @@ def _stored(sample: Sample, graph: Graph, raw: _RawColumn | None) -> list[Array]
 
 
 def save_replay(
-    samples: Sequence[Sample], graph: Graph, folder: str | PathLike[str] | None
+    samples: Sequence[Sample],
+    graph: Graph,
+    folder: str | PathLike[str] | None,
+    camera: Camera | None = None,
 ) -> Path:
     """The file is named by its content, so it replaces nothing but itself."""
-    raw = _raw_column(graph)
+    raw = _raw_column(graph, camera)
     rows = [_stored(sample, graph, raw) for sample in samples]
     columns = [np.stack(column) for column in zip(*rows, strict=True)]
     content = io.BytesIO()
@@ -67,8 +74,10 @@ def save_replay(
     return path
 
 
-def read_replay(path: str | PathLike[str], graph: Graph) -> list[Sample]:
-    raw = _raw_column(graph)
+def read_replay(
+    path: str | PathLike[str], graph: Graph, camera: Camera | None = None
+) -> list[Sample]:
+    raw = _raw_column(graph, camera)
     tensors = {**graph.inputs, raw.name: raw.tensor} if raw else graph.inputs
     dataset = DataSource.of(path).read({name: tensor.shape for name, tensor in tensors.items()})
     for array, (name, tensor) in zip(dataset[0], tensors.items(), strict=True):

@@ -11,6 +11,7 @@ import numpy as np
 from tinykiln.conversion import training_record
 from tinykiln.conversion.options import ConvertOptions, PerInput
 from tinykiln.conversion.samples import (
+    Camera,
     DataLike,
     Dataset,
     DataSource,
@@ -310,12 +311,16 @@ def _window_for(
     return request.for_readings(shape, None, decimals=decimals, stateful=stateful)
 
 
-def data_source(data: DataLike, options: ConvertOptions) -> DataSource:
+def data_source(
+    data: DataLike, options: ConvertOptions, camera: Camera | None = None
+) -> DataSource:
+    """`camera` is the one that a model has already, which holds if the options name none."""
     return DataSource.of(
         data,
         label_column=options.label_column,
         ignore_column=options.ignore_column,
         resize=options.resize,
+        camera=Camera.of(options.camera, options.crop) or camera,
     )
 
 

@@ -136,6 +136,23 @@ class ConvertOptions:
     label_column: LabelColumn = None
     ignore_column: IgnoreColumn = None
     resize: Resize = False
+    camera: Annotated[
+        str | None,
+        Option(
+            Heading.DATA,
+            Text("WxH:FORMAT"),
+            "Push takes a camera's rows, and --data is seen through it. The format is rgb565be, "
+            "rgb565le, yuyv, uyvy, rgb888 or grey.",
+        ),
+    ] = None
+    crop: Annotated[
+        str | None,
+        Option(
+            Heading.DATA,
+            Text("WxH[+X+Y]"),
+            "The part of the camera's frame to scale down. By default the largest that fits.",
+        ),
+    ] = None
     #: From Python, it may have any form that `data` takes.
     eval_data: Annotated[
         Any,

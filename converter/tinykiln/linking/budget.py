@@ -155,6 +155,10 @@ class Budget:
     #: Where RAM comes in banks. The limit of `ram` is no more than they can hold.
     banks: Mapping[str, Usage] = field(default_factory=dict, kw_only=True)
     whole_tensors: tuple[WholeTensors, ...] = field(default=(), kw_only=True)
+    #: If RAM is over: measures what it would be with `row_input`, or None if that would not fit.
+    ram_by_rows: Callable[[], int | None] | None = field(
+        default=None, kw_only=True, compare=False, repr=False
+    )
     #: Whether the engine is TFLite Micro's interpreter.
     interpreted: bool = field(default=False, kw_only=True)
     #: For each layer with weights, by name, how many bits they have.
@@ -302,12 +306,19 @@ def _ram_overrun(budget: Budget) -> _Overrun:
     largest = max(budget.whole_tensors, key=lambda tensors: tensors.size, default=nothing)
     exceeds_alone = ram.limit is not None and largest.size > ram.limit
     takes_most = largest.size > ram.used / 2
+    by_rows = budget.ram_by_rows() if budget.ram_by_rows else None
     if exceeds_alone or takes_most:
         shapes = f" ({largest.shapes})" if largest.shapes else ""
-        evidence.append(f"the {largest.role}{shapes} takes {largest.size:,} bytes under any plan")
+        when = "while it is whole" if by_rows and largest.role == "input" else "under any plan"
+        evidence.append(f"the {largest.role}{shapes} takes {largest.size:,} bytes {when}")
     if exceeds_alone:
         cause += f": the {largest.role} alone exceeds the RAM"
         hint = f"{least} No plan can fit without a smaller {largest.role} or more RAM."
+    if by_rows:
+        hint = (
+            f"{least} With --row-input, firmware hands the input over a row at a time, and the "
+            f"model fits in {by_rows:,} bytes."
+        )
     # A ranking would blame whichever layers read such an input, though none of them makes it.
     if not (largest.role == "input" and exceeds_alone and takes_most):
         costs = [(layer.ram_bytes, layer.name) for layer in budget.layers]

@@ -229,7 +229,12 @@ def _whole_tensors(library: Library) -> tuple[WholeTensors, ...]:
     state = sum(len(block.span) for block in library.blocks if block.kind == "state")
     # Outputs may share their bytes, as a tensor and its reshape do, so only the largest is sure.
     output = max(graph.outputs.values(), key=lambda tensor: tensor.nbytes)
-    inputs = graph.inputs.values()
+    inputs = list(graph.inputs.values())
+    if library.pushing and library.groups and library.groups[0].kind == "arrival":
+        # Its rows are whole only if the plan has a block for all of them.
+        is_whole = any(block.maker == 0 and block.kind == "tensor" for block in library.blocks)
+        if not is_whole:
+            del inputs[library.pushing.input]
     shapes = " and ".join(_describe_shape(tensor.shape) for tensor in inputs)
     return (
         WholeTensors("input", sum(tensor.nbytes for tensor in inputs), shapes),

@@ -6,7 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tinykiln.conversion.samples.camera import Camera, CameraView
-from tinykiln.conversion.samples.dataset import Dataset, InputSamples, Shapes, describe
+from tinykiln.conversion.samples.dataset import (
+    Dataset,
+    InputSamples,
+    Shapes,
+    describe,
+    fitted,
+    is_sample_shape,
+)
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array
 
@@ -31,14 +38,36 @@ class CameraSamples:
 
     def frame(self, index: int) -> Array:
         """The bytes that the camera would deliver for a sample."""
-        sample = np.asarray(self.given[index])
-        if (sample != np.clip(sample.round(), 0, 255)).any():
-            raise InputError(
-                f"{self.name}: sample {index} is not whole numbers from 0 to 255, as --camera "
-                f"expects; it spans {sample.min():g} to {sample.max():g}",
-                hint="Give the pixels as they are, and their scaling with --input-range.",
-            )
-        return self.view.frame_of(sample)
+        return _frame(np.asarray(self.given[index]), self.view, f"{self.name}: sample {index}")
+
+
+def as_frame(sample: Array, view: CameraView, subject: str) -> Array:
+    """The frame for one sample, which may be flat or have an axis for its batch."""
+    shapes = _sample_shapes(view)
+    shape = next((each for each in shapes if is_sample_shape(sample.shape, each)), shapes[0])
+    return _frame(fitted(sample[np.newaxis], shape, subject)[0], view, subject)
+
+
+def _frame(sample: Array, view: CameraView, subject: str) -> Array:
+    if sample.dtype != np.uint8 and (sample != np.clip(np.round(sample * 1.0), 0, 255)).any():
+        raise InputError(
+            f"{subject} is not whole numbers from 0 to 255, as --camera expects; "
+            f"it spans {sample.min():g} to {sample.max():g}",
+            hint="Give the pixels as they are, and their scaling with --input-range.",
+        )
+    return view.frame_of(sample)
+
+
+def _sample_shapes(view: CameraView) -> list[tuple[int, int, int]]:
+    """An image of the model's size, a picture of the camera's in RGB or grey, or a frame."""
+    camera = view.camera
+    shapes = [
+        (view.height, view.width, view.channels),
+        (camera.height, camera.width, 3),
+        (camera.height, camera.width, 1),
+        camera.frame_shape,
+    ]
+    return list(dict.fromkeys(shapes))
 
 
 def read_through(camera: Camera, shapes: Shapes, read: Callable[[Shapes], Dataset]) -> Dataset:
@@ -46,13 +75,7 @@ def read_through(camera: Camera, shapes: Shapes, read: Callable[[Shapes], Datase
     port, shape = next(iter(shapes.items()))
     view = camera.view(shape)
     errors = []
-    sample_shapes = [
-        (view.height, view.width, view.channels),
-        (camera.height, camera.width, 3),
-        (camera.height, camera.width, 1),
-        camera.frame_shape,
-    ]
-    for sample_shape in dict.fromkeys(sample_shapes):
+    for sample_shape in _sample_shapes(view):
         try:
             dataset = read({**shapes, port: sample_shape})
         except InputError as error:
@@ -61,6 +84,6 @@ def read_through(camera: Camera, shapes: Shapes, read: Callable[[Shapes], Datase
             samples = CameraSamples(dataset.columns[port], view, shape, dataset.name)
             return replace(dataset, columns={**dataset.columns, port: samples})
     first = errors[0]
-    allowed = " or ".join(map(describe, dict.fromkeys(sample_shapes)))
+    allowed = " or ".join(map(describe, _sample_shapes(view)))
     evidence = [*first.evidence, f"with --camera {camera}, a sample may be {allowed}"]
     raise InputError(first.message, evidence=evidence, hint=first.hint) from first

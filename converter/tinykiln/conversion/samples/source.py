@@ -65,9 +65,10 @@ class DataSource:
         label_column: str | None = None,
         ignore_column: str | None = None,
         resize: bool = False,
+        camera: Camera | None = None,
     ) -> Self:
         if not isinstance(data, str | PathLike):
-            return cls._of_objects(data, label_column)
+            return cls._of_objects(data, label_column, camera)
         path = Path(data)
         if not path.exists():
             raise InputError(f"cannot read {path}: no such file or folder")
@@ -77,10 +78,10 @@ class DataSource:
                 hint="Give an .npy, .npz, .csv or .wav file, or a folder of images, "
                 "WAV files or CSV logs.",
             )
-        return cls(path.absolute(), str(path), label_column, ignore_column, resize)
+        return cls(path.absolute(), str(path), label_column, ignore_column, resize, camera=camera)
 
     @classmethod
-    def _of_objects(cls, data: Any, label_column: str | None) -> Self:
+    def _of_objects(cls, data: Any, label_column: str | None, camera: Camera | None) -> Self:
         folder = tempfile.mkdtemp(prefix="tinykiln-")
         path = Path(folder, "samples.npz")
         writer = objects.ObjectWriter()
@@ -90,7 +91,9 @@ class DataSource:
             shutil.rmtree(folder)
             raise
         notes = tuple(writer.notes)
-        source = cls(path, "the data", label_column, batched=writer.batched, notes=notes)
+        source = cls(
+            path, "the data", label_column, batched=writer.batched, notes=notes, camera=camera
+        )
         weakref.finalize(source, shutil.rmtree, folder, ignore_errors=True)
         return source
 
