@@ -103,15 +103,20 @@ class Packer:
         The tensors of a chain then alternate between the ends, and leave one gap for the scratch.
         """
         top = goal - goal % ALIGNMENT
-        offsets: dict[Allocation, int] = {}
-        for allocation in sorted(
-            self._sizes, key=lambda each: (each.kind != "buffer", self._lifetimes[each].first)
-        ):
+        always = Lifetime(-1, max(lifetime.last for lifetime in self._lifetimes.values()))
+        # What is always live goes first, and the lower end is above it.
+        offsets = self._first_fit(each for each in self._sizes if self._lifetimes[each] == always)
+        bottom = max((offset + self._sizes[each] for each, offset in offsets.items()), default=0)
+        bottom = round_up(bottom, ALIGNMENT)
+        others = [each for each in self._sizes if each not in offsets]
+        others.sort(key=lambda each: (each.kind != "buffer", self._lifetimes[each].first))
+        for allocation in others:
             barred = self._barred(allocation, offsets)
             offset = lowest_outside(barred, self._alignments.get(allocation, ALIGNMENT))
             at_top = top - round_up(self._sizes[allocation], ALIGNMENT)
             from_top = lowest_outside((at_top - high, at_top - low) for low, high in barred)
-            if from_top < offset <= at_top - from_top and allocation not in self._alignments:
+            is_nearer_top = from_top < offset - bottom and offset <= at_top - from_top
+            if is_nearer_top and allocation not in self._alignments:
                 offset = at_top - from_top
             offsets[allocation] = offset
         return Packing(max(offsets[each] + size for each, size in self._sizes.items()), offsets)
