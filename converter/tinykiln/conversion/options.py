@@ -139,7 +139,7 @@ class ConvertOptions:
     camera: Annotated[
         str | None,
         Option(
-            Heading.DATA,
+            Heading.CONVERSION,
             Text("WxH:FORMAT"),
             "Push takes a camera's rows, and --data is seen through it. The format is rgb565be, "
             "rgb565le, yuyv, uyvy, rgb888 or grey.",
@@ -148,7 +148,7 @@ class ConvertOptions:
     crop: Annotated[
         str | None,
         Option(
-            Heading.DATA,
+            Heading.CONVERSION,
             Text("WxH[+X+Y]"),
             "The part of the camera's frame to scale down. By default the largest that fits.",
         ),
