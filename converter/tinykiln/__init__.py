@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tinykiln.api.report import report
     from tinykiln.api.run import Run, flash, profile, validate
     from tinykiln.api.setup import setup
+    from tinykiln.api.sweep import OperatingPoint, Sweep, sweep_thresholds
     from tinykiln.api.train import Trained, TrainOptions, train
     from tinykiln.device import Bench, Mismatch, Profile, Validation, ValidationError
     from tinykiln.engines import Explanation
@@ -40,11 +41,13 @@ __all__ = [
     "Model",
     "MonitorOptions",
     "NothingFitsError",
+    "OperatingPoint",
     "OverBudgetError",
     "Profile",
     "Project",
     "Report",
     "Run",
+    "Sweep",
     "TinykilnError",
     "ToolError",
     "TrainOptions",
@@ -72,6 +75,7 @@ __all__ = [
     "render_report",
     "report",
     "setup",
+    "sweep_thresholds",
     "train",
     "validate",
     "watch",
@@ -95,6 +99,7 @@ if not TYPE_CHECKING:
         "api.hook",
         "api.deploy",
         "api.monitor",
+        "api.sweep",
         "api.train",
         "api.fit",
     )

@@ -5,7 +5,7 @@ import os
 import secrets
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -28,6 +28,18 @@ def write_file(path: Path, content: str | bytes, *, executable: bool = False) ->
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def claim_marked(path: Path, mark: str, kind: str, option: str) -> None:
+    """Refuses a path that holds anything but a file of ours, which starts with `mark`."""
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(len(mark)) == mark.encode():
+            return
+    if os.path.lexists(path):
+        raise InputError(
+            f"{path} exists, and is not {kind}",
+            hint=f"Move it away, or choose another name for {option}.",
+        )
 
 
 def write_directory(

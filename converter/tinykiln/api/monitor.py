@@ -11,10 +11,11 @@ from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
 from tinykiln.api.job import BoardJob
 from tinykiln.api.options import BuildOptions
 from tinykiln.apps.decisions import FrameReport, Monitor, MonitorOptions
+from tinykiln.apps.decisions.frames import host_frames
+from tinykiln.conversion.samples import Record, Sample, stream_samples
 from tinykiln.errors import GateError, InputError
 from tinykiln.files import write_directory
-from tinykiln.linking import Budget
-from tinykiln.model.graph import Array
+from tinykiln.linking import Budget, with_long_blocks
 from tinykiln.model.reference import Reference
 from tinykiln.targets import BoardLike, load_board
 
@@ -89,33 +90,44 @@ def watch(
     """
     job = BoardJob(load_board(board), options, port, emulate)
     loaded = load_model(model, data)
-    if loaded.dataset is None:
+    if loaded.data is None:
         raise InputError("there are no frames to watch", hint="Give them, in order, with --data.")
     monitor = Monitor.of(loaded.graph, settings)
-    count = len(loaded.dataset)
+    reference = Reference(loaded.graph)
+    runs = []
+    expected: list[FrameReport] = []
     with progress.task("Running the frames on the host"):
-        expected = tuple(monitor.run(_frames(loaded, monitor, count)))
+        for samples in _runs(loaded):
+            frames = list(host_frames(reference, samples, with_inputs=monitor.reads_input))
+            expected += monitor.run(frame.tensors for frame in frames)
+            runs.append([frame.sample for frame in frames])
+    if not expected:
+        raise InputError("no recording of --data is as long as the model's window")
 
     if monitor.reads_input:
         options = replace(options, keep_input=True)
     fitted = gate(loaded, job.board, options, monitor.around)
-    firmware = fitted.require()
+    firmware = with_long_blocks(fitted.require())
     reports = []
-    with job.open(firmware, loaded, program=True) as line, progress.task("Watching", count) as done:
+    with (
+        job.open(firmware, loaded, program=True) as line,
+        progress.task("Watching", len(expected)) as advance,
+    ):
         session = device.connect(line, firmware)
-        session.reset()
-        for sample in loaded.samples(count):
-            reports.append(monitor.parse(session.run(sample.inputs, trace=False).outputs[0]))
-            done(1)
+        for run in runs:
+            session.reset()
+            for sample in run:
+                [report] = session.run(sample.inputs, sample.raw, trace=False).outputs
+                reports.append(monitor.parse(report))
+                advance(1)
     emulator = job.emulator.name if job.emulator else None
-    return Watched(monitor, fitted.budget, tuple(reports), expected, emulator)
+    return Watched(monitor, fitted.budget, tuple(reports), tuple(expected), emulator)
 
 
-def _frames(model: Model, monitor: Monitor, count: int) -> Iterator[list[Array]]:
-    tensors = list(model.graph.outputs.values())
-    if monitor.reads_input:
-        tensors += model.graph.inputs.values()
-    reference = Reference(model.graph)
-    for sample in model.samples(count):
-        values = reference.run(sample.inputs)
-        yield [values[tensor] for tensor in tensors]
+def _runs(model: Model) -> Iterator[Iterator[Sample]]:
+    """The frames between one reset and the next. Each sound or log is streamed whole."""
+    if Record.of(model.graph).window:
+        for recording in model.recordings():
+            yield stream_samples(recording.values, model.graph)
+    elif model.dataset is not None:
+        yield model.samples(len(model.dataset))

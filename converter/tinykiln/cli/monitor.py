@@ -1,6 +1,7 @@
 """`monitor`."""
 
-from dataclasses import asdict
+import math
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +15,17 @@ from tinykiln.cli.options import BOARD, Emulate, ModelSource, Port, output_optio
 from tinykiln.cli.project import Defaults
 from tinykiln.cli.unused import Unused, Values
 from tinykiln.errors import InputError
-from tinykiln.options import declared_by
+from tinykiln.options import FilePath, Heading, Number, Option, declared_by
+
+_Recordings = Annotated[
+    Path | None,
+    Option(Heading.SWEEP, FilePath("PATH"), "Labelled sound, logs or frames to play on the host."),
+]
+_Rate = Annotated[
+    float | None,
+    Option(Heading.SWEEP, Number("HZ", "50"), "Their readings or frames a second."),
+]
+_Plot = Annotated[Path | None, Option(Heading.SWEEP, FilePath("FILE.svg"), "Plot the result.")]
 
 
 def monitor(
@@ -28,25 +39,75 @@ def monitor(
     board: Annotated[str | None, BOARD] = None,
     port: Port = None,
     emulate: Emulate = False,
+    recordings: _Recordings = None,
+    rate: _Rate = None,
+    plot: _Plot = None,
 ) -> None:
-    """Add box decoding and status queues to a model: as C, or on a board."""
-    if output is not None and board is None:
-        model = source.load(out)
+    """Turn a model's outputs into decisions: as C, on a board, or at a range of thresholds."""
+    if (output and board) or not (output or board or recordings):
+        raise InputError(
+            "monitor takes either -o or --board, or --recordings",
+            hint="-o DIR writes the C, --board runs the frames of --data on a board, and "
+            "--recordings counts misses and false alarms.",
+        )
+    target = None if board is None else tinykiln.load_board(board)
+    model = source.load(out)
+    if recordings is not None:
+        sweep = tinykiln.sweep_thresholds(
+            model,
+            recordings,
+            settings=settings,
+            conversion=replace(source.conversion, min_accuracy=None),
+            rate=rate,
+            plot_file=plot,
+        )
+        out.report(*_sweep(sweep, settings.threshold))
+        if plot is not None:
+            out.report([f"Plotted in {plot}"], {"plot": str(plot)})
+    if output is not None:
         written = tinykiln.export_monitor(model, output, settings=settings, name=options.name)
         out.report(*reports.files(written))
-    elif board is not None and output is None:
-        target = tinykiln.load_board(board)
+    if target is not None:
         result = tinykiln.watch(
-            source.load(out), target, settings=settings, options=options, port=port, emulate=emulate
+            model, target, settings=settings, options=options, port=port, emulate=emulate
         )
         out.report(*reports.budget(result.budget))
         out.report(*_watched(result, target.name))
         result.require()
-    else:
-        raise InputError(
-            "monitor takes either -o or --board",
-            hint="-o DIR writes the C, and --board runs the frames of --data on a board.",
+
+
+def _sweep(sweep: "tinykiln.Sweep", chosen: float | None) -> reports.Section:
+    first = sweep.points[0]
+    lines = [
+        f"Detecting {', '.join(sweep.detected[:12])}: {first.events:,} events, "
+        f"and {first.hours:.3g} hours in which an alarm could be false",
+        f"  {sweep.frames_per_second:.3g} frames a second, and {sweep.quiet_period} quiet "
+        "after a detection",
+        "  threshold      missed       false alarms an hour",
+    ]
+    points = []
+    for point in sweep.points:
+        share = point.missed_share
+        rate = point.false_alarms_per_hour
+        missed = "-" if share is None else f"{share:.1%}"
+        hourly = "-" if rate is None else f"{rate:,.1f}"
+        lines.append(
+            f"  {point.threshold:<9g} {missed:>7} {f'({point.misses:,})':<9} {hourly:>10} "
+            f"({point.false_alarms:,}){'   <- --threshold' if point.threshold == chosen else ''}"
         )
+        points.append(asdict(point) | {"missed_share": share, "false_alarms_per_hour": rate})
+    if first.hours and any(point.false_alarms == 0 for point in sweep.points):
+        # With none seen, a Poisson process has this rate or less at 95% confidence.
+        bound = -math.log(0.05) / first.hours
+        lines.append(
+            f"  No false alarm in this time shows only that there are under {bound:,.1f} an hour."
+        )
+    return lines, {
+        "detected": sweep.detected,
+        "frames_per_second": sweep.frames_per_second,
+        "quiet_period": sweep.quiet_period,
+        "thresholds": points,
+    }
 
 
 def _watched(result: "tinykiln.Watched", board: str) -> reports.Section:
@@ -67,15 +128,20 @@ def _watched(result: "tinykiln.Watched", board: str) -> reports.Section:
 
 
 def _unused(values: Values) -> Unused:
-    if "output" not in values:
-        return {}
-    for_a_board = [*declared_by(BuildOptions), "port", "emulate"]
-    for_a_board.remove("name")
-    return dict.fromkeys(for_a_board, "goes with --board, since -o writes only the monitor's C")
+    unused = {}
+    if "recordings" not in values:
+        unused = dict.fromkeys(("rate", "plot"), "goes with --recordings")
+    if "output" in values or ("recordings" in values and "board" not in values):
+        for_a_board = [*declared_by(BuildOptions), "port", "emulate"]
+        for_a_board.remove("name")
+        unused |= dict.fromkeys(
+            for_a_board, "goes with --board, since no firmware is built without it"
+        )
+    return unused
 
 
 def _narrow_defaults(defaults: Defaults) -> None:
-    if "output" in defaults.flags:
+    if "output" in defaults.flags or "recordings" in defaults.flags:
         defaults.leave_out("board")
 
 

@@ -42,7 +42,7 @@ def _is_other_than_keras(values: Values) -> bool:
 
 def unused_by_any_command(values: Values) -> Unused:
     unused = {}
-    if "data" not in values and "eval_data" not in values:
+    if not values.keys() & {"data", "eval_data", "recordings"}:
         for name in names_under(Heading.DATA, ConvertOptions):
             unused[name] = "says how samples are read, so it goes with --data"
     if "custom_layers" in values and _is_other_than_keras(values):

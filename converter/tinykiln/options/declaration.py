@@ -23,6 +23,7 @@ class Heading(Enum):
     SCORES = "Classifiers and autoencoders"
     QUEUES = "Status queues"
     DETECTOR = "Detectors"
+    SWEEP = "Misses and false alarms"
     DEVICE = "Device"
     LIMITS = "Limits"
     BASELINE = "Baseline"

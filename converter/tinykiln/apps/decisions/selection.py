@@ -72,7 +72,13 @@ class Selector:
         # An 8-bit probability stops short of 1, and its top value must meet every threshold.
         steps = min(threshold / scorer.scale, scorer.top_score)
         background = _background(scorer.classes, options.background)
-        return cls(scorer, smoothing, background, math.ceil(steps * smoothing))
+        return cls(scorer, smoothing, background, max(math.ceil(steps * smoothing), 1))
+
+    @property
+    def detected(self) -> tuple[int, ...]:
+        """The classes that can be a status."""
+        labels = range(len(self.scorer.classes))
+        return tuple(label for label in labels if label not in self.background)
 
     @property
     def scale(self) -> float:
@@ -83,7 +89,7 @@ class Selector:
         """Of classes with equal totals, the first is the best."""
         held: deque[Array] = deque()
         totals = np.zeros(len(self.scorer.classes), np.int64)
-        candidates = np.delete(np.arange(len(totals)), self.background)
+        candidates = np.array(self.detected)
         for tensors in frames:
             if len(held) == self.smoothing:
                 totals -= held.popleft()

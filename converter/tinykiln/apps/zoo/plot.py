@@ -1,14 +1,11 @@
 """Accuracy against flash and against RAM, as an SVG file."""
 
 import math
-import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tinykiln.errors import InputError
-from tinykiln.files import write_file
+from tinykiln.files import claim_marked, write_file
 from tinykiln.linking import Budget, Usage
 from tinykiln.rendering import render
 
@@ -31,14 +28,7 @@ class Point:
 
 
 def claim(path: Path) -> None:
-    with suppress(OSError), path.open("rb") as file:
-        if file.read(len(_MARK)) == _MARK.encode():
-            return
-    if os.path.lexists(path):
-        raise InputError(
-            f"{path} exists, and is not a plot that tinykiln drew",
-            hint="Move it away, or choose another name for -o.",
-        )
+    claim_marked(path, _MARK, "a plot that tinykiln drew", "-o")
 
 
 def write(path: Path, points: Sequence[Point]) -> Path:
