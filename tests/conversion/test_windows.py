@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 
 import tinykiln
 from tests.support.builder import Builder
@@ -152,3 +153,18 @@ def test_recordings_are_given_uncut_with_a_label_for_each_line(load, log):
     assert first.values.shape == (40, 3)
     assert [second.classes[label] for label in second.labels] == ["b"] * 40
     assert model.dataset.label(0) == 1
+
+
+def test_convert_records_the_options_in_a_model_from_elsewhere_and_keeps_its_bytes(load, tmp_path):
+    original = load((5, 10)).graph.source
+    options = ConvertOptions(features="mfcc", class_names=("off", "on"))
+    tinykiln.convert(tmp_path / "m.tflite", None, tmp_path / "a.tflite", options)
+    tinykiln.convert(tmp_path / "a.tflite", None, tmp_path / "b.tflite", ConvertOptions(stride=4))
+
+    graph = tinykiln.load_model(tmp_path / "b.tflite").graph
+    assert Record.of(graph).window == Windowing(10, 4, FrontEnd.of("mfcc", bands=10))
+    assert Record.of(graph).classes == ("off", "on")
+    assert graph.source.index(original) % 16 == 0
+    Interpreter(model_content=graph.source).allocate_tensors()
+    with pytest.raises(InputError, match="is not a model that tinykiln converted"):
+        tinykiln.convert(tmp_path / "m.tflite", None, tmp_path / "m.tflite", options)

@@ -35,6 +35,7 @@ from tinykiln.files import write_file
 from tinykiln.model import graph as graphs
 from tinykiln.model import operators
 from tinykiln.model.graph import Graph
+from tinykiln.model.graph.metadata import with_metadata
 
 __all__ = ["ConvertOptions", "DataLike", "Model", "ModelLike", "convert", "load_model"]
 
@@ -216,11 +217,11 @@ def convert(
     loaded = load_model(model, data, options)
     if loaded.narrowed is not None:
         _log.warning("--weight-bits auto has no limit on flash to meet, so it changes no weights")
-    if loaded.graph.metadata != graphs.parse(loaded.graph.source).metadata:
-        raise InputError(
-            f"preprocessing cannot be recorded in {loaded.name}, which is quantized already",
-            hint="Give the same options to export, or convert the Keras model.",
-        )
+    record = loaded.graph.metadata.get(Record.KEY)
+    if record and record != graphs.parse(loaded.graph.source).metadata.get(Record.KEY):
+        # The options have told something new of a model that was quantized already.
+        content = with_metadata(loaded.graph.source, Record.KEY, record)
+        loaded = replace(loaded, graph=graphs.parse(content))
     claim(path, loaded.graph.source)
     write_file(path, loaded.graph.source)
     return loaded

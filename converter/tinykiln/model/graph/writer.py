@@ -18,8 +18,8 @@ from tinykiln.model.graph.stored import (
 )
 
 #: What the schema asks of constants, so that kernels can load them by words and vectors.
-_ALIGNMENT = 16
-_OFFSET_BYTES = 4
+ALIGNMENT = 16
+OFFSET_BYTES = 4
 #: Old runtimes read an operator's code from a field of one byte, in which this means "too large".
 _LAST_BYTE_CODE = tflite.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES
 
@@ -27,6 +27,13 @@ _LAST_BYTE_CODE = tflite.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES
 def pack(model: StoredModel) -> bytes:
     """The file's bytes. Equal vectors, such as constants and shapes, are stored once."""
     return _Writer().model(model)
+
+
+def list_of_tables(builder: flatbuffers.Builder, tables: Sequence[int]) -> int:
+    builder.StartVector(OFFSET_BYTES, len(tables), OFFSET_BYTES)
+    for table in reversed(tables):
+        builder.PrependUOffsetTRelative(table)
+    return int(builder.EndVector())
 
 
 class _Writer:
@@ -66,10 +73,7 @@ class _Writer:
         return int(self._builder.EndObject())
 
     def _list(self, tables: Sequence[int]) -> int:
-        self._builder.StartVector(_OFFSET_BYTES, len(tables), _OFFSET_BYTES)
-        for table in reversed(tables):
-            self._builder.PrependUOffsetTRelative(table)
-        return int(self._builder.EndVector())
+        return list_of_tables(self._builder, tables)
 
     def _string(self, text: str | bytes) -> int:
         return int(self._builder.CreateString(text))
@@ -78,7 +82,7 @@ class _Writer:
         key = (values.dtype.str, values.tobytes())
         if key not in self._vectors:
             if values.dtype == np.uint8:
-                self._builder.Prep(_ALIGNMENT, values.nbytes)
+                self._builder.Prep(ALIGNMENT, values.nbytes)
             self._vectors[key] = self._builder.CreateNumpyVector(values)
         return self._vectors[key]
 
