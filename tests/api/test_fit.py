@@ -96,3 +96,17 @@ def test_the_winner_keeps_its_scaling_and_is_held_to_the_floor(tmp_path):
     assert not list(tmp_path.iterdir())
     choose(labels, input_range=(-1, 1))
     assert training_record.recall("m.keras").preprocessing == Preprocessing.of_range(-1, 1)
+
+
+def test_a_network_for_sound_must_keep_up_with_it(monkeypatch):
+    monkeypatch.setitem(FAMILIES, "ds-cnn", replace(FAMILIES["ds-cnn"], sizes=(0.05, 1)))
+    report = fit(
+        "ds-cnn --input 20x10 --classes 3 --features mfcc --stride 1 --board nrf52840dk", 0
+    )
+    assert [row["fits"] for row in report["candidates"]] == [True, False]
+    assert report["time"]["push"]["keeps_up"]
+    assert training_record.recall("ds-cnn.keras").window.front_end.kind == "mfcc"
+
+
+def test_without_data_the_input_and_the_classes_must_be_given():
+    assert "--input and --classes" in fit("tcn --board stm32f7", 2)["error"]["message"]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from msgspec import structs
@@ -21,16 +21,29 @@ from tinykiln.api.train import (
     Trained,
     claimed,
     labelled,
+    scaled_by_default,
     train_and_quantize,
     write_float,
     write_int8,
 )
 from tinykiln.apps.training import TrainingData, TrainOptions
-from tinykiln.apps.zoo import Variant, find_family, largest, mock_up, plot
+from tinykiln.apps.training.survey import input_shape_for, with_front_end_for
+from tinykiln.apps.training.tasks import count_classes
+from tinykiln.apps.zoo import Family, Variant, find_family, largest, mock_up, plot
+from tinykiln.apps.zoo.blueprint import input_name
 from tinykiln.conversion.inputs import InputOptions
-from tinykiln.conversion.samples import Preprocessing, describe
+from tinykiln.conversion.samples import (
+    Dataset,
+    DataSource,
+    Preprocessing,
+    Record,
+    Windowing,
+    describe,
+)
+from tinykiln.conversion.training_record import TrainingRecord, remember
 from tinykiln.errors import GateError, InputError
 from tinykiln.linking import Budget, Limits, OverBudgetError
+from tinykiln.model.graph import Array
 from tinykiln.targets import Board, BoardLike, load_board
 
 __all__ = ["Candidate", "Choice", "NothingFitsError", "Variant", "fit"]
@@ -91,8 +104,8 @@ class Choice:
 
 def fit(
     families: str | Sequence[str],
-    input_shape: Sequence[int],
-    classes: int,
+    input_shape: Sequence[int] | None = None,
+    classes: int | None = None,
     board: BoardLike | None = None,
     output: str | PathLike[str] | None = None,
     *,
@@ -105,47 +118,53 @@ def fit(
 ) -> Choice:
     """Finds each family's largest variant that passes the gate, or raises `GateError`.
 
-    With `data` it trains those, and chooses by int8 accuracy on the validation split. Each further
-    one of a family's `finalists` has half the parameters. `size` tries that size and no other.
+    With `data` it trains those, and chooses by int8 accuracy on the validation split. The data
+    then gives `input_shape` and `classes`, if they are None. Each further one of a family's
+    `finalists` has half the parameters. `size` tries that size and no other.
     `output` is a `.keras` file; the `.tflite` and, with data, an `.svg` plot go beside it.
     """
     names = [families] if isinstance(families, str) else families
-    kinds = {family.name: family for family in map(find_family, names)}.values()
+    kinds = list({family.name: family for family in map(find_family, names)}.values())
     if len({family.detects for family in kinds}) != 1:
         raise InputError("fit compares classifiers or detectors: name families of one kind")
     if finalists < 1 or (finalists > 1 and data is None):
         raise InputError("--finalists is at least 1, and more than 1 needs --data")
     if options.interpreted:
         raise InputError("fit measures the aot engine", hint="Check its choice with --engine tflm.")
-    shape = tuple(input_shape)
+    target = _target(board, options)
+    limits = options.limits(None if board is None else target)
+    path = claimed(output, trained=data is not None)
+    if path and data is not None:
+        plot.claim(path.with_suffix(".svg"))
+
+    source = None if data is None else labelled(data, conversion)
+    brief = _Brief.of(kinds, input_shape, classes, source, conversion)
     # A ladder holds the variants of one family, from the smallest up.
     ladders = []
     for family in kinds:
         sizes = family.sizes if size is None else [size]
-        ladders.append([Variant(family.name, each, shape, classes) for each in sizes])
-    target = _target(board, options)
-    limits = options.limits(None if board is None else target)
-    _refuse_large_input(input_shape, limits, target)
-    path = claimed(output, trained=data is not None)
+        ladders.append([Variant(family.name, each, brief.shape, brief.classes) for each in sizes])
+    _refuse_large_input(brief.shape, limits, target)
 
-    blueprint = ladders[0][0].blueprint
-    inputs = {blueprint.blocks[0].name: shape}
-    steps = InputOptions.of(conversion).preprocessing(inputs)
+    inputs = {input_name(brief.shape): brief.shape}
+    steps = InputOptions.of(conversion, window=brief.window).preprocessing(inputs)
     training_data = None
-    if data is not None:
-        if path:
-            plot.claim(path.with_suffix(".svg"))
-        outputs = [block.shape for block in blueprint.outputs]
-        training_data = TrainingData.of(labelled(data, conversion), inputs, outputs, training)
+    if source is not None:
+        outputs = [block.shape for block in ladders[0][0].blueprint.outputs]
+        training_data = TrainingData.of(source, inputs, outputs, training, brief.dataset)
+        steps = scaled_by_default(steps, inputs, training_data)
     elif steps:
         raise InputError(
             "an untrained model has no preprocessing, so scaling its input needs --data",
             hint="Give the scaling to train.",
         )
 
+    in_real_time = board is not None and size is None and options.max_cycles is None
     # Accuracy decides among the finalists, so no limit on it may stop one of them.
     lenient = replace(conversion, accept=("all",), min_accuracy=None)
-    trials = _Trials(target, options, training, lenient, training_data, steps)
+    trials = _Trials(
+        target, options, training, lenient, training_data, steps, brief.window, in_real_time
+    )
     candidates = []
     for ladder in ladders:
         trials.search(ladder, limits, finalists)
@@ -158,6 +177,58 @@ def fit(
     return Choice(tuple(candidates), chosen, chosen.model, files)
 
 
+@dataclass(frozen=True)
+class _Brief:
+    """What every variant must take and give."""
+
+    shape: tuple[int, ...]
+    classes: int
+    window: Windowing | None
+    dataset: Dataset | None = None
+
+    @classmethod
+    def of(
+        cls,
+        families: Sequence[Family],
+        input_shape: Sequence[int] | None,
+        classes: int | None,
+        source: DataSource | None,
+        conversion: ConvertOptions,
+    ) -> Self:
+        """Whatever the caller does not give is taken from the data."""
+        shape = () if input_shape is None else tuple(input_shape)
+        if source is None:
+            if not shape or classes is None:
+                raise InputError("fit needs --data, or else --input and --classes")
+            families[0].check_input(shape)
+            return cls(shape, classes, _window_without_data(shape, conversion))
+
+        given = InputOptions.of(with_front_end_for(source, conversion))
+        if len(shape) < 2:
+            takes_rows = all(family.takes_rows for family in families)
+            length = shape[0] if shape else None
+            shape = input_shape_for(source, given.window, length, takes_rows=takes_rows)
+            _log.info(f"the input for {source.name} is {describe(shape)}")
+        for family in families:
+            family.check_input(shape)
+        dataset = source.read({input_name(shape): shape}, window=given.window)
+        dataset = dataset.numbered_as(given.classes)
+        if dataset.window and dataset.window.front_end:
+            _log.info(f"the front end is {dataset.window.front_end}")
+        if classes is None:
+            classes = count_classes(source, dataset, detects=families[0].detects)
+        return cls(shape, classes, dataset.window, dataset)
+
+
+def _window_without_data(shape: tuple[int, ...], conversion: ConvertOptions) -> Windowing | None:
+    request = InputOptions.of(conversion).window
+    if request.is_for_sound:
+        return request.for_sound(shape, stateful=False)
+    if request.is_made:
+        return request.for_readings(shape, None, decimals=False, stateful=False)
+    return None
+
+
 @dataclass
 class _Trials:
     """Measures variants against the gate, and keeps the latest result for each."""
@@ -168,6 +239,9 @@ class _Trials:
     conversion: ConvertOptions
     data: TrainingData | None
     steps: Mapping[str, Preprocessing]
+    window: Windowing | None
+    #: Whether a variant that takes a stream must also keep up with it.
+    in_real_time: bool
     seen: dict[Variant, Candidate] = field(default_factory=dict)
 
     def search(self, ladder: Sequence[Variant], limits: Limits, finalists: int) -> None:
@@ -179,7 +253,8 @@ class _Trials:
             ladder = [each for each in ladder if 2 * each.parameters <= found.parameters]
 
     def estimate(self, variant: Variant) -> Budget:
-        budget = self._gate(Model(str(variant), mock_up(variant.blueprint)))
+        record = Record(dict(self.steps), window=self.window) if self.window else None
+        budget = self._gate(Model(str(variant), mock_up(variant.blueprint, record)))
         self.seen[variant] = Candidate(variant, budget, "mock-up")
         return budget
 
@@ -193,9 +268,9 @@ class _Trials:
             )
             model = trained.model
         else:
-            shape = _NOISE_SAMPLES, *variant.input_shape
-            noise = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-            converted = load_model(network, noise, ConvertOptions(accept=("all",)))
+            if self.window:
+                remember(network, TrainingRecord(Preprocessing(), window=self.window))
+            converted = load_model(network, self._noise(variant), ConvertOptions(accept=("all",)))
             trained = None
             model = Model(converted.name, converted.graph)
         budget = self._gate(model)
@@ -204,8 +279,27 @@ class _Trials:
         )
         return budget
 
+    def _noise(self, variant: Variant) -> Array:
+        """Samples to quantize an untrained model on."""
+        random = np.random.default_rng(0)
+        if self.window and self.window.front_end:
+            length = self.window.raw_values_for(variant.input_shape[0])
+            return random.integers(-(2**15), 2**15, (_NOISE_SAMPLES, length), np.int16)
+        return random.integers(0, 256, (_NOISE_SAMPLES, *variant.input_shape), np.uint8)
+
     def _gate(self, model: Model) -> Budget:
-        return check(model, self.board, options=self.options)
+        budget = check(model, self.board, options=self.options)
+        time = budget.time
+        if not (self.in_real_time and time.push and time.push.rows_per_second and time.clock_hz):
+            return budget
+        spare_in_row = time.clock_hz / time.push.rows_per_second - time.push.row_cycles
+        limit = max(int(spare_in_row * time.push.stride), 1)
+        if not self.seen:
+            _log.info(
+                f"to keep up with real time, an invoke may take {limit:,} cycles; "
+                "a longer --stride, or --max-cycles, allows more"
+            )
+        return replace(budget, time=replace(time, limit=limit))
 
 
 def _target(board: BoardLike | None, options: BuildOptions) -> Board:

@@ -1,5 +1,6 @@
 """Training a model on labelled data, and measuring what is left of it in int8."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -11,9 +12,9 @@ from tinykiln.api.convert import ConvertOptions, DataLike, Model, claim, convert
 from tinykiln.apps.training import DataSplit, Epoch, TrainingData, TrainOptions, archive
 from tinykiln.conversion import training_record
 from tinykiln.conversion.importers import KERAS
-from tinykiln.conversion.inputs import InputOptions, data_source
+from tinykiln.conversion.inputs import InputOptions, check_window, data_source
 from tinykiln.conversion.job import ModelFile
-from tinykiln.conversion.samples import DataSource, Preprocessing, require_eight_bit
+from tinykiln.conversion.samples import DataSource, Preprocessing, Shapes, require_eight_bit
 from tinykiln.conversion.sources import KerasModel, importer_for
 from tinykiln.errors import InputError
 
@@ -21,6 +22,7 @@ __all__ = ["TrainOptions", "Trained", "train"]
 
 TRAINING = TrainOptions()
 CONVERSION = ConvertOptions()
+_SAMPLES_FOR_SCALE = 32
 
 
 @dataclass(frozen=True)
@@ -62,10 +64,29 @@ def train(
     network = _network(model, conversion)
     shapes = inputs.shapes({network.inputs[0].name: tuple(network.inputs[0].shape[1:])})
     # Training teaches the model whatever scaling it is given, so options may replace the old one.
-    steps = InputOptions.of(conversion).preprocessing(shapes) or inputs.preprocessing(shapes)
+    steps = replace(inputs, trained_with=None).preprocessing(shapes) or inputs.preprocessing(shapes)
     outputs = [tuple(each.shape[1:]) for each in network.outputs]
-    training_data = TrainingData.of(source, shapes, outputs, options, inputs.headings)
+    dataset = source.read(shapes, inputs.headings, window=inputs.window.for_training())
+    dataset = dataset.numbered_as(inputs.classes)
+    training_data = TrainingData.of(source, shapes, outputs, options, dataset)
+    if (
+        isinstance(model, str | PathLike)
+        and training_record.mark(model) == training_record.UNTRAINED
+    ):
+        steps = scaled_by_default(steps, shapes, training_data)
     return train_and_quantize(network, training_data, steps, options, conversion, path)
+
+
+def scaled_by_default(
+    steps: Mapping[str, Preprocessing], shapes: Shapes, data: TrainingData
+) -> dict[str, Preprocessing]:
+    """A network of the zoo takes any range, so a time series gets one that suits int8."""
+    [(port, shape)] = shapes.items()
+    dataset = data.training.dataset
+    is_series = dataset.sound is None and (dataset.window is not None or len(shape) == 2)
+    if not is_series or not steps.get(port, Preprocessing()).equals(Preprocessing()):
+        return dict(steps)
+    return {port: data.evened_channels(math.prod(shape[1:]))}
 
 
 def train_and_quantize(
@@ -83,19 +104,22 @@ def train_and_quantize(
     from tinykiln.conversion.runtimes import explained
 
     step = next(iter(steps.values()), Preprocessing())
+    dataset = data.training.dataset
+    check_window(dataset.window, steps)
     if step.eight_bit:
-        require_eight_bit(data.calibration, data.training.dataset.name)
+        require_eight_bit(data.calibration, dataset.name)
     with (
         explained(f"cannot train {network.name}"),
-        unit_inputs(network, step, data.calibration) as unit_step,
+        unit_inputs(network, step, data.training.at_most(_SAMPLES_FOR_SCALE).raw()) as unit_step,
     ):
         if options.quantization_aware:
             bits = _trained_bits(conversion)
             epochs = AwareTrainer(network, data, unit_step, options, bits).run()
         else:
             epochs = Trainer(network, data, unit_step, options).run()
-    headings = data.training.dataset.headings
-    training_record.remember(network, training_record.TrainingRecord(step, headings))
+    classes = dataset.classes or tuple(conversion.class_names)
+    record = training_record.TrainingRecord(step, dataset.headings, dataset.window, classes)
+    training_record.remember(network, record)
     if path:
         # Ahead of the conversion, which may refuse the model.
         write_float(network, path, trained=True)

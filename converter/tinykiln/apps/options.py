@@ -27,8 +27,14 @@ _BATCH_SIZES = {"adam": 32, "sgd": 64}
 @dataclass(frozen=True, kw_only=True)
 class TrainOptions:
     epochs: Annotated[
-        int, Option(Heading.TRAINING, Integer(), "How many epochs to run. The best one is kept.")
-    ] = 30
+        int | None,
+        Option(
+            Heading.TRAINING,
+            Integer(),
+            "How many epochs to run. The best one is kept. By default 30, and up to 100 for a "
+            "small set of sounds or logs.",
+        ),
+    ] = None
     optimizer: Annotated[
         Optimizer,
         Option(
@@ -51,6 +57,12 @@ class TrainOptions:
         bool,
         Option(Heading.TRAINING, Switch(), "Train with the weights rounded to --weight-bits."),
     ] = False
+    no_augment: Annotated[
+        bool,
+        Option(
+            Heading.TRAINING, Switch(), "Train on sound as it is, with no shifts, gain or noise."
+        ),
+    ] = False
     seed: Annotated[
         int, Option(Heading.TRAINING, Integer(), "Seeds the split, the order and the weights.")
     ] = 0
@@ -59,7 +71,7 @@ class TrainOptions:
         if self.optimizer not in _BATCH_SIZES:
             raise InputError(f"unknown optimizer {self.optimizer!r}", hint="Use adam or sgd.")
         for option, count in (("--epochs", self.epochs), ("--batch-size", self.batch)):
-            if count < 1:
+            if count is not None and count < 1:
                 raise InputError(f"{option} must be at least 1, not {count}")
         if not 0 < self.learning_rate <= 10:
             raise InputError(f"--learning-rate is above 0 and at most 10, not {self.learning_rate}")

@@ -13,22 +13,41 @@ from tinykiln.cli.console import Console
 from tinykiln.cli.options import BOARD, KERAS_OUTPUT
 from tinykiln.cli.train import trained
 from tinykiln.cli.unused import Unused, Values, names_under
-from tinykiln.conversion.options import ConvertOptions, MinAccuracy, Resize
+from tinykiln.conversion.options import (
+    ConvertOptions,
+    Features,
+    Frame,
+    Hop,
+    IgnoreColumn,
+    LabelColumn,
+    MinAccuracy,
+    Resize,
+    SampleRate,
+    Stride,
+)
 from tinykiln.options import FilePath, Heading, Integer, Number, NumberList, Option, Words
 
-_FAMILIES = "xception, mobilenet, densenet, posture, posture-pooled or yolov4-tiny."
+_FAMILIES = "xception, mobilenet, densenet, posture, posture-pooled, yolov4-tiny, ds-cnn or tcn."
 
 
 def fit(
     out: Console,
     families: Annotated[tuple[str, ...], Option(Heading.ARGUMENTS, Words("FAMILY..."), _FAMILIES)],
-    input: Annotated[
-        tuple[int, ...],
-        Option(Heading.NETWORK, NumberList("HxWxC", "96x96x3", int), "The shape of one image."),
-    ],
-    classes: Annotated[int, Option(Heading.NETWORK, Integer(), "The number of classes.")],
     options: BuildOptions,
     training: TrainOptions,
+    input: Annotated[
+        tuple[int, ...] | None,
+        Option(
+            Heading.NETWORK,
+            NumberList("HxWxC", "96x96x3", int),
+            "The shape of one image, or the rows of a window and their length, such as 49x40. "
+            "By default it suits --data.",
+        ),
+    ] = None,
+    classes: Annotated[
+        int | None,
+        Option(Heading.NETWORK, Integer(), "The number of classes. By default, those of --data."),
+    ] = None,
     board: Annotated[str | None, BOARD] = None,
     output: Annotated[Path | None, KERAS_OUTPUT] = None,
     size: Annotated[
@@ -48,6 +67,13 @@ def fit(
         ),
     ] = 1,
     resize: Resize = False,
+    label_column: LabelColumn = None,
+    ignore_column: IgnoreColumn = None,
+    features: Features = None,
+    sample_rate: SampleRate = None,
+    frame: Frame = None,
+    hop: Hop = None,
+    stride: Stride = None,
     min_accuracy: MinAccuracy = None,
 ) -> None:
     """Find the largest variant of a network family that fits."""
@@ -63,7 +89,17 @@ def fit(
             finalists=finalists,
             options=options,
             training=training,
-            conversion=ConvertOptions(resize=resize, min_accuracy=min_accuracy),
+            conversion=ConvertOptions(
+                resize=resize,
+                label_column=label_column,
+                ignore_column=ignore_column,
+                features=features,
+                sample_rate=sample_rate,
+                frame=frame,
+                hop=hop,
+                stride=stride,
+                min_accuracy=min_accuracy,
+            ),
         )
     except tinykiln.NothingFitsError as error:
         out.report(*_table(error.candidates))
@@ -108,7 +144,11 @@ def _fits(budget: "tinykiln.Budget") -> str:
 def _unused(values: Values) -> Unused:
     unused = {}
     if "data" not in values:
-        for_training = [*names_under(Heading.TRAINING, fit), "resize", "min_accuracy"]
+        for_training = [
+            *names_under(Heading.TRAINING, fit),
+            *names_under(Heading.DATA, fit),
+            "min_accuracy",
+        ]
         # The seed also gives an untrained model its weights.
         for_training.remove("seed")
         unused = dict.fromkeys(for_training, "is for training, so it goes with --data")

@@ -39,7 +39,7 @@ def test_keras_builds_what_the_blueprint_says(family):
     assert [x.shape[1:] for x in model.outputs] == [x.shape for x in variant.blueprint.outputs]
 
 
-@pytest.mark.parametrize("name", ["xception", "posture-pooled", "yolov4-tiny"])
+@pytest.mark.parametrize("name", ["xception", "posture-pooled", "yolov4-tiny", "tcn"])
 def test_a_mock_up_has_no_channel_for_the_compiler_to_prune(name):
     graph = mock_up(Variant(name, 0.125, (32, 32, 3), 2).blueprint)
     operators.check(graph)

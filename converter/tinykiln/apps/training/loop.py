@@ -40,6 +40,7 @@ class Trainer:
         self._data = data
         self._step = step
         self._options = options
+        self._epoch_count = options.epochs or data.usual_epochs(options.batch)
         self._classifies = isinstance(data.task, ClassificationTask)
         self._loss = losses.classification(model) if self._classifies else losses.detection
         self._optimizer = _optimizer(options)
@@ -59,9 +60,9 @@ class Trainer:
         """Leaves the model as it was at the end of its best epoch."""
         key = self._checkpoint_key()
         self._resume(key)
-        for number in range(len(self._epochs) + 1, self._options.epochs + 1):
+        for number in range(len(self._epochs) + 1, self._epoch_count + 1):
             epoch = self._epoch(number)
-            _log.info(f"epoch {number} of {self._options.epochs}: {epoch}")
+            _log.info(f"epoch {number} of {self._epoch_count}: {epoch}")
             if not math.isfinite(epoch.loss + epoch.validation_loss):
                 raise GateError(
                     f"training diverged in epoch {number}",
@@ -76,6 +77,8 @@ class Trainer:
 
     def _epoch(self, number: int) -> Epoch:
         training = self._data.training.shuffled(self._options.seed, number)
+        if not self._options.no_augment:
+            training = training.varied(self._options.seed, number)
         validation = self._data.validation
         with progress.task(f"Epoch {number}", len(training) + len(validation)) as advance:
             loss, _ = self._pass_over(training, self._train_step, advance)
@@ -136,7 +139,7 @@ class Trainer:
             return
         with np.load(io.BytesIO(content)) as archive:
             history, *arrays = archive.values()
-        if len(history) > self._options.epochs:
+        if len(history) > self._epoch_count:
             return
         count = len(self._state)
         for variable, values in zip(self._state, arrays[:count], strict=True):

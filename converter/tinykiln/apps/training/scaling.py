@@ -14,8 +14,6 @@ from tinykiln.apps.zoo.quiet import keras
 from tinykiln.conversion.samples import Preprocessing
 from tinykiln.model.graph import Array
 
-_SAMPLES_MEASURED = 32
-
 
 @contextmanager
 def unit_inputs(model: Any, step: Preprocessing, samples: Array) -> Iterator[Preprocessing]:
@@ -27,7 +25,7 @@ def unit_inputs(model: Any, step: Preprocessing, samples: Array) -> Iterator[Pre
         yield step
         return
     # Scaling by a power of two is exact, so folding it into the weights changes no result.
-    largest = float(np.abs(step(samples[:_SAMPLES_MEASURED])).max())
+    largest = float(np.abs(step(samples)).max())
     span = 2.0 ** np.ceil(np.log2(max(largest, 1)))
     is_trained = any(norm.moving_mean.numpy().any() for norm in norms)
     if is_trained:

@@ -1,10 +1,16 @@
 """A stratified split of the samples: 70% for training, 20% for validation and 10% for test."""
 
+import logging
 from typing import NamedTuple
 
 import numpy as np
 
+from tinykiln.conversion.samples import Dataset
+from tinykiln.conversion.samples.parts import divide
+from tinykiln.errors import InputError
 from tinykiln.model.graph import Array
+
+_log = logging.getLogger(__name__)
 
 #: A class needs a sample for each of the three subsets.
 FEWEST = 3
@@ -35,3 +41,28 @@ def split(strata: Array, seed: int) -> DataSplit:
         validation += members[test_end:validation_end]
         training += members[validation_end:]
     return DataSplit(tuple(sorted(training)), tuple(sorted(validation)), tuple(sorted(test)))
+
+
+def split_recordings(dataset: Dataset, seed: int) -> DataSplit:
+    """Splits windows of sound or of a log, so that no recording is both trained and measured on."""
+    shares = (1 - _VALIDATION_SHARE - _TEST_SHARE, _VALIDATION_SHARE, _TEST_SHARE)
+    parts, shared = divide(dataset, shares, seed)
+
+    def name_of(label: int | None) -> str:
+        return dataset.classes[label] if dataset.classes and label is not None else str(label)
+
+    labels = [set(map(dataset.label, part)) for part in parts]
+    if scarce := set.union(*labels) - set.intersection(*labels):
+        raise InputError(
+            f"{dataset.name} has too little of class {min(map(name_of, scarce))} to train on, to "
+            "validate and to test, with no value in two of those",
+            hint=f"Give each class at least {FEWEST} recordings.",
+        )
+    if shared:
+        names = ", ".join(sorted(map(name_of, shared)))[:200]
+        _log.warning(
+            f"{dataset.name} has only one recording of {names}, so training takes its start and "
+            "is measured on its end. That flatters the accuracy: give each class at least "
+            f"{FEWEST} recordings"
+        )
+    return DataSplit(*map(tuple, parts))

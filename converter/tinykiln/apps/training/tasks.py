@@ -38,15 +38,9 @@ class ClassificationTask:
 
     @classmethod
     def of(cls, dataset: Dataset, output: Shape) -> Self:
-        labels = dataset.labels
+        labels = _labels_of(dataset)
         # A single score decides between two classes.
         count = max(math.prod(output), 2)
-        if labels is None:
-            raise InputError(
-                f"{dataset.name} has no class labels",
-                hint="Give a folder with a subfolder for each class, an .npz with x and y, "
-                "or a CSV with --label-column.",
-            )
         if labels.min() < 0 or labels.max() >= count or len(dataset.classes) not in (0, count):
             found = ", ".join(dataset.classes[:20]) or f"{labels.min()} to {labels.max()}"
             raise InputError(
@@ -172,6 +166,23 @@ class DetectionTask:
 
 
 Task = ClassificationTask | DetectionTask
+
+
+def count_classes(source: DataSource, dataset: Dataset, *, detects: bool) -> int:
+    """How many classes a model needs for some data."""
+    if detects:
+        return int(np.nan_to_num(_read_boxes(source, len(dataset))[..., 0]).max()) + 1
+    return len(dataset.classes) or int(_labels_of(dataset).max()) + 1
+
+
+def _labels_of(dataset: Dataset) -> Array:
+    if dataset.labels is None:
+        raise InputError(
+            f"{dataset.name} has no class labels",
+            hint="Give a folder with a subfolder for each class, an .npz with x and y, "
+            "or a CSV with --label-column.",
+        )
+    return dataset.labels
 
 
 def _read_boxes(source: DataSource, count: int) -> Array:

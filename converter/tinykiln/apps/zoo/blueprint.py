@@ -8,6 +8,8 @@ from typing import Any, Literal
 from tinykiln.model.operators.window import slide
 
 Shape = tuple[int, ...]
+#: A size along the height and along the width, or one for both.
+Sides = int | tuple[int, int]
 Activation = Literal["relu", "leaky_relu", "sigmoid", "softmax"] | None
 Padding = Literal["same", "valid"]
 Kind = Literal[
@@ -20,6 +22,7 @@ Kind = Literal[
     "average_pool",
     "global_pool",
     "flatten",
+    "reshape",
     "dropout",
     "add",
     "concatenate",
@@ -43,8 +46,10 @@ class NetworkBlock:
     inputs: tuple["NetworkBlock", ...] = field(repr=False)
     #: The shape of its output, without the batch.
     shape: Shape
-    kernel: int = 1
-    stride: int = 1
+    kernel: tuple[int, int] = (1, 1)
+    stride: tuple[int, int] = (1, 1)
+    #: Along the height, which for a sequence is time.
+    dilation: int = 1
     padding: Padding = "same"
     bias: bool = False
     norm: bool = False
@@ -58,8 +63,8 @@ class NetworkBlock:
     def fan_in(self) -> int:
         """The number of products in each output value."""
         if self.kind in ("conv", "dense"):
-            return self.kernel**2 * self.inputs[0].channels
-        return self.kernel**2 if self.kind == "depthwise" else 0
+            return math.prod(self.kernel) * self.inputs[0].channels
+        return math.prod(self.kernel) if self.kind == "depthwise" else 0
 
     @property
     def parameters(self) -> int:
@@ -93,15 +98,23 @@ class Blueprint:
         return sum(block.fan_in * math.prod(block.shape) for block in self.blocks)
 
 
+def input_name(shape: Shape) -> str:
+    return "window" if len(shape) == 2 else "image"
+
+
+def _pair(sides: Sides) -> tuple[int, int]:
+    return (sides, sides) if isinstance(sides, int) else sides
+
+
 class Draft:
     """Names a blueprint's blocks and works out their shapes. `settings` are a block's fields."""
 
     def __init__(self, shape: Shape) -> None:
-        self.image = NetworkBlock("input", "image", (), shape)
+        self.image = NetworkBlock("input", input_name(shape), (), shape)
         self._blocks = [self.image]
         self._counts: Counter[Kind] = Counter()
 
-    def conv(self, x: NetworkBlock, filters: int, kernel: int, **settings: Any) -> NetworkBlock:
+    def conv(self, x: NetworkBlock, filters: int, kernel: Sides, **settings: Any) -> NetworkBlock:
         return self._sliding("conv", x, filters, kernel, **settings)
 
     def depthwise(self, x: NetworkBlock, kernel: int, **settings: Any) -> NetworkBlock:
@@ -127,6 +140,9 @@ class Draft:
     def flatten(self, x: NetworkBlock) -> NetworkBlock:
         return self._block("flatten", [x], (math.prod(x.shape),))
 
+    def reshape(self, x: NetworkBlock, shape: Shape) -> NetworkBlock:
+        return x if x.shape == shape else self._block("reshape", [x], shape)
+
     def dropout(self, x: NetworkBlock) -> NetworkBlock:
         return self._block("dropout", [x], x.shape)
 
@@ -150,19 +166,20 @@ class Draft:
         kind: Kind,
         x: NetworkBlock,
         channels: int,
-        kernel: int,
-        stride: int = 1,
+        kernel: Sides,
+        stride: Sides = 1,
         padding: Padding = "same",
+        dilation: int = 1,
         **settings: Any,
     ) -> NetworkBlock:
-        sides = []
-        for side in x.shape[:2]:
-            _, output_side, *_ = slide(side, kernel, stride, 1, padding.upper())
-            sides.append(output_side)
+        kernel = _pair(kernel)
+        stride = _pair(stride)
+        axes = zip(x.shape[:2], kernel, stride, (dilation, 1), strict=True)
+        sides = [slide(*axis, padding.upper()).positions for axis in axes]
         if min(sides) < 1:
             raise VanishedError
         window: dict[str, Any] = {"kernel": kernel, "stride": stride, "padding": padding}
-        return self._block(kind, [x], (*sides, channels), **window, **settings)
+        return self._block(kind, [x], (*sides, channels), dilation=dilation, **window, **settings)
 
     def _block(
         self, kind: Kind, inputs: list[NetworkBlock], shape: Shape, name: str = "", **settings: Any

@@ -12,6 +12,7 @@ from tinykiln.errors import InputError
 
 _WIDTHS = tuple(percent / 100 for percent in range(4, 101))
 _DETECTOR_WIDTHS = tuple(step / 32 for step in range(1, 33))
+_TCN_WIDTHS = tuple(step / 64 for step in range(2, 65))
 _LONGEST_SIDE = 4096
 _MOST_CHANNELS = 64
 _MOST_CLASSES = 10_000
@@ -27,6 +28,22 @@ class Family:
     sizes: Sequence[float]
     #: Whether it finds boxes, where the others classify the whole image.
     detects: bool = False
+    #: Whether its input is rows of features or of readings, where the others take images.
+    takes_rows: bool = False
+
+    def check_input(self, shape: Shape) -> None:
+        limits = _LONGEST_SIDE, _LONGEST_SIDE, _MOST_CHANNELS
+        is_within = all(0 < side <= most for side, most in zip(shape, limits, strict=False))
+        if self.takes_rows and not (is_within and len(shape) in (2, 3)):
+            raise InputError(
+                f"{describe(shape)} is not the rows of a window and the length of each",
+                hint=f"Write it like 49x40. The most is {describe(limits[:2])}.",
+            )
+        if not self.takes_rows and not (is_within and len(shape) == 3):
+            raise InputError(
+                f"{describe(shape)} is not the height, width and channels of an image",
+                hint=f"Write it like 96x96x3. The most is {describe(limits)}.",
+            )
 
 
 FAMILIES = {
@@ -38,6 +55,8 @@ FAMILIES = {
         Family("posture", networks.posture, "width", _WIDTHS),
         Family("posture-pooled", partial(networks.posture, pooled=True), "width", _WIDTHS),
         Family("yolov4-tiny", networks.yolov4_tiny, "width", _DETECTOR_WIDTHS, detects=True),
+        Family("ds-cnn", networks.ds_cnn, "width", _WIDTHS, takes_rows=True),
+        Family("tcn", networks.tcn, "width", _TCN_WIDTHS, takes_rows=True),
     )
 }
 
@@ -54,7 +73,7 @@ class Variant:
 
     family: str
     size: float
-    #: Height, width and channels.
+    #: Height, width and channels; or for sound and logs, the rows and the length of each.
     input_shape: Shape
     classes: int
 
@@ -68,12 +87,7 @@ class Variant:
             )
         if isinstance(family.sizes, range) and self.size % 1:
             raise InputError(f"the {family.size_name} of {family.name} is a whole number")
-        limits = _LONGEST_SIDE, _LONGEST_SIDE, _MOST_CHANNELS
-        if len(shape) != 3 or not all(0 < n <= most for n, most in zip(shape, limits, strict=True)):
-            raise InputError(
-                f"{describe(shape)} is not the height, width and channels of an image",
-                hint=f"Write it like 96x96x3. The most is {describe(limits)}.",
-            )
+        family.check_input(shape)
         if family.detects and (shape[0] % 32 or shape[1] % 32):
             raise InputError(f"{family.name} takes sides that 32 divides, not {describe(shape)}")
         fewest = 1 if family.detects else 2

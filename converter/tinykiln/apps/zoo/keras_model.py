@@ -76,7 +76,13 @@ def _operation(block: NetworkBlock, inputs: list[Any], seeds: Iterator[int]) -> 
         case "concatenate":
             return layers.Concatenate(name=name)(inputs)
         case "conv":
-            layer = layers.Conv2D(block.channels, *window, kernel_initializer=weights, **common)
+            layer = layers.Conv2D(
+                block.channels,
+                *window,
+                dilation_rate=(block.dilation, 1),
+                kernel_initializer=weights,
+                **common,
+            )
         case "depthwise":
             layer = layers.DepthwiseConv2D(*window, depthwise_initializer=weights, **common)
         case "dense":
@@ -90,6 +96,8 @@ def _operation(block: NetworkBlock, inputs: list[Any], seeds: Iterator[int]) -> 
             layer = layers.GlobalAveragePooling2D(name=name)
         case "flatten":
             layer = layers.Flatten(name=name)
+        case "reshape":
+            layer = layers.Reshape(block.shape, name=name)
         case "dropout":
             layer = layers.Dropout(_DROPOUT, seed=next(seeds), name=name)
         case "upsample":

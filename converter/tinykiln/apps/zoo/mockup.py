@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tinykiln.apps.zoo.blueprint import LEAK, Blueprint, NetworkBlock, Shape
+from tinykiln.conversion.samples import Record
 from tinykiln.model.graph import Graph, Node, Tensor
 
 #: A scale and a zero point.
@@ -27,6 +28,7 @@ _MOVES = (
     "max_pool",
     "average_pool",
     "flatten",
+    "reshape",
     "dropout",
     "concatenate",
     "second_half",
@@ -34,7 +36,8 @@ _MOVES = (
 )
 
 
-def mock_up(blueprint: Blueprint) -> Graph:
+def mock_up(blueprint: Blueprint, record: Record | None = None) -> Graph:
+    """With a `record`, the gate counts the front end or the scaling that it names too."""
     maker = _NodeMaker()
     image = blueprint.blocks[0]
     quantizations: dict[NetworkBlock, _Quantization] = {}
@@ -47,7 +50,8 @@ def mock_up(blueprint: Blueprint) -> Graph:
         inputs = [tensors[each] for each in block.inputs]
         tensors[block] = maker.block(block, inputs, quantizations[block])
     outputs = {block.name: tensors[block] for block in blueprint.outputs}
-    return Graph(tuple(maker.nodes), {image.name: tensors[image]}, outputs, source=b"")
+    metadata = {Record.KEY: record.encode()} if record else {}
+    return Graph(tuple(maker.nodes), {image.name: tensors[image]}, outputs, b"", metadata)
 
 
 def _sharing(blocks: Iterable[NetworkBlock]) -> list[set[NetworkBlock]]:
@@ -89,10 +93,11 @@ class _NodeMaker:
         options: dict[str, Any] = {
             "fused_activation_function": "RELU" if block.activation == "relu" else "NONE",
             "padding": block.padding.upper(),
-            **dict.fromkeys(("stride_h", "stride_w"), block.stride),
-            **dict.fromkeys(("filter_height", "filter_width"), block.kernel),
+            **dict(zip(("stride_h", "stride_w"), block.stride, strict=True)),
+            **dict(zip(("filter_height", "filter_width"), block.kernel, strict=True)),
+            "dilation_h_factor": block.dilation,
         }
-        kernel = block.kernel, block.kernel
+        kernel = block.kernel
         constants: list[Tensor] = []
         match block.kind:
             case "conv":
@@ -117,9 +122,9 @@ class _NodeMaker:
             case "global_pool":
                 kind = "MEAN"
                 constants = [_integers([1, 2])]
-            case "flatten":
+            case "flatten" | "reshape":
                 kind = "RESHAPE"
-                constants = [_integers([1, channels])]
+                constants = [_integers([1, *block.shape])]
             case "add":
                 kind = "ADD"
             case "concatenate":

@@ -1,5 +1,6 @@
 """The architectures. Each takes a draft with its input, a size and a number of classes."""
 
+import math
 from typing import Any
 
 from tinykiln.apps.zoo.blueprint import Blueprint, Draft, NetworkBlock
@@ -8,6 +9,10 @@ from tinykiln.apps.zoo.blueprint import Blueprint, Draft, NetworkBlock
 _ANCHORS = 3
 #: The values ahead of a box's classes: its x, y, width, height and objectness.
 _BOX = 5
+#: The published DS-CNN takes rows of this many coefficients.
+_DS_CNN_BANDS = 10
+_TCN_KERNEL = 3
+_MOST_TCN_BLOCKS = 6
 
 
 def _scaled(channels: int, width: float) -> int:
@@ -111,3 +116,44 @@ def yolov4_tiny(net: Draft, width: float, classes: int) -> Blueprint:
     coarse = head(neck, 16, "coarse")
     fine = head(net.concatenate(net.upsample(conv(neck, 4, 1)), route), 8, "fine")
     return net.finish(coarse, fine)
+
+
+def ds_cnn(net: Draft, width: float, classes: int) -> Blueprint:
+    """The medium DS-CNN of "Hello Edge" (Zhang, Suda, Lai and Chandra, 2017).
+
+    On rows of more bands than its ten, the stem strides along them to leave about ten.
+    """
+    norm_relu: dict[str, Any] = {"norm": True, "activation": "relu"}
+    channels = _scaled(172, width)
+    rows = net.image.shape[0]
+    bands = math.prod(net.image.shape[1:])
+    across = max(round(bands / _DS_CNN_BANDS), 1)
+    x = net.reshape(net.image, (rows, bands, 1))
+    x = net.conv(x, channels, (10, max(4, 2 * across)), stride=(2, across), **norm_relu)
+    for stride in (2, 1, 1, 1):
+        x = net.depthwise(x, 3, stride=stride, **norm_relu)
+        x = net.conv(x, channels, 1, **norm_relu)
+    return net.finish(net.dense(net.dropout(net.global_pool(x)), classes, "softmax", "scores"))
+
+
+def tcn(net: Draft, width: float, classes: int) -> Blueprint:
+    """Residual blocks whose dilation doubles until each step of time sees the whole window.
+
+    It classifies a window that has ended, so its convolutions need not be causal.
+    """
+    channels = _scaled(64, width)
+    length = net.image.shape[0]
+
+    def conv(x: NetworkBlock, dilation: int) -> NetworkBlock:
+        kernel = _TCN_KERNEL, 1
+        return net.conv(x, channels, kernel, dilation=dilation, norm=True, activation="relu")
+
+    x = conv(net.reshape(net.image, (length, 1, math.prod(net.image.shape[1:]))), 1)
+    seen = _TCN_KERNEL
+    for block in range(_MOST_TCN_BLOCKS):
+        dilation = 2**block
+        x = net.add(x, conv(conv(x, dilation), dilation))
+        seen += 2 * (_TCN_KERNEL - 1) * dilation
+        if seen >= length:
+            break
+    return net.finish(net.dense(net.dropout(net.global_pool(x)), classes, "softmax", "scores"))

@@ -54,6 +54,17 @@ def read_images(
     return Dataset(name, {port: images}, labels, classes, breaks=breaks, notes=notes)
 
 
+def usual_shape(paths: Sequence[Path]) -> tuple[int, ...]:
+    """The commonest height and width of some images, and one channel if all of them are grey."""
+    sizes = []
+    has_colour = False
+    for path in paths:
+        pixels = _decoded(path, 3)
+        sizes.append(pixels.shape[:2])
+        has_colour |= bool((pixels != pixels[..., :1]).any())
+    return (*max(sizes, key=sizes.count), 3 if has_colour else 1)
+
+
 @dataclass(frozen=True)
 class _Images:
     paths: Sequence[Path]

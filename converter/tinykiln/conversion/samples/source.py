@@ -190,9 +190,14 @@ class DataSource:
     def readings(self, channels: int, headings: Sequence[str] = ()) -> Recordings:
         """Its whole recordings, if it is a log or a folder of logs."""
         with self._reading():
-            return self.log_files().read(channels, headings)
+            return self._log_files().read(channels, headings)
 
-    def log_files(self) -> logs.LogFiles:
+    def channels(self) -> int:
+        """How many values a reading has, if it is a log or a folder of logs."""
+        with self._reading():
+            return self._log_files().channels()
+
+    def _log_files(self) -> logs.LogFiles:
         kind, paths = self.contents()
         if kind is not DataKind.TABLES:
             raise InputError(
@@ -230,7 +235,7 @@ class DataSource:
         if kind is not DataKind.TABLES or (len(shapes) > 1 and not self.path.is_dir()):
             return None
         port, shape = only_input(shapes)
-        return logs.read_log(self.log_files(), port, shape, headings, request, stateful=stateful)
+        return logs.read_log(self._log_files(), port, shape, headings, request, stateful=stateful)
 
     def _read(
         self, shapes: Shapes, headings: Sequence[str], stateful: bool, layouts: Layouts

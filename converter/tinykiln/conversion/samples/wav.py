@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,12 @@ _MOST_UPSAMPLING = 16
 #: Floats may pass full scale by a little, and are then clipped. Beyond this they have other units.
 _MOST_OVERSHOOT = 4
 _ARRAY_HINT = "Give N clips of PCM as N x samples: int16, or floats from -1 to 1."
+
+
+class WavHeader(NamedTuple):
+    rate: int
+    #: In each channel.
+    samples: int
 
 
 def read_wavs(paths: Sequence[Path], name: str, found: FileClasses, rate: int) -> Recordings:
@@ -62,12 +68,10 @@ def read_wavs(paths: Sequence[Path], name: str, found: FileClasses, rate: int) -
     return Recordings(name, items, notes=notes)
 
 
-def lowest_rate(paths: Sequence[Path]) -> int:
-    rates = []
+def headers(paths: Sequence[Path]) -> Iterator[WavHeader]:
     for path in paths:
         with _opened(path) as sound:
-            rates.append(int(sound.samplerate))
-    return min(rates)
+            yield WavHeader(sound.samplerate, sound.frames)
 
 
 def pcm_recordings(

@@ -98,6 +98,15 @@ class WindowRequest:
         """The request for further data, once the first has shown what the windows are."""
         return self if window is None else replace(self, recorded=window)
 
+    def for_training(self) -> Self:
+        """Training makes a model anew, so its log decides what kind of numbers the readings are."""
+        own = self.recorded
+        if own is None or own.front_end:
+            return self
+        stride = self.stride or own.stride
+        rate = self.sample_rate or own.sample_rate
+        return replace(self, stride=stride, sample_rate=rate, width=own.width, recorded=None)
+
     def known_width(self, shape: tuple[int, ...]) -> int | None:
         """The length of a row of an input, or None for a flat one of which nothing is said."""
         if self.recorded:
