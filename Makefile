@@ -3,7 +3,7 @@ define USAGE
 make flash    [BOARD=stm32f7] [MODEL=file] [DATA=file] [PORT=port] [EMULATE=1] [ARGS=...]
 make validate (likewise, for a board that is already flashed)
 make check    [BOARD=stm32f7] [MODEL=file] [DATA=file] [ARGS=...]
-make example  NAME=robot_vacuum|sleep_posture|bed_exit [ARGS=--quick]
+make example  NAME=keywords|gestures|robot_vacuum|sleep_posture|bed_exit [ARGS=--quick]
 make test     [ARGS=...]
 make lint
 make bench    MODELS=folder [PEERS=file] [ARGS=...]
@@ -67,7 +67,7 @@ check:
 
 example:
 	$(call prepare,emulate)
-	$(BIN)/python -m examples.$(or $(NAME),$(error Give NAME=robot_vacuum, sleep_posture or bed_exit)) $(ARGS)
+	$(BIN)/python -m examples.$(or $(NAME),$(error Give NAME=keywords, gestures, robot_vacuum, sleep_posture or bed_exit)) $(ARGS)
 
 test: for-development
 	@$(TINYKILN) setup --for test >/dev/null

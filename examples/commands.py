@@ -41,6 +41,6 @@ def start(name: str, run: Callable[[bool], None]) -> None:
     quick = parser.parse_args().quick
     folder = Path("build", f"{name}_quick" if quick else name)
     folder.mkdir(parents=True, exist_ok=True)
-    print(f"Working in {folder}. The scenes are generated, and no real board is used.")
+    print(f"Working in {folder}. The data is generated, and no real board is used.")
     with contextlib.chdir(folder):
         run(quick)

@@ -7,8 +7,11 @@ from xml.etree import ElementTree
 
 import pytest
 
+import tinykiln
 from examples.bed_exit.delays import delay
 from tests.support.applications import one_tensorflow  # noqa: F401
+from tinykiln.conversion import training_record
+from tinykiln.conversion.samples import Record
 
 
 @pytest.fixture
@@ -48,3 +51,21 @@ def test_bed_exit_follows_the_figure_on_the_board(run):
 def test_a_window_above_the_length_shortens_the_delay_of_missed_boxes():
     assert delay(15, 0) == delay(30, 0) == 15
     assert delay(30, 0.1) < 17 < 35 < delay(15, 0.1)
+
+
+@pytest.mark.parametrize(
+    ("name", "pushed", "names"),
+    [
+        ("keywords", "PCM of one channel, at 16,000 Hz", ("background", "no", "stop", "yes")),
+        ("gestures", "6 channels", ("circle", "knock", "still", "twist", "wave")),
+    ],
+)
+def test_raw_files_become_firmware_that_is_validated_on_raw_values(run, name, pushed, names):
+    text, _ = run(name)
+    assert pushed in re.search(r"  pushed +(.+)", text)[1]
+    # These are files that training never saw. Chance is at most 25%.
+    assert float(re.search(r"([\d.]+)% on the device", text)[1]) >= 60
+    trained = training_record.recall(f"{name}.keras")
+    recorded = Record.of(tinykiln.load_model(f"{name}.tflite").graph)
+    assert trained.window == recorded.window
+    assert trained.classes == recorded.classes == names
