@@ -1,5 +1,6 @@
 """Models that take raw values, from the command line and from Python."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +9,12 @@ import soundfile
 
 import tinykiln
 from tests.support import windows
+from tests.support.builder import Builder
 from tests.support.commands import fields, run
 from tests.support.projects import (
     BARE_ARM,
     SELF_TESTING_MAIN,
+    behind_a_port,
     macro,
     run_arm_main,
     write,
@@ -19,11 +22,12 @@ from tests.support.projects import (
 from tests.support.projects import run as run_program
 from tests.support.runners import WARNINGS
 from tinykiln.api.replay import read_replay, save_replay
-from tinykiln.conversion.samples import dequantize, stream_samples
+from tinykiln.conversion.samples import Record, Windowing, dequantize, stream_samples
 from tinykiln.cpus import GENERIC
 from tinykiln.engines import compile_graph, window_of
 from tinykiln.errors import InputError
 from tinykiln.linking import Identity
+from tinykiln.model.graph import parse
 from tinykiln.model.reference import Reference
 from tinykiln.targets import load_board
 
@@ -164,3 +168,42 @@ def test_a_model_with_state_has_no_stride_to_set():
     header = Path("out/model.h")
     assert macro(header, "MODEL_STRIDE") == macro(header, "MODEL_ROWS") == 3
     assert "model_set_stride" not in header.read_text()
+
+
+def test_state_that_goes_round_may_come_ahead_of_the_input_that_is_pushed():
+    b = Builder(0)
+    state = b.input((1, 4), quantization=(0.05, 3), name="state")
+    readings = b.input((1, 4), quantization=(0.05, 0), name="readings")
+    following = b.dense(b.add(state, readings), 4, quantization=(0.05, 3))
+    graph = parse(b.build(b.dense(following, 3), following))
+    record = Record(states={"state": list(graph.outputs)[1]}, window=Windowing(2, 2, decimals=True))
+    model = tinykiln.Model("model", replace(graph, metadata={Record.KEY: record.encode()}))
+
+    values = np.random.default_rng(0).normal(0, 2, 24).astype(np.float32)
+    reference = Reference(graph)
+    scores, carried = graph.outputs.values()
+    kept = np.full((1, 4), 3, np.int8)
+    expected = []
+    for sample in stream_samples(values, model.graph):
+        tensors = reference.run([kept, sample.inputs[1]])
+        kept = tensors[carried]
+        expected.append(dequantize(tensors[scores], scores))
+    with tinykiln.deploy(model, "host") as device:
+        outputs = [each[0] for block in np.split(values, 8) for each in device.push(block)]
+        np.testing.assert_array_equal(outputs, expected)
+        assert device.validate(5).passed
+
+
+def test_an_export_with_a_runner_validates_from_raw_values(tmp_path):
+    run(f"export net.tflite --board host --with-runner -o out {SOUND}")
+    Path("main.c").write_text("""#include <stdio.h>
+        #include "model.h"
+        #include "tinykiln_runner.h"
+        static char arena[MODEL_ARENA_BYTES] __attribute__((aligned(MODEL_ARENA_ALIGNMENT)));
+        uint8_t tinykiln_get_byte(void) { return (uint8_t)getchar(); }
+        void tinykiln_put_byte(uint8_t byte) { putchar(byte); fflush(stdout); }
+        int main(void) { if (!model_self_test(arena)) for (;;) tinykiln_serve(arena); }""")
+    run_program("gcc", *WARNINGS, "-Iout", *Path("out").glob("*.c"), "main.c")
+    with behind_a_port(tmp_path / "a.out") as port:
+        report = fields(f"validate net.tflite --board host --port {port} --samples 3 {SOUND}")
+    assert report["passed"] and report["all_layers"]
