@@ -9,6 +9,8 @@ from enum import IntEnum
 MAX_REPLY = 240
 #: The index that asks for no step to be watched.
 NO_STEP = 0xFFFF
+#: The size of a step's checksum.
+CHECKSUM_BYTES = 2
 
 #: The most bytes that COBS puts after one length byte.
 _LONGEST_RUN = 254

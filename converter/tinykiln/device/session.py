@@ -20,6 +20,7 @@ from tinykiln.device.failures import (
 )
 from tinykiln.device.link import Line, Link
 from tinykiln.device.protocol import (
+    CHECKSUM_BYTES,
     MAX_REPLY,
     NO_STEP,
     ClockFault,
@@ -27,18 +28,17 @@ from tinykiln.device.protocol import (
     Request,
     RequestKind,
 )
+from tinykiln.device.workload import Workload
 from tinykiln.errors import GateError, ToolError
 from tinykiln.linking import Firmware, Identity
 from tinykiln.linking.elf import symbols
 from tinykiln.linking.firmware import BLOCK_SIZES
 from tinykiln.model.graph import Array
 
-_CYCLES_PER_CHECKSUM_BYTE = 12
 #: How many times the estimate an invoke may take before it counts as hung.
 _SLACK = 20
 #: How many times over a faulty line may deliver the bytes of a watched step.
 _MOST_REPEATS = 4
-_CHECKSUM_BYTES = 2
 #: For each way to invoke, the way to push that traces or times the steps alike.
 _PUSHES = {
     RequestKind.INVOKE: RequestKind.PUSH,
@@ -99,35 +99,13 @@ class Session:
         self.firmware = firmware
         self._link = link
         self._chunk = chunks.ChunkSize(link.line.clock)
-        library = firmware.library
-        pace = link.line.pace
-        pushing = library.pushing
-        step_bytes = [step.tensor.nbytes if step.tensor else 0 for step in library.steps]
-        row_bytes = step_bytes[: library.pushed_steps]
-        invoke_bytes = step_bytes[library.pushed_steps :]
-        cycles = library.rough_cycles + sum(invoke_bytes) * _CYCLES_PER_CHECKSUM_BYTE
-        self._invoke_seconds = cycles / pace.cycles_per_second
-        most_rows = max(pushing.rows, pushing.stride) if pushing else 0
-        most_bytes = max([0, *invoke_bytes, *(size * most_rows for size in row_bytes)])
-        self._most_watched = _MOST_REPEATS * (most_bytes + MAX_REPLY)
+        self._workload = Workload(firmware.library, link.line.pace)
+        self._invoke_seconds = self._workload.invoke_seconds
+        self._most_watched = _MOST_REPEATS * (self._workload.most_step_bytes + MAX_REPLY)
         #: The raw values that the runner holds from the last write, which need not be sent again.
         self._block = b""
-
-        tensors = (*library.graph.inputs.values(), *library.graph.outputs.values())
-        moved = sum(tensor.nbytes for tensor in tensors) + _CHECKSUM_BYTES * len(library.steps)
-        self._row_seconds = 0.0
-        rows = 0
-        if pushing:
-            # A model with state is given a stream, and any other whole windows.
-            first = pushing.stride_may_change or not pushing.has_window
-            rows = pushing.rows_before_invoke(first)
-            moved += pushing.values_before_invoke(first) * pushing.raw.itemsize
-            moved -= tensors[pushing.input].nbytes
-            row_cycles = pushing.row_cycles + sum(row_bytes) * _CYCLES_PER_CHECKSUM_BYTE
-            self._row_seconds = row_cycles / pace.cycles_per_second
-        busy_seconds = self._invoke_seconds + rows * self._row_seconds
         #: An estimate of the time that one traced sample takes.
-        self.seconds_per_sample = busy_seconds + moved / pace.bytes_per_second
+        self.seconds_per_sample = self._workload.sample_seconds
 
     def reset(self) -> None:
         """Calls the model's `init`, which also clears its state."""
@@ -171,7 +149,7 @@ class Session:
             self._read(RequestKind.READ, index, tensor.nbytes)
             for index, tensor in enumerate(library.graph.outputs.values())
         )
-        table = self._read(RequestKind.READ_STEPS, 0, _CHECKSUM_BYTES * len(traced))
+        table = self._read(RequestKind.READ_STEPS, 0, CHECKSUM_BYTES * len(traced))
         checksums = dict(zip(traced, struct.unpack(f"<{len(traced)}H", table), strict=True))
         # Without a window, pushing runs the first layers, whose time belongs to the invoke.
         cycles = invoke.cycles + (0 if library.pushed_steps else pushes.cycles)
@@ -225,7 +203,7 @@ class Session:
 
     def _lacks_room_for(self, checksums: int) -> bool:
         """The runner refuses a read that starts past the end of its table."""
-        return self._refuses(Request(RequestKind.READ_STEPS, offset=_CHECKSUM_BYTES * checksums))
+        return self._refuses(Request(RequestKind.READ_STEPS, offset=CHECKSUM_BYTES * checksums))
 
     @property
     def _block_index(self) -> int:
@@ -276,9 +254,7 @@ class Session:
                 self._write(self._block_index, block)
                 self._block = block
             count = len(block) // raw.itemsize
-            busy = (count // pushing.hop + 1) * self._row_seconds
-            if not pushing.has_window:
-                busy = self._invoke_seconds
+            busy = self._workload.push_seconds(count)
             outcomes.append(_Outcome.of(self._ask(replace(request, count=count), busy=busy)))
         watched = b"".join(outcome.watched for outcome in outcomes)
         return _Outcome(watched, sum(outcome.cycles for outcome in outcomes))

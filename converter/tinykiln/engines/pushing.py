@@ -74,10 +74,6 @@ class Pushing:
         """Whether the input is a window on an endless stream, and stays whole in the arena."""
         return self.steps > 0
 
-    def rows_before_invoke(self, first: bool) -> int:
-        """The rows that make an invoke due: the `first` since init, or any later one."""
-        return self.rows if first else self.stride
-
     def values_before_invoke(self, first: bool) -> int:
-        """The raw values that make those rows."""
+        """The raw values that make an invoke due: the `first` since init, or any later one."""
         return self.frame + (self.rows - 1) * self.hop if first else self.stride * self.hop
