@@ -134,9 +134,7 @@ class _Run(NamedTuple):
     flash_bytes: int
 
 
-def _run_on_chip(
-    library: Library, core: Cpu, sample: Sequence[Array], steps: Sequence[int]
-) -> _Run:
+def run_on_chip(library: Library, core: Cpu, sample: Sequence[Array], steps: Sequence[int]) -> _Run:
     chip = CHIPS[core]
     machine = Machine(library, core, link(library, core, (*_FLAGS, f"-mfpu={chip.fpu}")))
     machine.write_inputs(sample)
@@ -167,7 +165,7 @@ def measure(graph: Graph, core: Cpu, **goal: Any) -> Measurement:
     if core is CORTEX_M55:
         run = _run_on_helium(library, sample, steps)
     else:
-        run = _run_on_chip(library, core, sample, steps)
+        run = run_on_chip(library, core, sample, steps)
 
     expected = Reference(graph).run(sample)
     wrong = 0

@@ -89,6 +89,15 @@ def test_an_export_keeps_its_input_yields_and_passes_its_self_test():
     subprocess.run(["./a.out"], check=True)
 
 
+@pytest.mark.parametrize("rows", ["--row-input", "--camera 8x6:rgb565le"])
+def test_rows_are_collected_ahead_of_the_interpreter(rows):
+    b = Builder(0)
+    image = b.input((1, 4, 4, 1), quantization=(1.0, -128))
+    Path("m.tflite").write_bytes(b.build(b.reshape(image, (4, 4))))
+    report = fields(f"flash m.tflite --board host --tflm tflm --samples 2 {rows}")
+    assert report["passed"] and report["raw"] and report["layer_checksums"] == 2
+
+
 @pytest.mark.parametrize("stream", ["--stride 1", "--features logmel --sample-rate 8000"])
 def test_raw_values_are_pushed_ahead_of_the_interpreter(stream):
     b = Builder(0)

@@ -29,10 +29,12 @@ _PROGRESS_WORDS = 4
 _CALLS_FOR_A_ROW = 3
 #: What a Cortex-M4 takes to add one component of a camera's pixel to a sum, to start and end
 #: the sum of one box in one line, to make one value of the input, and to be given a line.
-_CYCLES_FOR_COMPONENT = 4.5
-_CYCLES_FOR_BOX = 24
-_CYCLES_FOR_VALUE = 20
+_CYCLES_FOR_COMPONENT = 5
+_CYCLES_FOR_BOX = 13
+_CYCLES_FOR_VALUE = 17
 _CYCLES_FOR_LINE = 120
+#: The pixels of a box up to this wide are added with no loop.
+_MOST_UNROLLED = 6
 
 
 class CameraSums(NamedTuple):
@@ -41,6 +43,8 @@ class CameraSums(NamedTuple):
     #: The components that are summed for each box.
     components: int
     bits: int
+    #: Where each pixel of a narrow box starts, in bytes. A wide box has none, and a loop instead.
+    unrolled: range
 
 
 class Receiver(NamedTuple):
@@ -112,7 +116,13 @@ def _sums_of(camera: CameraInput) -> CameraSums:
     family = view.camera.layout.family
     only_brightness = family == "grey" or (family == "yuv422" and view.channels == 1)
     largest = view.largest_box * (63 if family == "rgb565" else 255)
-    return CameraSums(1 if only_brightness else 3, 16 if largest < 2**16 else 32)
+    unrolled = view.box_width if view.box_width <= _MOST_UNROLLED else 0
+    pixel_bytes = view.camera.layout.pixel_bytes
+    return CameraSums(
+        components=1 if only_brightness else 3,
+        bits=16 if largest < 2**16 else 32,
+        unrolled=range(0, unrolled * pixel_bytes, pixel_bytes),
+    )
 
 
 def _camera_variant(camera: CameraInput, cpu: Cpu) -> KernelVariant:

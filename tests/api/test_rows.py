@@ -1,0 +1,107 @@
+"""`--row-input` and `--camera`, from the command line and from Python."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tinykiln
+from benchmarks.cameras import camera_library, frame_cycles
+from tests.support.builder import Builder
+from tests.support.commands import fields, run
+from tests.support.projects import BARE_ARM, SELF_TESTING_MAIN, macro, run_arm_main, write
+from tests.support.projects import run as run_program
+from tests.support.runners import WARNINGS
+from tinykiln.api.replay import read_replay, save_replay
+from tinykiln.conversion.samples import dequantize
+from tinykiln.errors import InputError
+from tinykiln.model.reference import Reference
+
+CAMERA = "--camera 80x64:yuyv --input-range 0:1"
+CAMERA_OPTIONS = tinykiln.ConvertOptions(camera="80x64:yuyv", input_range=(0, 1))
+
+
+@pytest.fixture(autouse=True)
+def _beside_the_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    b = Builder(0)
+    image = b.input((1, 48, 48, 3), quantization=(1 / 255, -128))
+    features = b.conv(b.conv(image, 4, size=3, stride=2), 4, size=3, stride=2)
+    Path("net.tflite").write_bytes(b.build(b.dense(b.flatten(features), 6)))
+
+
+def test_the_gate_names_row_input_only_where_that_would_fit():
+    line = "check net.tflite --board nrf52840dk --max-ram 4KiB"
+    used = fields(f"{line} --row-input")["ram"]["used"]
+    error = run(line, 1).stderr
+    assert "--row-input" in error and f"{used:,} bytes" in error and "No plan can fit" not in error
+    assert "--row-input" not in run(f"{line} --max-flash 1KiB", 1).stderr
+
+    line = "export net.tflite --cpu cortex-m4 -o out --max-ram"
+    assert "--row-input" in run(f"{line} 4KiB", 1).stderr
+    assert "--row-input" not in run(f"{line} 512", 1).stderr
+    assert "the input" not in run(f"{line} 512 --row-input", 1).stderr
+
+
+def test_a_project_file_can_name_the_camera():
+    project = 'model = "net.tflite"\ncamera = "80x64:uyvy"\ncrop = "50x50+1+2"\ninput_range = "0:1"'
+    Path("tinykiln.toml").write_text(project)
+    report = fields("flash --board host --samples 2")
+    assert report["passed"] and "80x64:uyvy frames, cropped to 50x50+1+2" in report["raw"]
+
+
+@pytest.mark.parametrize(
+    ("options", "level"), [("--row-input", "-O0"), (CAMERA, "-O0"), (CAMERA, "-Os")]
+)
+def test_an_export_passes_its_self_test_within_its_stack(tmp_path, options, level):
+    run(f"export net.tflite --cpu cortex-m4 -o out {options}")
+    write(tmp_path, {"main.c": SELF_TESTING_MAIN})
+    sources = [*Path("out").glob("*.c"), *Path("out").glob("*.S"), "main.c"]
+    core = ("-mthumb", "-mcpu=cortex-m4", level)
+    run_program("arm-none-eabi-gcc", *WARNINGS, *core, *BARE_ARM, "-Iout", *sources)
+    result = run_arm_main(Path("a.out"), "cortex-m4")
+    assert result.status == 0
+    assert result.stack_bytes <= macro(Path("out/model.h"), "MODEL_STACK_BYTES")
+
+
+def test_invoke_refuses_to_run_on_part_of_a_frame(tmp_path):
+    run("export net.tflite --cpu generic -o out --row-input")
+    main = """#include "model.h"
+    static int32_t arena[MODEL_ARENA_BYTES / 4 + 1];
+    static model_raw row[MODEL_ROW_VALUES];
+    int main(void) {
+        int wrong = model_init(arena) || model_input(arena, 0);
+        for (int y = 0; y < MODEL_ROWS; ++y) {
+            wrong |= model_invoke(arena) != 3;
+            model_push(arena, row, MODEL_ROW_VALUES);
+        }
+        return wrong || model_invoke(arena) != 0 || model_invoke(arena) != 3;
+    }\n"""
+    write(tmp_path, {"main.c": main})
+    run_program("clang", *WARNINGS, "-Iout", "out/model.c", "main.c")
+    run_program("./a.out")
+
+
+def test_a_device_takes_pictures_frames_and_rows_alike(tmp_path):
+    pictures = np.random.default_rng(0).integers(0, 256, (2, 64, 80, 3), np.uint8)
+    model = tinykiln.load_model("net.tflite", pictures, CAMERA_OPTIONS)
+    samples = list(model.samples(2))
+    (output,) = model.graph.outputs.values()
+    expected = dequantize(Reference(model.graph).run(samples[0].inputs)[output], output)
+    with tinykiln.deploy(model, "host") as device:
+        assert np.array_equal(device.infer(pictures[0]), expected)
+        assert np.array_equal(device.infer(samples[0].raw), expected)
+        results = [device.push(row) for row in samples[0].raw.reshape(64, -1)]
+        assert not any(results[:-1]) and np.array_equal(results[-1][0], expected)
+        with pytest.raises(InputError, match="camera's frames"):
+            device.invoke(*samples[0].inputs)
+        assert device.validate(pictures[::-1]).passed
+
+        saved = save_replay(samples, model.graph, tmp_path, model.camera)
+        assert np.array_equal(read_replay(saved, model.graph, model.camera)[1].raw, samples[1].raw)
+        assert device.validate(replay=saved).passed
+
+
+def test_a_cortex_m4_converts_a_frame_in_about_the_estimated_time():
+    library = camera_library("80x60:rgb565be", 3, side=24)
+    assert frame_cycles(library) == pytest.approx(library.steps[0].cycles, rel=0.2)
