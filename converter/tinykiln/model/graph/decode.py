@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tinykiln.errors import InputError
-from tinykiln.model.graph import limits, schema, signal
+from tinykiln.model.graph import c_array, limits, schema, signal
 from tinykiln.model.graph.model import Array, Graph, Node, Tensor
 from tinykiln.model.graph.names import layer_name, naming_clues, port_name
 from tinykiln.model.graph.reader import corrupt, describe_tensor, unpack
@@ -24,11 +24,16 @@ _ACCELERATORS = {
 
 
 def read(path: str | PathLike[str]) -> Graph:
-    """The model in a file. Any fault in it is an `InputError` that names the file."""
+    """The model in a `.tflite` file, or in C source that has its bytes as an array.
+
+    Any fault in it is an `InputError` that names the file.
+    """
     try:
         with Path(path).open("rb") as file:
             limits.FILE_BYTES.enforce(Path(path).stat().st_size)
-            return parse(file.read(limits.FILE_BYTES.most + 1))
+            data = file.read(limits.FILE_BYTES.most + 1)
+        limits.FILE_BYTES.enforce(len(data))
+        return parse(_model_in(data, Path(path).suffix))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except InputError as error:
@@ -37,15 +42,30 @@ def read(path: str | PathLike[str]) -> Graph:
         ) from error
 
 
-def parse(data: bytes, *, limited: bool = True) -> Graph:
-    """The model in the bytes of a `.tflite` file.
+def _model_in(data: bytes, suffix: str) -> bytes:
+    """The bytes of the model that a file holds. Those of an unknown file are left to the reader."""
+    if data[4:8] == schema.IDENTIFIER:
+        return data
+    if content := c_array.model_in(data):
+        return content
+    if suffix.lower() in c_array.SUFFIXES:
+        raise InputError(
+            "it has no array that holds a TFLite model",
+            evidence=["the fifth to eighth bytes of a model are 0x54, 0x46, 0x4c, 0x33"],
+            hint="If this file only declares the array, give the one that defines it.",
+        )
+    return data
+
+
+def parse(data: bytes, *, limited: bool = True, subgraph: int = 0) -> Graph:
+    """The model in the bytes of a `.tflite` file, or another `subgraph`, such as a loop's body.
 
     The limits on size may be lifted only for a file that this process has just made, such as a
     float graph that is four times as large as the int8 one to which the limits will apply.
     """
     data = bytes(data)
     tally = limits.Tally(enforced=limited)
-    stored = unpack(data, tally)
+    stored = unpack(data, tally, subgraph)
     main = stored.subgraphs[0]
     tensors = signal.with_plain_integers(main, [_tensor(each) for each in main.tensors])
     inputs = _ports(main.inputs, tensors, stored.input_names, "input", tally)

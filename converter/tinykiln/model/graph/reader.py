@@ -24,8 +24,8 @@ _AGAIN = "Copy or convert the model again."
 _LONGEST_QUOTED_NAME = 80
 
 
-def unpack(data: bytes, tally: limits.Tally) -> StoredModel:
-    """Reads the main subgraph and those that it calls. Other signatures' subgraphs are skipped."""
+def unpack(data: bytes, tally: limits.Tally, subgraph: int = 0) -> StoredModel:
+    """Reads one subgraph, by default the main one, and those that initialize its variables."""
     tally.check(limits.FILE_BYTES, len(data))
     if not data:
         raise InputError("the model is empty", hint=_AGAIN)
@@ -33,10 +33,10 @@ def unpack(data: bytes, tally: limits.Tally) -> StoredModel:
         raise InputError(
             "not a TFLite model",
             evidence=[f"it starts with {data[:24]!r}"],
-            hint="Give a .tflite file, or make one from a Keras model with `tinykiln convert`.",
+            hint="Give a .tflite, .keras, .h5 or .onnx file, or C source with a model's array.",
         )
     try:
-        return _GraphReader(data, tally).model()
+        return _GraphReader(data, tally).model(subgraph)
     except (struct.error, TypeError, ValueError) as error:
         # These are how the flatbuffers package reports an offset that leaves the file.
         raise corrupt(f"it points outside its {len(data):,} bytes") from error
@@ -68,13 +68,13 @@ class _GraphReader:
         self._model = tflite.Model.GetRootAs(data)
         self._tally = tally
 
-    def model(self) -> StoredModel:
+    def model(self, subgraph: int) -> StoredModel:
         version = self._model.Version()
         if version != schema.VERSION:
             raise corrupt(f"its schema version is {version}, not {schema.VERSION}")
-        main = self._subgraph(0)
+        main = self._subgraph(subgraph)
         # The subgraphs that are kept are numbered again, in the order in which they are called.
-        new_numbers = {0: 0}
+        new_numbers = {subgraph: 0}
         operations = []
         for operation in main.operations:
             if operation.kind == "CALL_ONCE":
@@ -83,8 +83,8 @@ class _GraphReader:
                 operation = replace(operation, options={"init_subgraph_index": number})
             operations.append(operation)
         main = replace(main, operations=tuple(operations))
-        called = [self._subgraph(number) for number in new_numbers if number != 0]
-        input_names, output_names = self._signature()
+        called = [self._subgraph(number) for number in new_numbers if number != subgraph]
+        input_names, output_names = self._signature(subgraph)
         return StoredModel((main, *called), self._metadata(), input_names, output_names)
 
     def _text(self, raw: bytes | None) -> str:
@@ -113,14 +113,14 @@ class _GraphReader:
             entries[self._text(entry.Name())] = content.tobytes()
         return entries
 
-    def _signature(self) -> tuple[SignaturePorts, SignaturePorts]:
+    def _signature(self, subgraph: int) -> tuple[SignaturePorts, SignaturePorts]:
         def ports(entry: Callable[[int], Any], count: int) -> SignaturePorts:
             tables = self._tables(entry, count, limits.OPERANDS)
             return [(self._text(port.Name()), port.TensorIndex()) for port in tables]
 
         count = self._model.SignatureDefsLength()
         for signature in self._tables(self._model.SignatureDefs, count, limits.OPERANDS):
-            if signature.SubgraphIndex() == 0:
+            if signature.SubgraphIndex() == subgraph:
                 inputs = ports(signature.Inputs, signature.InputsLength())
                 outputs = ports(signature.Outputs, signature.OutputsLength())
                 return inputs, outputs
@@ -177,7 +177,7 @@ class _GraphReader:
         if table.DetailsType():
             raise InputError(
                 f"{subject} has custom or block-wise quantization",
-                hint="Convert the Keras model with `tinykiln convert`.",
+                hint="Quantize the float model with `tinykiln convert`.",
             )
         scales = _vector(table.ScaleAsNumpy())
         zero_points = _vector(table.ZeroPointAsNumpy())
