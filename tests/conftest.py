@@ -6,9 +6,9 @@ from tinykiln import computer
 
 #: How a test fails when it needs something that is not published for this computer.
 NOT_PUBLISHED = re.compile(
-    r"No module named '(tflite_micro|tensorflow|keras|tf_keras|h5py)\w*'"
+    r"No module named '(tflite_micro|tensorflow|keras|tf_keras|h5py|ai_edge_litert)\w*'"
     r"|Renode is not installed, and its conda package is published only for x86-64 Linux"
-    r"|TensorFlow is not published for [\w -]+"
+    r"|(TensorFlow|LiteRT) is not published for [\w -]+"
 )
 
 

@@ -9,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 
 from tinykiln import progress
-from tinykiln.conversion import playback
+from tinykiln.conversion import importers, playback, unquantized
 from tinykiln.conversion.accuracy import AccuracyLimits, AccuracyReport, MeasuredAccuracy, measure
 from tinykiln.conversion.accuracy.measured import sample_shape
 from tinykiln.conversion.accuracy.structure import weight_bits
@@ -29,7 +29,7 @@ from tinykiln.conversion.samples import (
     WindowRequest,
     random_samples,
 )
-from tinykiln.conversion.sources import KerasModel, importer_for
+from tinykiln.conversion.sources import KerasModel, format_of, importer_for
 from tinykiln.errors import InputError
 from tinykiln.files import write_file
 from tinykiln.model import graph as graphs
@@ -48,7 +48,7 @@ class Model:
 
     name: str
     graph: Graph
-    #: What quantizing cost, or None for a model that came as a `.tflite`.
+    #: What quantizing cost, or None for a model that came as int8.
     report: AccuracyReport | None = None
     data: DataSource | None = None
     #: What converting it read besides the model and the data, such as modules of custom layers.
@@ -107,7 +107,7 @@ class Model:
         return playback.device_samples(self.graph, selection)
 
 
-#: A `.tflite`, `.keras`, `.h5` or SavedModel path, a `keras.Model`, or a model already loaded.
+#: The path of a model in any format that is read, a `keras.Model`, or a model already loaded.
 ModelLike = str | PathLike[str] | KerasModel | Model
 
 
@@ -116,7 +116,7 @@ def load_model(
 ) -> Model:
     """Reads an int8 `.tflite`, or quantizes a float model on `data`.
 
-    TensorFlow runs in another process, and only if this conversion is not in the cache. A
+    The float model runs in another process, and only if this conversion is not in the cache. A
     quantization that wrecks the model raises `AccuracyError`, which holds the report. So does
     any model whose accuracy is under `options.min_accuracy`.
     """
@@ -189,7 +189,7 @@ def _quantized(
     name = Path(model).absolute().stem if isinstance(model, str | PathLike) else _name_of(model)
     if source is None:
         raise InputError(
-            f"{name} is a float model, and quantizing it needs samples",
+            f"{name} {_description(model)}, and quantizing it needs samples",
             hint="Give a few hundred typical inputs with --data (DATA= for make).",
         )
     held_out = None if options.eval_data is None else data_source(options.eval_data, options)
@@ -232,7 +232,9 @@ def claim(path: Path, content: bytes | None = None) -> None:
     if not os.path.lexists(path):
         return
     try:
-        existing = graphs.read(path) if path.is_file() else None
+        # C source may hold a model too, but tinykiln did not write it.
+        is_tflite = path.is_file() and format_of(path) == "tflite"
+        existing = graphs.read(path) if is_tflite else None
     except InputError:
         existing = None
     if existing is None or not (Record.KEY in existing.metadata or existing.source == content):
@@ -240,6 +242,12 @@ def claim(path: Path, content: bytes | None = None) -> None:
             f"{path} exists, and is not a model that tinykiln converted",
             hint="Move it away, or choose another name for -o.",
         )
+
+
+def _description(model: str | PathLike[str] | KerasModel) -> str:
+    if isinstance(model, str | PathLike) and importer_for(Path(model)) is importers.TFLITE:
+        return unquantized.description(graphs.read(model))
+    return "is a float model"
 
 
 def _name_of(model: KerasModel) -> str:

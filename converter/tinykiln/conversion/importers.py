@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from tinykiln.errors import InputError, TinykilnError, ToolError
+
 
 @dataclass(frozen=True)
 class Importer:
@@ -16,6 +18,8 @@ class Importer:
     modules: tuple[str, ...]
     #: What to try if the runtime crashes on a model.
     after_a_crash: str
+    #: What such a crash is reported as.
+    crash: type[TinykilnError] = ToolError
 
 
 KERAS = Importer(
@@ -32,6 +36,8 @@ TFLITE = Importer(
     extra="litert",
     modules=("ai_edge_litert",),
     after_a_crash="The file may be corrupt. Copy or convert the model again.",
+    # LiteRT trusts much of what a file says, so it is a damaged file that crashes it.
+    crash=InputError,
 )
 ONNX = Importer(
     function="tinykiln.conversion.onnx.original:convert",

@@ -270,13 +270,13 @@ def with_options(
     if is_compared and options.weight_bits == 8:
         raise InputError(
             f"{name} is quantized already, so there is no float model to measure it against",
-            hint="Give the Keras model, or leave out the accuracy options.",
+            hint="Give the float model, or leave out the accuracy options.",
         )
     sampled = without_states(shapes, own.states)
     steps = given.preprocessing(sampled)
     record = own
     if Record.KEY in graph.metadata:
-        _require_as_recorded(steps, own, name, "convert the Keras model again")
+        _require_as_recorded(steps, own, name, "convert the float model again")
     else:
         record = Record(steps)
     check_class_names(given.classes, graph)

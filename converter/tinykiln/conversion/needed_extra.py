@@ -3,6 +3,7 @@
 python -m tinykiln.conversion.needed_extra MODEL
 """
 
+import logging
 import sys
 from pathlib import Path
 
@@ -20,4 +21,6 @@ def needed_extra(path: Path) -> str:
 
 
 if __name__ == "__main__":
+    # The command that follows gives the same warnings.
+    logging.disable()
     print(needed_extra(Path(sys.argv[1])))

@@ -28,14 +28,19 @@ def explained(message: str, hint: str = "") -> Iterator[None]:
         raise InputError(message, evidence=evidence, hint=hint) from error
 
 
-def litert_interpreter(content: bytes) -> Any:
-    """LiteRT's `Interpreter` for a `.tflite` file. Every tensor can be read after an invoke."""
+def litert_model(content: bytes) -> Any:
+    """LiteRT's `Interpreter` for a `.tflite` file, whose tensors are not allocated yet."""
     litert = installation.require("ai_edge_litert.interpreter", importers.TFLITE)
-    interpreter = litert.Interpreter(
+    return litert.Interpreter(
         model_content=content,
         # A delegate would keep the inner tensors to itself.
         experimental_op_resolver_type=litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
         experimental_preserve_all_tensors=True,
     )
+
+
+def litert_interpreter(content: bytes) -> Any:
+    """As `litert_model`, and ready to run. Every tensor can be read after an invoke."""
+    interpreter = litert_model(content)
     interpreter.allocate_tensors()
     return interpreter

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, Protocol, runtime_checkable
 
-from tinykiln.conversion import importers
+from tinykiln.conversion import importers, unquantized
 from tinykiln.conversion.importers import Importer
 from tinykiln.errors import InputError
+from tinykiln.model import graph as graphs
 
 ModelFormat = Literal[
     "tflite", "keras", "h5", "savedmodel", "onnx", "folder", "pytorch", "zip", "unknown"
@@ -82,7 +83,7 @@ def importer_for(path: Path) -> Importer | None:
     if kind in ("keras", "h5", "savedmodel"):
         return importers.KERAS
     if kind == "tflite":
-        return None
+        return _importer_of_tflite(path)
     if kind == "onnx" or (kind == "unknown" and suffix == ".onnx"):
         return importers.ONNX
     if kind == "folder" or path.name == "saved_model.pb":
@@ -98,7 +99,16 @@ def importer_for(path: Path) -> Importer | None:
         raise InputError(f"cannot load {path}: it is {fault}", hint="Copy or save the model again.")
     if kind == "zip":
         raise InputError(f"{path} is a zip archive, and not a Keras model", hint=_FORMATS_READ)
-    return None
+    return _importer_of_tflite(path)
+
+
+def _importer_of_tflite(path: Path) -> Importer | None:
+    """For a `.tflite` file or a C array. The reader refuses a file that is neither."""
+    graph = graphs.read(path)
+    if not unquantized.layers(graph):
+        return None
+    unquantized.refuse_custom_operators(str(path), graph)
+    return importers.TFLITE
 
 
 def model_files(path: Path) -> list[Path]:

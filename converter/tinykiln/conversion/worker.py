@@ -83,12 +83,14 @@ def call(importer: Importer, job: ModelJob, scratch: Path) -> Any:
     return answer
 
 
-def _crash(importer: Importer, name: str, status: int, scratch: Path) -> ToolError:
+def _crash(importer: Importer, name: str, status: int, scratch: Path) -> TinykilnError:
     cause = f"exit status {status}"
     if status < 0:
         cause = signal.strsignal(-status) or cause
     log = (scratch / _LOG).read_text(errors="replace")
     last_lines = [line.strip()[:200] for line in log.splitlines() if line.strip()][-3:]
+    # A status above 0 is that of an exception, which is no fault of the model's.
+    error = importer.crash if status < 0 and status != _KILLED else ToolError
     if status == _KILLED:
         hint = "It may have run out of memory."
     elif not (scratch / _STARTED).exists():
@@ -96,7 +98,7 @@ def _crash(importer: Importer, name: str, status: int, scratch: Path) -> ToolErr
         return installation.broken(importer.runtime, evidence, importer)
     else:
         hint = importer.after_a_crash
-    return ToolError(
+    return error(
         f"{importer.runtime} crashed while converting {name}: {cause}",
         evidence=last_lines,
         hint=hint,

@@ -4,31 +4,47 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
+import tflite
 
 from tinykiln.model.graph import FLOAT, Graph, Node, Tensor
 
+#: The operators that change only a tensor's shape.
+RESHAPING = ("EXPAND_DIMS", "RESHAPE", "SQUEEZE")
 #: For each tensor that is to go, the one that takes its place, which may itself be replaced.
 _Aliases = Mapping[Tensor, Tensor]
 
 
-def _resolved(tensor: Tensor, aliases: _Aliases) -> Tensor:
+def resolved(tensor: Tensor, aliases: _Aliases) -> Tensor:
+    """The tensor that stands for this one in the end."""
     while tensor in aliases:
         tensor = aliases[tensor]
     return tensor
 
 
-def _with_aliases(graph: Graph, kept: Iterable[Node], aliases: _Aliases) -> Graph:
+def with_aliases(graph: Graph, kept: Iterable[Node], aliases: _Aliases) -> Graph:
+    """The graph with only the `kept` nodes, and with every tensor resolved."""
     nodes = []
     for node in kept:
-        inputs = tuple(None if each is None else _resolved(each, aliases) for each in node.inputs)
-        outputs = tuple(_resolved(each, aliases) for each in node.outputs)
+        inputs = tuple(None if each is None else resolved(each, aliases) for each in node.inputs)
+        outputs = tuple(resolved(each, aliases) for each in node.outputs)
         nodes.append(replace(node, inputs=inputs, outputs=outputs))
     return replace(
         graph,
         nodes=tuple(nodes),
-        inputs={name: _resolved(tensor, aliases) for name, tensor in graph.inputs.items()},
-        outputs={name: _resolved(tensor, aliases) for name, tensor in graph.outputs.items()},
+        inputs={name: resolved(tensor, aliases) for name, tensor in graph.inputs.items()},
+        outputs={name: resolved(tensor, aliases) for name, tensor in graph.outputs.items()},
     )
+
+
+def without_unused_nodes(graph: Graph) -> Graph:
+    """Drops the nodes on which neither an output nor a variable depends."""
+    needed: set[Tensor | None] = set(graph.outputs.values())
+    kept = []
+    for node in reversed(graph.nodes):
+        if any(tensor in needed or tensor.initial is not None for tensor in node.outputs):
+            kept.append(node)
+            needed.update(node.inputs)
+    return replace(graph, nodes=tuple(reversed(kept)))
 
 
 def without_fake_quantization(graph: Graph) -> Graph:
@@ -46,7 +62,7 @@ def without_fake_quantization(graph: Graph) -> Graph:
         target = node.outputs[0]
         assert source is not None
         if node.kind == "QUANTIZE":
-            source = _resolved(source, aliases)
+            source = resolved(source, aliases)
             aliases[source] = _with_range_of(source, target)
             aliases[target] = aliases[source]
         elif source.data is not None:
@@ -55,7 +71,7 @@ def without_fake_quantization(graph: Graph) -> Graph:
             aliases[target] = replace(source, dtype=FLOAT, data=values.astype(FLOAT))
         else:
             aliases[target] = source
-    return _with_aliases(graph, kept, aliases)
+    return with_aliases(graph, kept, aliases)
 
 
 def _with_range_of(tensor: Tensor, quantized: Tensor) -> Tensor:
@@ -86,7 +102,26 @@ def without_wrapped_indices(graph: Graph) -> Graph:
         if indices is not None and pattern == [("LESS", indices), ("ADD", indices)]:
             aliases[where.outputs[0]] = indices
             dropped.update([where, *parts])
-    return _with_aliases(graph, (node for node in graph.nodes if node not in dropped), aliases)
+    return with_aliases(graph, (node for node in graph.nodes if node not in dropped), aliases)
+
+
+def with_narrow_indices(graph: Graph) -> Graph:
+    """The results of ARG_MAX and ARG_MIN become int32, which is all that TFLite Micro gives."""
+    aliases: dict[Tensor, Tensor] = {}
+    kept = []
+    for node in graph.nodes:
+        source = node.inputs[0] if node.inputs else None
+        result = node.outputs[0]
+        if source in aliases and node.kind == "CAST" and result.dtype == np.int32:
+            aliases[result] = aliases[source]
+            continue
+        if node.kind in ("ARG_MAX", "ARG_MIN") and result.dtype == np.int64:
+            aliases[result] = replace(result, dtype=np.dtype(np.int32))
+            node = replace(node, options={"output_type": tflite.TensorType.INT32})
+        elif source in aliases and node.kind in RESHAPING:
+            aliases[result] = replace(result, dtype=np.dtype(np.int32))
+        kept.append(node)
+    return with_aliases(graph, kept, aliases)
 
 
 def without_input_casts(graph: Graph) -> Graph:
@@ -99,5 +134,5 @@ def without_input_casts(graph: Graph) -> Graph:
         if all(other.dtype == first.dtype for other in others):
             kept = (node for node in graph.nodes if node not in readers)
             aliases = dict.fromkeys((tensor, *others), first)
-            return without_input_casts(_with_aliases(graph, kept, aliases))
+            return without_input_casts(with_aliases(graph, kept, aliases))
     return graph

@@ -126,7 +126,8 @@ class _Converter:
             if tensor is None:
                 continue
             if tensor.dtype == FLOAT and tensor.data is not None:
-                scaling = required or ranges.spanning(tensor.data.min(), tensor.data.max())
+                own = ranges.scaling_of(tensor) if len(tensor.scales) == 1 else None
+                scaling = required or own or ranges.spanning(tensor.data.min(), tensor.data.max())
                 inputs[position] = self._constant(tensor, scaling)
             elif required and ranges.scaling_of(tensor) not in (None, required):
                 rescaled = _quantized(tensor, required)

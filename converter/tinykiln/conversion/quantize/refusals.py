@@ -1,4 +1,4 @@
-"""Names every Keras layer that cannot run in int8, with something to use instead."""
+"""Names every layer that cannot run in int8, with something to use instead."""
 
 from collections.abc import Iterator, Sequence
 

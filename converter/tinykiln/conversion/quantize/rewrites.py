@@ -22,6 +22,7 @@ def rewrite(graph: Graph) -> Graph:
     graph = cleanups.without_fake_quantization(graph)
     graph = cleanups.without_wrapped_indices(graph)
     graph = cleanups.without_input_casts(graph)
+    graph = cleanups.with_narrow_indices(graph)
     nodes: list[Node] = []
     for node in graph.nodes:
         if node.kind in _RULES and node.outputs[0].dtype == FLOAT:
@@ -38,6 +39,7 @@ class _Replacement:
 
     def __init__(self, node: Node) -> None:
         self.options = node.options
+        self.shape = node.outputs[0].shape
         self._node = node
         self._added: list[Node] = []
 
@@ -129,16 +131,91 @@ def _concatenate(new: _Replacement, *parts: Tensor) -> None:
     join(parts)
 
 
+def _sum(new: _Replacement, total: Tensor, *terms: Tensor) -> None:
+    for term in terms:
+        total = new.add("ADD", total, term)
+
+
+def _power(new: _Replacement, x: Tensor, exponent: Tensor) -> None:
+    """A square or a cube is a product."""
+    if exponent.data is not None and exponent.size == 1 and exponent.data.item() in (2, 3):
+        square = new.add("MUL", x, x)
+        if exponent.data.item() == 3:
+            new.add("MUL", square, x)
+
+
+def _matrix_product(new: _Replacement, x: Tensor, matrix: Tensor) -> None:
+    """A product with one constant matrix is a dense layer, whose weights get finer scales."""
+    is_one_matrix = matrix.size == math.prod(matrix.shape[-2:]) and len(matrix.shape) >= 2
+    if matrix.data is None or not is_one_matrix or new.options.get("adj_x"):
+        return
+    if len(matrix.scales) or len(matrix.shape) > len(x.shape):
+        return
+    weights = matrix.data.reshape(matrix.shape[-2:])
+    rows = weights if new.options.get("adj_y") else weights.T
+    new.add("FULLY_CONNECTED", x, constant(rows), options={"keep_num_dims": True})
+
+
+def _gather(new: _Replacement, x: Tensor, indices: Tensor) -> None:
+    """TFLite Micro takes only indices of 32 bits."""
+    if indices.data is not None and indices.dtype == np.int64:
+        new.add("GATHER", x, constant(indices.data, np.int32), options=new.options)
+
+
+def _strided_slice(new: _Replacement, x: Tensor, *bounds: Tensor) -> None:
+    """Spells out an ellipsis and any axes that are left out, and adds new axes by a reshape."""
+    masks = new.options
+    known: list[list[int]] = [each.data.tolist() for each in bounds if each.data is not None]
+    if len(known) != 3:
+        return
+    begins, ends, strides = known
+    count = len(begins)
+    is_spelt_out = not masks.get("ellipsis_mask") and not masks.get("new_axis_mask")
+    if (is_spelt_out and count == len(x.shape)) or masks.get("offset"):
+        return
+    if count == 0 or len(ends) != count or len(strides) != count or 0 in strides:
+        return
+
+    def has(mask: str, position: int) -> bool:
+        return bool(masks.get(mask, 0) >> position & 1)
+
+    cutting = [at for at in range(count) if not has("ellipsis_mask", at) | has("new_axis_mask", at)]
+    gap = next((at for at in range(count) if has("ellipsis_mask", at)), count)
+    cuts = []
+    for at in cutting:
+        begin = None if has("begin_mask", at) else begins[at]
+        end = None if has("end_mask", at) else ends[at]
+        if has("shrink_axis_mask", at):
+            cuts.append(slice(begins[at], begins[at] + 1 or None))
+        else:
+            cuts.append(slice(begin, end, strides[at]))
+    ahead = sum(at < gap for at in cutting)
+    cuts[ahead:ahead] = [slice(None)] * (len(x.shape) - len(cuts))
+    taken = [range(size)[cut] for size, cut in zip(x.shape, cuts, strict=False)]
+    # An end of -1 would count from the back, so a slice that runs back to the start has none.
+    end_mask = sum(1 << axis for axis, each in enumerate(taken) if each.stop < 0)
+    table = np.array([(each.start, each.stop, each.step) for each in taken]).T
+    settings = [constant(row, np.int32) for row in table]
+    shape = [len(each) for each in taken]
+    part = new.add("STRIDED_SLICE", x, *settings, shape=shape, options={"end_mask": end_mask})
+    new.shaped("RESHAPE", part, new.shape)
+
+
 #: Each rule takes a `_Replacement` and the old node's inputs. It may add no nodes.
 _RULES: Mapping[str, Callable[..., object]] = {
     "ADD": _add_mask,
+    "ADD_N": _sum,
+    "BATCH_MATMUL": _matrix_product,
     "CONCATENATION": _concatenate,
     "DIV": _divide,
+    "GATHER": _gather,
     "GELU": _gelu,
     "NEG": lambda new, x: new.add("MUL", x, constant(-1)),
+    "POW": _power,
     "RELU_0_TO_1": lambda new, x: new.clamp(x, 0, 1),
     "RELU_N1_TO_1": lambda new, x: new.clamp(x, -1, 1),
     "SELECT_V2": _select,
     "SQUARE": lambda new, x: new.add("MUL", x, x),
+    "STRIDED_SLICE": _strided_slice,
     "TILE": _tile,
 }

@@ -9,7 +9,7 @@ from tinykiln.model.operators.base import ANY_INPUT, ANY_OUTPUT
 
 Problem = tuple[Node, str]
 
-_QUANTIZE = "Quantize the Keras model with `tinykiln convert MODEL --data SAMPLES`."
+_QUANTIZE = "Quantize the float model with `tinykiln convert MODEL --data SAMPLES`."
 _UNROLL = "unroll the recurrent layer, as `tinykiln convert` does"
 _REMEDIES = {
     "GELU": "use swish or ReLU",
