@@ -4,7 +4,6 @@ A flatbuffer's offsets point only forwards. So a new root table can go ahead of 
 point into them for everything but its lists of buffers and of metadata.
 """
 
-
 import flatbuffers
 import tflite
 
