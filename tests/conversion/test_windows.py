@@ -1,5 +1,6 @@
 """The options and the record of a model that takes a stream, and the raw values of its samples."""
 
+import zipfile
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,8 @@ from tests.support.builder import Builder
 from tinykiln import ConvertOptions, InputError
 from tinykiln.conversion.inputs import with_options
 from tinykiln.conversion.quantize import feed
-from tinykiln.conversion.samples import Record, Windowing, sample_of, stream_samples
+from tinykiln.conversion.samples import Preprocessing, Record, Windowing, sample_of, stream_samples
+from tinykiln.conversion.training_record import TrainingRecord, recall
 from tinykiln.features.settings import FrontEnd
 from tinykiln.model.graph import parse
 
@@ -168,3 +170,25 @@ def test_convert_records_the_options_in_a_model_from_elsewhere_and_keeps_its_byt
     Interpreter(model_content=graph.source).allocate_tensors()
     with pytest.raises(InputError, match="is not a model that tinykiln converted"):
         tinykiln.convert(tmp_path / "m.tflite", None, tmp_path / "m.tflite", options)
+
+
+def test_the_record_of_a_model_that_an_earlier_release_trained_still_opens(tmp_path):
+    with zipfile.ZipFile(tmp_path / "old.keras", "w") as archive:
+        archive.writestr(
+            "tinykiln.json",
+            '{"preprocessing":{"scale":[0.5],"offset":[0.0],"eight_bit":false,"stated":null},'
+            '"headings":["a","b"]}',
+        )
+    expected = TrainingRecord(Preprocessing((0.5,)), ("a", "b"))
+    assert recall(tmp_path / "old.keras") == expected
+
+
+def test_a_project_file_gives_the_options_with_or_without_their_units(load, tmp_path):
+    load((5, 10))
+    (tmp_path / "tinykiln.toml").write_text(
+        'model = "m.tflite"\nfeatures = "MFCC"\nsample-rate = "8 kHz"\nframe = "32ms"\n'
+        'hop = 12.5\nstride = 3\nclass_names = ["off", "on"]\n'
+    )
+    record = Record.of(tinykiln.load_project(tmp_path / "tinykiln.toml").load_model().graph)
+    assert record.window == Windowing(10, 3, FrontEnd("mfcc", 8000, 256, 100, 10))
+    assert record.classes == ("off", "on")

@@ -166,3 +166,16 @@ def test_no_two_parts_of_a_split_share_a_reading(lengths, overlap, shares):
         if len(lengths[label]) > 1:
             assert sides == {0} or 0 not in sides
         assert all(b - a > overlap for a in used for b in used if part_of[a] < part_of[b])
+
+
+def test_a_remark_on_every_line_does_not_hide_the_names_of_the_files(tmp_path):
+    files = {name: "a,b,note\n" + lines(0, 4, "checked") for name in ("p.csv", "q.csv")}
+    assert names(read(save(tmp_path, files))) == ["p", "q"]
+
+
+@pytest.mark.parametrize("fraction", ["", ".5"])
+def test_a_window_has_the_target_of_its_last_reading(tmp_path, fraction):
+    text = "a,b,target\n" + "".join(lines(n, 1, f"{60 + n // 2}{fraction}") for n in range(8))
+    dataset = read(save(tmp_path, {"log.csv": text}))
+    assert dataset.labels is None
+    assert dataset.targets.ravel().tolist() == [float(f"{n}{fraction}") for n in (61, 63)]

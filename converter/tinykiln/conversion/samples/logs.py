@@ -12,7 +12,7 @@ from tinykiln import progress
 from tinykiln.conversion.samples.columns import ColumnChooser
 from tinykiln.conversion.samples.dataset import Dataset, Spool, chunks
 from tinykiln.conversion.samples.folders import FileClasses, file_name_classes, top_folder_classes
-from tinykiln.conversion.samples.labels import NO_LABELS, spelled_alike
+from tinykiln.conversion.samples.labels import NO_LABELS, may_be_class_numbers, spelled_alike
 from tinykiln.conversion.samples.recording import Recording, Recordings, throughout
 from tinykiln.conversion.samples.sheet import Sheet
 from tinykiln.conversion.samples.table import read_table
@@ -92,11 +92,16 @@ class LogFiles:
     def _labelled(self, tables: list[Dataset]) -> list[Dataset]:
         """A column of labels comes first, then the subfolders, and then the names of the files."""
         has_column = [table.labels is not None or table.targets is not None for table in tables]
-        if not any(has_column):
+        # A column that says the same on every line of every file is a remark.
+        names = {name for table in tables for name in table.classes}
+        is_remark = len(tables) > 1 and len(names) == 1 and self.label_column is None
+        if is_remark or not any(has_column):
             labels, classes, notes = self._file_classes()
             return [
                 replace(
-                    table.with_note(*notes),
+                    table,
+                    notes=notes if is_remark else (*table.notes, *notes),
+                    targets=None,
                     labels=throughout(labels, index, len(table)),
                     classes=classes,
                 )
@@ -112,8 +117,8 @@ class LogFiles:
         if not all(table.labels is not None for table in tables):
             # In some files the targets of a regression may happen to be whole numbers.
             return [replace(table, labels=None) for table in tables]
-        names = spelled_alike([name for table in tables for name in table.classes])
-        classes = tuple(sorted(set(names)))
+        spellings = spelled_alike([name for table in tables for name in table.classes])
+        classes = tuple(sorted(set(spellings)))
         return [table.numbered_as(classes) for table in tables]
 
     def _file_classes(self) -> FileClasses:
@@ -256,6 +261,8 @@ def _cut(found: Recordings, port: str, shape: tuple[int, ...], window: Windowing
     """Each window has the label or the target of its last reading."""
     length = math.prod(shape) // window.width
     recordings = by_label(found)
+    if _has_whole_targets(recordings, length):
+        recordings = [replace(each, labels=None) for each in found.items]
     kept = [each for each in recordings if len(each.values) >= length]
     if not kept:
         longest = max(len(each.values) for each in recordings)
@@ -290,6 +297,14 @@ def _cut(found: Recordings, port: str, shape: tuple[int, ...], window: Windowing
         window=window,
         overlap=(length - 1) // window.stride,
     )
+
+
+def _has_whole_targets(pieces: Sequence[Recording], length: int) -> bool:
+    """Whether what seem to be labels are a measurement, such as a pulse, that keeps changing."""
+    labels = [each.labels[0] for each in pieces if each.labels is not None and not each.classes]
+    if len(set(labels)) < 2 or may_be_class_numbers(np.array(labels)):
+        return False
+    return bool(np.median([len(each.values) for each in pieces]) < length)
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,7 +49,11 @@ def read_wavs(paths: Sequence[Path], name: str, found: FileClasses, rate: int) -
                     spool.append(_as_pcm(block))
                     count += len(block)
             if not count:
-                raise InputError(f"{path} has no sound in it", hint="Remove it, or save it again.")
+                raise InputError(
+                    f"{path} has no sound in it, by its header",
+                    hint="Remove it, or save it again. A recorder that is cut off before it has "
+                    "closed a file leaves such a header.",
+                )
             ends.append(ends[-1] + count)
             advance(1)
     pcm = spool.finish((ends[-1],))

@@ -75,12 +75,13 @@ class WindowRequest:
     recorded: Windowing | None = None
 
     def __post_init__(self) -> None:
-        if self.stride is not None and not 0 < self.stride <= MOST_STRIDE:
-            raise InputError(f"--stride runs from 1 to {MOST_STRIDE:,}, not {self.stride}")
-        if self.sample_rate is not None and not 0 < self.sample_rate <= _MOST_READING_RATE:
-            raise InputError(
-                f"--sample-rate runs from 1 to {_MOST_READING_RATE:,} Hz, not {self.sample_rate}"
-            )
+        counts = (
+            ("--stride", self.stride, MOST_STRIDE),
+            ("--sample-rate", self.sample_rate, _MOST_READING_RATE),
+        )
+        for option, count, most in counts:
+            if count is not None and not (isinstance(count, int) and 0 < count <= most):
+                raise InputError(f"{option} runs from 1 to {most:,}, not {count!r}")
         for option, value in (("--frame", self.frame), ("--hop", self.hop)):
             if value is not None and not self.is_for_sound:
                 raise InputError(f"{option} is a setting of a front end, so it needs --features")
