@@ -115,6 +115,30 @@ def test_unlabelled_logits_of_one_class_draw_a_warning():
     )
 
 
+def noisy(values, error):
+    return compare(values, values + np.random.default_rng(1).normal(0, error, values.shape))
+
+
+def test_unlabelled_logits_that_lose_half_their_classes_fail():
+    rng = np.random.default_rng(0)
+    riding_on_brightness = rng.normal(size=(300, 10)) + rng.normal(0, 8, (300, 1))
+    groups = np.array([[1, 1, 1, 0, 0], [0, 0, 0, 1, 1]])[rng.integers(2, size=300)]
+    narrow_margins = rng.normal(0, 0.4, (300, 5)) + 5 * groups
+    for logits, error in ((riding_on_brightness, 0.9), (narrow_margins, 0.55)):
+        wrecked = noisy(logits, error)
+        assert np.mean(wrecked.actual.argmax(axis=1) == logits.argmax(axis=1)) < 0.7
+        assert "if these are the logits of a classifier" in broken(wrecked)["decisions"]
+        assert not broken(noisy(logits, error / 10))
+
+
+def test_a_forecast_or_an_embedding_is_not_failed_for_its_highest_value():
+    rng = np.random.default_rng(0)
+    forecast = rng.normal(size=(300, 1)) + rng.normal(0, 0.03, (300, 12))
+    assert not broken(noisy(forecast, 0.05))
+    assert not broken(noisy(200 + 40 * forecast, 2))
+    assert not broken(noisy(rng.normal(size=(300, 128)), 0.15))
+
+
 def test_labels_judge_only_the_output_that_they_are_for():
     labels = np.arange(60) % 2
     heads = np.eye(3)[np.arange(60) % 3], np.eye(2)[np.arange(60) // 30], np.eye(2)[labels]

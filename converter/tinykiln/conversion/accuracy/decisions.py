@@ -24,6 +24,8 @@ _SHARE_OF_USUAL_MARGIN = 0.25
 _NARROW_STEPS = 4
 #: Where values may or may not be logits, only a margin of this share of their variation counts.
 _SHARE_OF_VARIATION = 0.5
+#: A classifier whose logits usually span less than this finds no class much likelier than another.
+_LEAST_SPREAD_OF_LOGITS = 1.0
 
 
 def judge_decisions(
@@ -44,6 +46,12 @@ def judge_decisions(
 
 def _fault(comparison: Comparison, loss: ClassLoss) -> Finding:
     classifier = comparison.classifier
+    if classifier is None and _resembles_logits(comparison):
+        return Finding.breaking(
+            AccuracyRule.DECISIONS,
+            f"{_described(loss)}, which matters if these are the logits of a classifier",
+            "Give the samples their labels, or their targets if the model is a regression.",
+        )
     if classifier and classifier.probabilities:
         margin = _usual_margin(classifier.scores(comparison.expected))
         if margin < _NARROW_STEPS * comparison.step:
@@ -124,7 +132,10 @@ def _as_logits(comparison: Comparison) -> Iterator[ClassLoss]:
     """Any output may be logits that have no labels. A sound regression keeps these choices too."""
     expected = comparison.expected
     actual = comparison.actual
-    tie = _SHARE_OF_VARIATION * np.sqrt(expected.var(axis=0, dtype=np.float64).mean())
+    resembles_logits = _resembles_logits(comparison)
+    # What all the classes of a sample have in common decides nothing.
+    deciding = _contrasts(expected) if resembles_logits else expected
+    tie = _SHARE_OF_VARIATION * np.sqrt(_variance(deciding))
     tie = max(tie, comparison.step)
     width = expected.shape[-1]
     if width == 1:
@@ -133,6 +144,35 @@ def _as_logits(comparison: Comparison) -> Iterator[ClassLoss]:
         guess = Classifier(Form.SCORES, width, comparison.tensor.size // width, False)
     changed = shortfall(guess.scores(expected), guess.choices(actual)) > tie
     yield from _by_class(comparison, guess, changed)
+    if resembles_logits:
+        # Many narrow margins are lost only by a wrecked model, though each alone may be a tie.
+        lost = int(comparison.changed(guess).sum())
+        yield ClassLoss(f"the top value of '{comparison.name}'", len(expected), lost, 0)
+
+
+def _resembles_logits(comparison: Comparison) -> bool:
+    """Whether an output that nothing else explains could be a score for each class.
+
+    The values of a forecast rise and fall together, and which is the highest means nothing. So
+    values like that count only if they have both signs, and differ as much as logits do.
+    """
+    values = comparison.expected
+    is_flat = 1 < values.shape[-1] == comparison.tensor.size
+    if not is_flat or comparison.has_probabilities or comparison.targets is not None:
+        return False
+    if _variance(_contrasts(values)) > _variance(values) / 4:
+        return True
+    spread = np.median(np.ptp(values, axis=-1))
+    return bool(values.min() < 0 < values.max() and spread >= _LEAST_SPREAD_OF_LOGITS)
+
+
+def _contrasts(values: Array) -> Array:
+    return np.asarray(values - values.mean(axis=-1, keepdims=True))
+
+
+def _variance(values: Array) -> float:
+    """That of each value from sample to sample, on average."""
+    return float(values.var(axis=0, dtype=np.float64).mean())
 
 
 def _by_class(
