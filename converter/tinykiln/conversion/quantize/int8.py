@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tinykiln.conversion.playback import States
-from tinykiln.conversion.quantize import ranges
+from tinykiln.conversion.quantize import ranges, tables
 from tinykiln.conversion.quantize.calibrate import Extents
 from tinykiln.conversion.quantize.weights import grids
 from tinykiln.model.graph import FLOAT, Array, Graph, Node, Tensor
@@ -118,6 +118,9 @@ class _Converter:
         ]
         if traits.hidden_state is not None and traits.cell_state is not None:
             yield from self._lstm(node, inputs, outputs[0], traits.hidden_state, traits.cell_state)
+            return
+        if tables.TABLE in node.options:
+            yield from tables.looked_up(replace(node, inputs=tuple(inputs), outputs=outputs))
             return
         for operands in traits.weighted:
             self._quantize_weights(inputs, operands)

@@ -81,12 +81,17 @@ def runnable(name: str, traced: Traced, graph: Graph) -> None:
     }
     reasons |= traced.refusals
     if reasons:
-        raise InputError(
-            f"{name} has {len(reasons)} {'layer' if len(reasons) == 1 else 'layers'} "
-            "that TFLite Micro cannot run in int8",
-            evidence=[f"{_title(traced, layer)} {reason}" for layer, reason in reasons.items()],
-            hint="Replace these layers, and train again if that changes the model.",
-        )
+        raise refusal(name, [f"{_title(traced, layer)} {why}" for layer, why in reasons.items()])
+
+
+def refusal(name: str, sentences: Sequence[str]) -> InputError:
+    """The one error for all the layers that cannot run, with a sentence for each."""
+    return InputError(
+        f"{name} has {len(sentences)} {'layer' if len(sentences) == 1 else 'layers'} "
+        "that TFLite Micro cannot run in int8",
+        evidence=sentences,
+        hint="Replace these layers, and train again if that changes the model.",
+    )
 
 
 def _too_many_dimensions(graph: Graph) -> Iterator[tuple[Node, str]]:

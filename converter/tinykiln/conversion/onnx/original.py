@@ -1,0 +1,218 @@
+"""An ONNX model as the quantizer takes it. ONNX Runtime's run of the file is the measure."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto
+
+from tinykiln.conversion.accuracy import Form
+from tinykiln.conversion.inputs import InputOptions
+from tinykiln.conversion.job import Conversion, Job
+from tinykiln.conversion.onnx import runtime
+from tinykiln.conversion.onnx.load import CORRUPT, load
+from tinykiln.conversion.onnx.ports import InputPort, carried_states, input_ports
+from tinykiln.conversion.onnx.reading import OutputPort, read
+from tinykiln.conversion.quantize import leading, pipeline
+from tinykiln.conversion.quantize.original import FloatInterpreter, Traced
+from tinykiln.conversion.runtimes import explained, litert_interpreter
+from tinykiln.conversion.samples import Shapes
+from tinykiln.errors import InputError
+from tinykiln.model.graph import Array, limits
+
+
+def convert(job: Job) -> Conversion:
+    name = job.model.name
+    loaded = load(job.model.path, name)
+    model = open_model(loaded.proto, name, job.inputs)
+    # The shapes are fixed now, and the quantizer sees them in the device's layout.
+    conversion = pipeline.convert(model, replace(job, inputs=replace(job.inputs, shape={})))
+    return replace(conversion, other_files=tuple(map(bytes, loaded.weight_files)))
+
+
+def open_model(proto: ModelProto, name: str, options: InputOptions) -> "OnnxOriginal":
+    with explained(f"cannot make sense of {name}", CORRUPT):
+        ports = _with_fixed_shapes(input_ports(proto.graph), options)
+        runtime.forget_shapes(proto)
+        if all(port.batch == 1 for port in ports):
+            return OnnxOriginal(proto, name, ports)
+        # A first axis that is longer than 1 is the batch that the model was exported with, or else
+        # the model has no batch. Only running it can tell.
+        whole = [port.without_batch() for port in ports]
+        try:
+            batched = OnnxOriginal(proto, name, ports)
+        except InputError:
+            with suppress(InputError):
+                return OnnxOriginal(proto, name, whole)
+            raise
+        return batched if batched.check_batch() else OnnxOriginal(proto, name, whole)
+
+
+def _with_fixed_shapes(ports: Sequence[InputPort], options: InputOptions) -> list[InputPort]:
+    """--input-shape may be in either layout. Where it fits both, it is in the model's own."""
+    given = dict(options.shape)
+    for port in ports:
+        sizes = given.get(port.name, given.get("", ()))
+        if sizes and port.shape and not _fits(sizes, port.shape):
+            last = sizes[-len(port.shape) :]
+            channels_first = (last[-1], *last[:-1])
+            if _fits(sizes, (*port.shape[1:], port.shape[0])):
+                given[port.name] = channels_first
+    shapes = replace(options, shape=given).shapes({port.name: port.shape for port in ports})
+    return [replace(port, shape=shapes[port.name]) for port in ports]
+
+
+def _fits(sizes: Sequence[float], declared: Sequence[int | None]) -> bool:
+    """The `sizes` may begin with a batch of 1."""
+    if len(sizes) == len(declared) + 1 and sizes[0] == 1:
+        sizes = sizes[1:]
+    pairs = zip(declared, sizes, strict=False)
+    return len(sizes) == len(declared) and all(own in (None, size) for own, size in pairs)
+
+
+class OnnxOriginal:
+    """Its methods are those of `quantize.original.Original`, and use the device's layouts."""
+
+    def __init__(self, proto: ModelProto, name: str, ports: Sequence[InputPort]) -> None:
+        self._proto = proto
+        self._name = name
+        self._ports = ports
+        #: Whether it fails on a batch of any size but the one that it was exported with.
+        self._needs_whole_batch = False
+        # This comes before the model is run, so that one beyond the limits on size never is.
+        self._reading = read(proto, name, ports)
+        values = sum(node.outputs[0].size for node in self._reading.graph.nodes)
+        limits.ALL_VALUES.enforce(values * max(port.batch for port in ports), "one batch")
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def shapes(self) -> Mapping[str, tuple[int, ...]]:
+        return {name: layout.shape for name, layout in self._reading.layouts.items()}
+
+    @property
+    def logits(self) -> Form | None:
+        return None
+
+    def trace(self, shapes: Shapes, *, without_leading: bool = False) -> Traced:
+        graph = self._reading.graph
+        layers, without = leading.split_off(graph)
+        carried = {
+            name: output
+            for name, output in carried_states(self._proto.graph).items()
+            if output in graph.outputs and graph.outputs[output].shape == graph.inputs[name].shape
+        }
+        return Traced(
+            graph=without if without_leading else graph,
+            kinds=self._reading.kinds,
+            leading=layers,
+            recurrent=carried,
+        )
+
+    @cached_property
+    def _session(self) -> Any:
+        with explained(f"ONNX Runtime cannot load {self.name}", CORRUPT):
+            return runtime.session(self._proto)
+
+    def _run(self, feeds: Sequence[Array]) -> list[Array]:
+        names = [port.name for port in self._reading.outputs]
+        typed = {
+            port.name: _typed(array, port) for port, array in zip(self._ports, feeds, strict=True)
+        }
+        results: list[Array] = self._session.run(names, typed)
+        return results
+
+    def check_batch(self) -> bool:
+        """Whether the last sample of a batch gets what it would get in a batch of its copies.
+
+        It also finds out whether a sample can be run alone, which is much quicker.
+        """
+        generator = np.random.default_rng(0)
+        varied = [generator.random(port.with_batch(port.batch)) for port in self._ports]
+        last = [
+            array[_last(port.with_batch(1))]
+            for port, array in zip(self._ports, varied, strict=True)
+        ]
+        batch = max(port.batch for port in self._ports)
+        outputs = self._reading.outputs
+        copied = self._run(self._copies(last))
+        if any(
+            result.size != batch * math.prod(port.shape)
+            for port, result in zip(outputs, copied, strict=True)
+        ):
+            return False
+
+        def gives_the_same(feeds: Sequence[Array]) -> bool:
+            return all(
+                np.allclose(result[_last(port.shape)], wanted[_first(port.shape)], 1e-3, 1e-4, True)
+                for port, result, wanted in zip(outputs, self._run(feeds), copied, strict=True)
+            )
+
+        self._needs_whole_batch = True
+        # A shape or a constant in the model may hold the size of the batch.
+        with suppress(Exception):
+            self._needs_whole_batch = not gives_the_same(last)
+        return gives_the_same(varied)
+
+    def _copies(self, sample: Sequence[Array]) -> list[Array]:
+        return [
+            np.broadcast_to(values, port.with_batch(port.batch))
+            for port, values in zip(self._ports, sample, strict=True)
+        ]
+
+    def predict(self, inputs: Sequence[Array]) -> list[Array]:
+        rows = [self.step(sample) for sample in zip(*inputs, strict=True)]
+        return [np.stack(column) for column in zip(*rows, strict=True)]
+
+    def step(self, inputs: Sequence[Array]) -> list[Array]:
+        feeds = []
+        for port, values in zip(self._ports, inputs, strict=True):
+            layout = self._reading.layouts[port.name]
+            own = values.reshape(layout.shape).transpose(np.argsort(layout.order))
+            feeds.append(own.reshape(port.with_batch(1)))
+        if self._needs_whole_batch:
+            feeds = self._copies(feeds)
+        results = zip(self._reading.outputs, self._run(feeds), strict=True)
+        return [_first_sample(port, result) for port, result in results]
+
+    def reset(self) -> None:
+        """An ONNX model keeps no state inside."""
+
+    def interpreter(self, content: bytes) -> FloatInterpreter:
+        ready: FloatInterpreter = litert_interpreter(content)
+        return ready
+
+    def explained(self, message: str) -> AbstractContextManager[None]:
+        return explained(message)
+
+
+def _first(shape: Sequence[int]) -> tuple[slice, ...]:
+    """Where the first sample lies in a batch, if a batch of 1 has this shape."""
+    return tuple(slice(size) for size in shape)
+
+
+def _last(shape: Sequence[int]) -> tuple[slice, ...]:
+    return tuple(slice(-size, None) for size in shape)
+
+
+def _typed(values: Array, port: InputPort) -> Array:
+    if port.dtype.kind in "iu":
+        bounds = np.iinfo(port.dtype)
+        values = np.clip(np.round(values), bounds.min, bounds.max)
+    return np.array(values, port.dtype, order="C")
+
+
+def _first_sample(port: OutputPort, batch: Array) -> Array:
+    """The real values of one sample of an output, in the device's layout."""
+    if batch.ndim == len(port.shape):
+        batch = np.asarray(batch[_first(port.shape)])
+    values = batch.reshape(port.layout.own).astype(np.float32)
+    if port.integers:
+        values = (values - port.integers.zero_point) * np.float32(port.integers.scale)
+    return port.layout.to_device(values)
