@@ -118,7 +118,7 @@ class Explanation:
     def _arrival(self, last: int) -> Iterator[str]:
         assert self.pushing is not None
         if last == 0:
-            yield "Step 0 runs in push, and collects the input, which no layer can take by rows."
+            yield "Step 0 runs in push, and collects the input: streaming it would save no RAM."
         else:
             yield f"Steps 0 to {last} stream as rows are pushed, and invoke finishes them."
         yield f"Push takes {self.pushing}."

@@ -139,6 +139,17 @@ def test_even_the_fastest_plan_never_holds_an_arriving_input_whole():
     assert 0 in plan.rings or 0 in plan.scattered
 
 
+def test_an_arriving_input_is_collected_where_streaming_it_would_take_more():
+    net = Network()
+    wide = net.window(net.input(32, 8), 256)
+    state = net.buffer(1, 8)
+    net.task(
+        [RowAccess(wide, 32), RowAccess(state, 1, stride=0, streams=False)], net.buffer(32, 8), 32
+    )
+    problem = arriving(net.problem(state=frozenset([state])))
+    assert Planner(problem).smallest.arena < 32 * 256 // 4
+
+
 def test_the_checker_refuses_to_let_arriving_rows_meet_another_input():
     net = Network()
     net.join([net.input(32, 64), net.input(32, 64)], 1)

@@ -94,17 +94,6 @@ def _unbeaten(segments: list[Segment]) -> list[Segment]:
     return list(itertools.chain.from_iterable(kept.values()))
 
 
-def _without_whole_input(problem: Problem, ending: list[list[Segment]]) -> list[list[Segment]]:
-    """An input that arrives by rows is held whole only if no stream can use it up as it comes."""
-    last_reader = problem.lifetimes[problem.tasks[0].output].last
-    if not any(each.first == 0 for segments in ending[max(last_reader, 1) :] for each in segments):
-        return ending
-    return [
-        [each for each in segments if each.first > 0 or each.end > last_reader]
-        for segments in ending
-    ]
-
-
 class Search:
     """Prices every segment that could be of use, and then finds paths through them."""
 
@@ -118,14 +107,14 @@ class Search:
         self._ending = [list(self._single_segments(index)) for index in range(len(problem.tasks))]
         for segment in list(self._streamed_segments()):
             self._ending[segment.end - 1].append(segment)
-        if problem.receives:
-            self._ending = _without_whole_input(problem, self._ending)
         self._ending = list(map(_unbeaten, self._ending))
         peaks = {0}
         for segment in itertools.chain.from_iterable(self._ending):
             peaks.update((segment.peak, segment.in_place_peak))
         #: The limits at which the cheapest partition may change, in ascending order.
         self.limits = sorted(peaks)
+        if problem.receives:
+            self._forbid_whole_input()
 
     def cost(self, cycles: int, flash: int) -> float:
         return cycles + self._flash_price * flash
@@ -169,6 +158,19 @@ class Search:
             flash=sum(segment.flash for segment in segments),
             estimate=estimate,
         )
+
+    def _forbid_whole_input(self) -> None:
+        """An input that arrives by rows is never held whole, unless that takes the least RAM."""
+        problem = self._problem
+        least = self.least_limit(math.inf)
+        last_reader = max(problem.lifetimes[problem.tasks[0].output].last, 1)
+        with_whole_input = self._ending
+        self._ending = [
+            [each for each in segments if each.first > 0 or each.end > last_reader]
+            for segments in with_whole_input
+        ]
+        if self._shortest_path(least) is _NO_PATH:
+            self._ending = with_whole_input
 
     def _shortest_path(
         self, limit: int, excused: Collection[Segment] = (), penalty: float = 0
