@@ -100,8 +100,9 @@ def test_a_stale_length_gets_one_warning_and_the_array_is_used():
         (xxd(MODEL[:30]).replace("\n}", ", ... , 0}"), r"line 4 has '\.\.\.'"),
         (xxd(name="a") + xxd(model(1), "b"), r"several models\n  line 1: a has .*\n.* b has"),
         ("extern const unsigned char g_model[];", "only declares"),
+        ("", "is empty"),
     ],
-    ids=["cut", "short", "line lost", "too large", "elided", "two models", "header"],
+    ids=["cut", "short", "line lost", "too large", "elided", "two models", "header", "empty"],
 )
 def test_source_that_is_damaged_or_ambiguous_is_refused_with_its_cause(text, cause):
     with pytest.raises(InputError, match=cause):

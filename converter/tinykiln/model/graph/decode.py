@@ -44,7 +44,7 @@ def read(path: str | PathLike[str]) -> Graph:
 
 def _model_in(data: bytes, suffix: str) -> bytes:
     """The bytes of the model that a file holds. Those of an unknown file are left to the reader."""
-    if data[4:8] == schema.IDENTIFIER:
+    if not data or data[4:8] == schema.IDENTIFIER:
         return data
     if content := c_array.model_in(data):
         return content
