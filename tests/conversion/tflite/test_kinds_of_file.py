@@ -163,8 +163,8 @@ def test_without_samples_the_error_says_what_the_file_is(in_process, content, wo
 
 
 def test_an_operator_that_has_no_int8_form_is_refused_by_its_layers_name(quantize):
-    with pytest.raises(InputError, match=r"tail \(SIN\) needs SIN"):
-        quantize(with_float_tail("SIN")[1])
+    with pytest.raises(InputError, match=r"tail \(FLOOR\) needs FLOOR"):
+        quantize(with_float_tail("FLOOR")[1])
 
 
 def test_a_custom_operator_is_refused_without_waiting_for_samples(in_process):
@@ -221,6 +221,16 @@ def test_a_resource_variable_stays_state_and_starts_each_recording_afresh(quanti
     assert model.report.outputs[0].rms_error < 0.1
 
 
+@pytest.mark.parametrize(("rank", "memory"), [(1, 4), (2, 3), (2, 1)])
+def test_a_float_svdf_becomes_layers_that_compute_the_same(quantize, rank, memory):
+    model = Chain((1, 5))
+    weights = [constant(normal(*shape) / 2) for shape in ((6, 5), (6, memory), (6 // rank,))]
+    state = Tensor("", (1, 6 * memory), FLOAT, initial=np.zeros((1, 6 * memory), FLOAT))
+    options = {"rank": rank, "fused_activation_function": "RELU"}
+    model.add("SVDF", model.x, *weights, state, shape=(1, 6 // rank), **options)
+    assert quantize(model.file(), normal(40, 5)).report.outputs[0].rms_error < 0.03
+
+
 def test_a_leading_normalization_moves_out_if_the_inputs_scales_differ_widely(quantize):
     spread = np.float32([1000, 0.01] * 8)
     model = Chain((1, 16))
@@ -239,6 +249,8 @@ def sliced(begin, end, strides, shape, **masks):
 REWRITTEN = {
     "sum": lambda m: m.add("ADD_N", m.x, m.add("TANH", m.x), m.x),
     "cube": lambda m: m.add("POW", m.add("TANH", m.x), constant(3)),
+    "table": lambda m: m.add("EXP", m.add("SIN", m.x)),
+    "softplus": lambda m: m.add("LOG", m.add("ADD", m.add("EXP", m.x), constant(1))),
     "matrix": lambda m: m.add("BATCH_MATMUL", m.x, constant(normal(1, 4, 5)), shape=(1, 3, 5)),
     "long indices": lambda m: m.add("GATHER", m.x, constant([2, 0, 0], np.int64), axis=1),
     "ellipsis": sliced([0, 1], [0, 3], [1, 1], (1, 3, 2), ellipsis_mask=1),
@@ -247,7 +259,7 @@ REWRITTEN = {
     ),
     "backwards": sliced([0, 0], [1, 0], [1, -1], (1, 3, 4), begin_mask=2, end_mask=2),
     "constant part": lambda m: m.add("MUL", m.x, m.add("SQRT", constant([1, 4, 9, 16]))),
-    "unused part": lambda m: [m.add("SIN", m.x), m.add("RELU", m.x)],
+    "unused part": lambda m: [m.add("FLOOR", m.x), m.add("RELU", m.x)],
     "fake quantization": lambda m: m.add(
         "RELU", m.add("FAKE_QUANT", m.x, min=-4.0, max=4.0, num_bits=8)
     ),

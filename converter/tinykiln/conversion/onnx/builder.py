@@ -10,7 +10,7 @@ import numpy as np
 
 from tinykiln.conversion.onnx.values import ComputedValue, KnownValue, Order, Value, shape_in
 from tinykiln.conversion.quantize.original import STEP
-from tinykiln.conversion.quantize.tables import TABLE
+from tinykiln.conversion.quantize.tables import LOOKED_UP, TABLE
 from tinykiln.model.graph import FLOAT, Array, Node, Tensor, constant, limits
 from tinykiln.model.operators import traits_of
 from tinykiln.model.operators.traits import Scaling
@@ -18,8 +18,6 @@ from tinykiln.model.operators.traits import Scaling
 INDEX = np.dtype(np.int32)
 #: An option of the nodes that only put a value in the order that the next operator needs.
 REORDERS = "reorders"
-#: The functions that TFLite Micro has only for floats.
-_LOOKED_UP = {"EXP": np.exp, "LOG": np.log, "SQRT": np.sqrt}
 
 
 def integers(values: Sequence[int] | Sequence[Sequence[int]] | Array | int) -> Tensor:
@@ -130,8 +128,8 @@ class GraphBuilder:
 
     def unary(self, kind: str, x: ComputedValue, **options: Any) -> ComputedValue:
         """A function of each element, which does not care how they lie."""
-        if kind in _LOOKED_UP:
-            options[TABLE] = _LOOKED_UP[kind]
+        if kind in LOOKED_UP:
+            options[TABLE] = LOOKED_UP[kind]
         return replace(x, tensor=self.add(kind, x.tensor, shape=x.tensor.shape, **options))
 
     def with_range(self, x: ComputedValue, scaling: Scaling) -> ComputedValue:

@@ -26,7 +26,7 @@ def rewrite(graph: Graph) -> Graph:
     nodes: list[Node] = []
     for node in graph.nodes:
         if node.kind in _RULES and node.outputs[0].dtype == FLOAT:
-            replacement = _Replacement(node)
+            replacement = Replacement(node)
             _RULES[node.kind](replacement, *node.inputs)
             nodes += replacement.nodes()
         else:
@@ -34,7 +34,7 @@ def rewrite(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(nodes))
 
 
-class _Replacement:
+class Replacement:
     """The nodes that take the place of one. Each method adds some, and returns their result."""
 
     def __init__(self, node: Node) -> None:
@@ -71,11 +71,11 @@ class _Replacement:
         return [*earlier, replace(last, outputs=self._node.outputs[:1])]
 
 
-def _gelu(new: _Replacement, x: Tensor) -> None:
+def _gelu(new: Replacement, x: Tensor) -> None:
     new.add("MUL", x, new.add("LOGISTIC", new.add("MUL", x, constant(_GELU_SLOPE))))
 
 
-def _divide(new: _Replacement, x: Tensor, divisor: Tensor) -> None:
+def _divide(new: Replacement, x: Tensor, divisor: Tensor) -> None:
     if divisor.data is not None and divisor.data.all():
         new.add("MUL", x, constant(1 / divisor.data), options=new.options)
 
@@ -84,12 +84,12 @@ def _softened(mask: Array) -> Tensor:
     return constant(np.where(mask < _MASKED_BELOW, _MASK, mask))
 
 
-def _add_mask(new: _Replacement, x: Tensor, mask: Tensor) -> None:
+def _add_mask(new: Replacement, x: Tensor, mask: Tensor) -> None:
     if mask.data is not None and mask.data.min() < _MASKED_BELOW:
         new.add("ADD", x, _softened(mask.data), options=new.options)
 
 
-def _select(new: _Replacement, keep: Tensor, x: Tensor, fill: Tensor) -> None:
+def _select(new: Replacement, keep: Tensor, x: Tensor, fill: Tensor) -> None:
     """A choice by a constant mask, as in causal attention, is a product and a sum."""
     if keep.data is None or fill.data is None:
         return
@@ -99,7 +99,7 @@ def _select(new: _Replacement, keep: Tensor, x: Tensor, fill: Tensor) -> None:
         new.add("ADD", kept, _softened(filled))
 
 
-def _tile(new: _Replacement, x: Tensor, counts: Tensor) -> None:
+def _tile(new: Replacement, x: Tensor, counts: Tensor) -> None:
     """Repeats one axis at a time, by broadcasting along a new axis ahead of it."""
     if counts.data is None:
         return
@@ -114,7 +114,7 @@ def _tile(new: _Replacement, x: Tensor, counts: Tensor) -> None:
     new.shaped("RESHAPE", x, shape)
 
 
-def _concatenate(new: _Replacement, *parts: Tensor) -> None:
+def _concatenate(new: Replacement, *parts: Tensor) -> None:
     """Joins more tensors than TFLite Micro takes at once in several steps, from the last."""
     most = traits_of("CONCATENATION").most_inputs
     if most is None or len(parts) <= most:
@@ -131,12 +131,12 @@ def _concatenate(new: _Replacement, *parts: Tensor) -> None:
     join(parts)
 
 
-def _sum(new: _Replacement, total: Tensor, *terms: Tensor) -> None:
+def _sum(new: Replacement, total: Tensor, *terms: Tensor) -> None:
     for term in terms:
         total = new.add("ADD", total, term)
 
 
-def _power(new: _Replacement, x: Tensor, exponent: Tensor) -> None:
+def _power(new: Replacement, x: Tensor, exponent: Tensor) -> None:
     """A square or a cube is a product."""
     if exponent.data is not None and exponent.size == 1 and exponent.data.item() in (2, 3):
         square = new.add("MUL", x, x)
@@ -144,7 +144,7 @@ def _power(new: _Replacement, x: Tensor, exponent: Tensor) -> None:
             new.add("MUL", square, x)
 
 
-def _matrix_product(new: _Replacement, x: Tensor, matrix: Tensor) -> None:
+def _matrix_product(new: Replacement, x: Tensor, matrix: Tensor) -> None:
     """A product with one constant matrix is a dense layer, whose weights get finer scales."""
     is_one_matrix = matrix.size == math.prod(matrix.shape[-2:]) and len(matrix.shape) >= 2
     if matrix.data is None or not is_one_matrix or new.options.get("adj_x"):
@@ -156,13 +156,13 @@ def _matrix_product(new: _Replacement, x: Tensor, matrix: Tensor) -> None:
     new.add("FULLY_CONNECTED", x, constant(rows), options={"keep_num_dims": True})
 
 
-def _gather(new: _Replacement, x: Tensor, indices: Tensor) -> None:
+def _gather(new: Replacement, x: Tensor, indices: Tensor) -> None:
     """TFLite Micro takes only indices of 32 bits."""
     if indices.data is not None and indices.dtype == np.int64:
         new.add("GATHER", x, constant(indices.data, np.int32), options=new.options)
 
 
-def _strided_slice(new: _Replacement, x: Tensor, *bounds: Tensor) -> None:
+def _strided_slice(new: Replacement, x: Tensor, *bounds: Tensor) -> None:
     """Spells out an ellipsis and any axes that are left out, and adds new axes by a reshape."""
     masks = new.options
     known: list[list[int]] = [each.data.tolist() for each in bounds if each.data is not None]
@@ -201,7 +201,7 @@ def _strided_slice(new: _Replacement, x: Tensor, *bounds: Tensor) -> None:
     new.shaped("RESHAPE", part, new.shape)
 
 
-#: Each rule takes a `_Replacement` and the old node's inputs. It may add no nodes.
+#: Each rule takes a `Replacement` and the old node's inputs. It may add no nodes.
 _RULES: Mapping[str, Callable[..., object]] = {
     "ADD": _add_mask,
     "ADD_N": _sum,

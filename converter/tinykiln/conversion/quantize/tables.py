@@ -9,6 +9,8 @@ from tinykiln.model.graph import Node, constant
 
 #: The option by which an importer asks for a lookup. It holds the node's function in NumPy.
 TABLE = "table"
+#: The functions that TFLite Micro has only for floats, by their operators.
+LOOKED_UP = {"COS": np.cos, "EXP": np.exp, "LOG": np.log, "SIN": np.sin, "SQRT": np.sqrt}
 _INT8 = np.iinfo(np.int8)
 
 

@@ -2,5 +2,5 @@
 
 `conversion.unquantized` tells which files come here. `original` takes one through these steps:
 
-    dequantize -> static -> cells -> fusions -> lstm
+    dequantize -> static -> svdf -> cells -> fusions -> lstm
 """

@@ -1,9 +1,11 @@
-"""Joins what TensorFlow's converter leaves in pieces, chiefly when the batch size is free."""
+"""Joins the layers that TensorFlow's converter leaves in pieces, in forms that suit int8."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from tinykiln.conversion.quantize.rewrites import Replacement
+from tinykiln.conversion.quantize.tables import LOOKED_UP, TABLE
 from tinykiln.conversion.tflite.links import (
     ACTIVATION,
     Links,
@@ -21,7 +23,7 @@ _ARITHMETIC = {"ADD": np.add, "MUL": np.multiply, "SUB": np.subtract}
 
 
 def fused(graph: Graph) -> Graph:
-    for fuse in (_dilated_convolution, _with_bias, _exponential_unit):
+    for fuse in (_dilated_convolution, _with_bias, _exponential_unit, _softplus, _looked_up):
         links = Links(graph)
         replacements: dict[Node, list[Node]] = {}
         for node in graph.nodes:
@@ -121,16 +123,34 @@ def _exponential_unit(node: Node, links: Links) -> dict[Node, list[Node]]:
     alpha = _factor(_curve(node.inputs[2], x, -_PROBES, links), np.expm1(-_PROBES))
     if slope is None or alpha is None:
         return {}
-    nodes: list[Node] = []
+    new = Replacement(node)
+    above = new.add("MUL", new.add("RELU", x), constant(slope))
+    below = new.add("MUL", new.add("ELU", new.add("MINIMUM", x, constant(0))), constant(alpha))
+    new.add("ADD", above, below)
+    return {node: new.nodes()}
 
-    def add(kind: str, *inputs: Tensor) -> Tensor:
-        output = Tensor(f"{result.name}/{len(nodes)}", result.shape, FLOAT)
-        nodes.append(Node(kind, node.name, inputs, (output,), {}))
-        return output
 
-    above = add("MUL", add("RELU", x), constant(slope))
-    below = add("MUL", add("ELU", add("MINIMUM", x, constant(0))), constant(alpha))
-    return {node: [*nodes, Node("ADD", node.name, (above, below), (result,), {})]}
+def _softplus(node: Node, links: Links) -> dict[Node, list[Node]]:
+    """`log(exp(x) + 1)` is `relu(x) - log(sigmoid(abs(x)))`, whose parts all fit int8 well."""
+    total = links.maker(node.inputs[0], "ADD") if node.kind == "LOG" else None
+    power = links.maker(total.inputs[0], "EXP") if total else None
+    if total is None or power is None:
+        return {}
+    x = power.inputs[0]
+    added = _values(total.inputs[1])
+    if x is None or x.shape != node.outputs[0].shape or added is None or (added != 1).any():
+        return {}
+    new = Replacement(node)
+    bend = new.add("LOG", new.add("LOGISTIC", new.add("ABS", x)))
+    new.add("SUB", new.add("RELU", x), bend)
+    return {node: new.nodes()}
+
+
+def _looked_up(node: Node, _links: Links) -> dict[Node, list[Node]]:
+    """A function that has no int8 kernel becomes a table of its results."""
+    if node.kind not in LOOKED_UP:
+        return {}
+    return {node: [replace(node, options={TABLE: LOOKED_UP[node.kind]})]}
 
 
 def _curve(tensor: Tensor | None, x: Tensor, points: Array, links: Links) -> Array | None:

@@ -21,7 +21,7 @@ from tinykiln.conversion.samples import Dataset, Preprocessing, Shapes, dequanti
 from tinykiln.conversion.samples.preprocessing import input_tensor
 from tinykiln.conversion.samples.source import DataKind
 from tinykiln.conversion.states import find_states
-from tinykiln.conversion.tflite import cells, fusions, lstm
+from tinykiln.conversion.tflite import cells, fusions, lstm, svdf
 from tinykiln.conversion.tflite.dequantize import dequantized, is_quantized
 from tinykiln.conversion.tflite.static import made_static
 from tinykiln.conversion.unquantized import list_operation, refuse_custom_operators
@@ -121,7 +121,7 @@ class TfliteOriginal:
             self._shapes = shapes
             self._running = None
             unrolled = self._unrolled()
-            self._floats = fusions.fused(cells.with_fused_lstms(unrolled))
+            self._floats = fusions.fused(cells.with_fused_lstms(svdf.without_svdfs(unrolled)))
             if any(map(list_operation, self.stored.nodes)):
                 # Only TensorFlow runs tensor lists, so the same steps are run without them.
                 self._measure = graphs.parse(tflite_of(unrolled).content, limited=False)
