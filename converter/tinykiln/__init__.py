@@ -1,4 +1,4 @@
-"""Takes a Keras model to a microcontroller, and proves that it arrived. See docs/api.md."""
+"""Takes a trained model to a microcontroller, and proves that it arrived. See docs/api.md."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -30,7 +30,9 @@ if TYPE_CHECKING:
 Engine = Literal["aot", "tflm"]
 
 # The API takes these as arguments of their own. The commands and `Project` share the declarations.
-MODEL = Option(Heading.ARGUMENTS, FilePath("MODEL"), "A .keras, .h5, SavedModel or int8 .tflite.")
+MODEL = Option(
+    Heading.ARGUMENTS, FilePath("MODEL"), "A .keras, .h5, SavedModel, .onnx, .tflite or C array."
+)
 DataPath = Annotated[
     Path | None,
     Option(

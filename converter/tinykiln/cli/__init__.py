@@ -71,7 +71,7 @@ def _usage_errors(as_json: bool) -> Iterator[None]:
 
 app = typer.Typer(
     cls=_Commands,
-    help="Takes a Keras model to a microcontroller, and proves that it arrived.",
+    help="Takes a trained model to a microcontroller, and proves that it arrived.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

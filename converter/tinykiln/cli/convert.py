@@ -29,7 +29,7 @@ def convert(
     board: Boards = (),
     cpu: CpuName = None,
 ) -> None:
-    """Quantize a Keras model to fully-int8 TFLite, and report what that cost."""
+    """Quantize a float model to fully-int8 TFLite, and report what that cost."""
     boards = boards_named(board, cpu, options)
     if options.max_flash is not None and not boards:
         raise InputError(

@@ -66,7 +66,7 @@ class Defaults:
             _log.warning("not using %s from %s: %s", ", ".join(dropped), self.path, warning)
 
     def leave_out_those_of_another_model(self) -> None:
-        """A `.tflite` on the command line is not the model that the file says how to convert."""
+        """An int8 model on the command line is not the one that the file says how to convert."""
         own = self.keys.get("model")
         if not is_quantized(self.flags):
             return
