@@ -10,9 +10,8 @@ from typing import Literal
 
 from tinykiln import engines, progress, projects
 from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
-from tinykiln.api.narrowing import within_flash
+from tinykiln.api.narrowing import flash_saving, within_flash
 from tinykiln.api.options import BuildOptions
-from tinykiln.conversion.quantize.weights.int4 import most_saving
 from tinykiln.cpus import CPUS, GENERIC, Cpu, cpu_named
 from tinykiln.errors import InputError
 from tinykiln.files import write_directory
@@ -151,7 +150,7 @@ def choose_weight_bits(
     def excess(candidate: Model) -> int:
         return max(gate(candidate, board, options).budget.flash.excess for board in targets)
 
-    return replace(within_flash(loaded, excess), data=loaded.data, narrowed=None)
+    return replace(within_flash(loaded, options, excess), data=loaded.data, narrowed=None)
 
 
 def gate(
@@ -165,10 +164,7 @@ def gate(
     `extend` may add code of its own to the library, which then counts against the budget too.
     """
     fitted = _knowing_rows(partial(_fit_to_board, model, board, extend), options)
-    budget = replace(
-        fitted.budget, weight_bits=model.weight_bits, int4_saving=most_saving(model.graph)
-    )
-    fitted = replace(fitted, budget=budget)
+    fitted = _knowing_weights(fitted, model, options)
     if fitted.firmware and board.port.is_device_memory(fitted.firmware.arena_bank):
         _log.warning(
             "the arena goes to %s, which is Device memory until firmware says otherwise, and "
@@ -204,7 +200,14 @@ def _gate_library(model: Model, cpu: Cpu, options: BuildOptions) -> Fitted:
         plan = _planner(model, cpu, tried)
         return fit_library(plan, cpu.name, tried.limits(None), tried.optimize)
 
-    return _knowing_rows(fit, options)
+    return _knowing_weights(_knowing_rows(fit, options), model, options)
+
+
+def _knowing_weights(fitted: Fitted, model: Model, options: BuildOptions) -> Fitted:
+    """Tells the budget the bits of each layer and, if flash is over, what fewer would save."""
+    saving = flash_saving(model, options) if fitted.budget.flash.excess else 0
+    budget = replace(fitted.budget, weight_bits=model.weight_bits, int4_saving=saving)
+    return replace(fitted, budget=budget)
 
 
 def _knowing_rows(fit: Callable[[BuildOptions], Fitted], options: BuildOptions) -> Fitted:

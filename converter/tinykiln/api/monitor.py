@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from tinykiln import device, progress
-from tinykiln.api.build import DEFAULTS, gate
+from tinykiln.api.build import DEFAULTS, choose_weight_bits, gate
 from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
 from tinykiln.api.job import BoardJob
 from tinykiln.api.options import BuildOptions
@@ -89,7 +89,7 @@ def watch(
     Only the frames go to the board, and only its reports come back. A mismatch is a result.
     """
     job = BoardJob(load_board(board), options, port, emulate)
-    loaded = load_model(model, data)
+    loaded = choose_weight_bits(model, job.board, data=data, options=options)
     if loaded.data is None:
         raise InputError("there are no frames to watch", hint="Give them, in order, with --data.")
     monitor = Monitor.of(loaded.graph, settings)

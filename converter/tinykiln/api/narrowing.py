@@ -3,30 +3,39 @@
 from collections.abc import Callable
 
 from tinykiln.api.convert import Model
-from tinykiln.conversion.quantize.weights.int4 import most_saving
+from tinykiln.api.options import BuildOptions
+from tinykiln.conversion.quantize.weights.int4 import compiled_saving, most_saving
 
 #: What the first attempt allows for the code that unpacks weights. Each further one allows more.
 _MARGIN_BYTES = 256
 _MARGIN_GROWTH = 3
 
 
-def within_flash(model: Model, measure_excess: Callable[[Model], int]) -> Model:
+def flash_saving(model: Model, options: BuildOptions) -> int:
+    """The most flash that giving 4 bits to the model's 8-bit weights can save."""
+    return most_saving(model.graph) if options.interpreted else compiled_saving(model.graph)
+
+
+def within_flash(
+    model: Model, options: BuildOptions, measure_excess: Callable[[Model], int]
+) -> Model:
     """Narrows the layers that mind least until no bytes of flash are over the limit.
 
     If no bits would do, the result is a model that does not fit, for the gate to refuse.
     """
     assert model.narrowed is not None
     most = most_saving(model.graph)
-    excess = measure_excess(model)
     result = model
     margin = _MARGIN_BYTES
-    saved = 0
-    while 0 < excess <= most - saved:
-        result = model.narrowed(min(saved + excess + margin, most))
-        excess = measure_excess(result)
-        newly_saved = most - most_saving(result.graph) - saved
-        if newly_saved <= 0:
+    while excess := measure_excess(result):
+        left_in_flash = flash_saving(result, options)
+        if excess > left_in_flash:
             break
-        saved += newly_saved
+        # The quantizer counts the bytes of the file, where dead channels still take room.
+        left_in_file = most_saving(result.graph)
+        more = (excess + margin) * left_in_file // left_in_flash
+        result = model.narrowed(min(most - left_in_file + more, most))
+        if most_saving(result.graph) >= left_in_file:
+            break
         margin *= _MARGIN_GROWTH
     return result

@@ -51,7 +51,7 @@ def monitor(
             "--recordings counts misses and false alarms.",
         )
     target = None if board is None else tinykiln.load_board(board)
-    model = source.load(out)
+    model = source.load(out, [target] if target else [], options)
     if recordings is not None:
         sweep = tinykiln.sweep_thresholds(
             model,

@@ -14,9 +14,9 @@ _LAYERS_SHOWN = 5
 #: The most that the serial runner and its port add to a `main` that only invokes the model.
 RUNNER_FLASH_BYTES = 2048
 RUNNER_RAM_BYTES = 192
-#: What 4-bit weights may cost in code, and the share of their saving that may not come about.
-_UNPACKING_BYTES = 2048
-_SPARED_SHARE = 0.05
+#: The code that 4-bit weights add for each layer, and the share of their saving that is sure.
+_UNPACKING_BYTES = 150
+_SURE_SHARE = 0.85
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,7 @@ class Budget:
     interpreted: bool = field(default=False, kw_only=True)
     #: For each layer with weights, by name, how many bits they have.
     weight_bits: Mapping[str, int] = field(default_factory=dict, kw_only=True)
-    #: Half the bytes of the 8-bit weights that could have 4 bits.
+    #: Where flash is over its limit, about how many bytes 4-bit weights would save.
     int4_saving: int = field(default=0, kw_only=True)
 
     @property
@@ -280,16 +280,22 @@ def _flash_overrun(budget: Budget) -> _Overrun:
 def _with_four_bits(budget: Budget) -> str:
     """Says whether 4-bit weights would fit, as far as arithmetic can tell without a link."""
     flash = budget.flash
-    # Weights that the compiler dropped, or packed already, have no half to save.
-    saving = min(budget.int4_saving, flash.parts.get("constants", 0) // 2)
-    start = f"With 4-bit weights it would take {'about' if budget.linked else 'at least'} "
-    start += f"{flash.used - saving:,} bytes"
-    to_spare = saving - flash.excess
-    if to_spare < 0:
-        return f"{start}, so --weight-bits 4 would not make it fit."
-    is_sure = budget.linked and to_spare > _UNPACKING_BYTES + _SPARED_SHARE * saving
-    verdict = "would fit" if is_sure else "might fit"
-    return f"{start}, and {verdict}: give --weight-bits 4, or auto for as few layers as need them."
+    most_saved = min(budget.int4_saving, flash.parts.get("constants", 0) // 2)
+    if most_saved < flash.excess:
+        return (
+            f"With 4-bit weights it would still take at least {flash.used - most_saved:,} bytes, "
+            "so --weight-bits 4 would not make it fit."
+        )
+    # Weights that the compiler has packed already may have nothing more to save.
+    unpacked = sum(layer.flash_bytes for layer in budget.layers if not layer.is_packed)
+    saved = most_saved if budget.interpreted else min(most_saved, unpacked // 2)
+    saved = max(saved - _UNPACKING_BYTES * len(budget.weight_bits), 0)
+    is_sure = budget.linked and flash.excess <= _SURE_SHARE * saved
+    return (
+        f"With 4-bit weights it would take about {flash.used - saved:,} bytes, and "
+        f"{'would' if is_sure else 'might'} fit: give --weight-bits 4, or auto for as few layers "
+        "as need them."
+    )
 
 
 def _ram_overrun(budget: Budget) -> _Overrun:

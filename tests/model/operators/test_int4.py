@@ -66,6 +66,12 @@ def test_the_arena_has_room_for_the_weights_that_reference_kernels_unpack():
     assert works_in_the_wheel([(graph, size), (graph, 256 * 128)]) == [True, False]
 
 
-def test_grouped_int4_weights_are_barred_from_cmsis_nn():
+def test_the_int4_layers_that_cmsis_nn_gets_wrong_are_barred_from_it():
     b = Builder(0, int4=True)
-    assert wrong_with_cmsis_nn(parse(b.build(b.conv(b.input((1, 4, 4, 4)), 4, groups=2))))
+    x = b.input((1, 4, 4, 4))
+    b.conv(x, 4, groups=2, name="grouped")
+    b.depthwise(x, dilation=2, name="dilated")
+    b.depthwise(x, multiplier=3, name="widening")
+    b.conv(b.depthwise(x), 4, dilation=2)
+    barred = wrong_with_cmsis_nn(parse(b.build(*(node.outputs[0] for node in b.nodes))))
+    assert [text.partition(":")[0] for text in barred] == ["grouped", "dilated", "widening"]

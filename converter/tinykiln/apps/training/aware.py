@@ -106,15 +106,20 @@ def _kernels(layer: Any, bits: int) -> Iterator[_TrainedKernel]:
     elif isinstance(layer, _CONVOLUTIONS):
         yield _TrainedKernel(layer.kernel, (-1,), bits if layer.groups == 1 else 8)
     elif isinstance(layer, _DEPTHWISE):
-        yield _TrainedKernel(layer.kernel, (-2, -1), bits)
+        yield _TrainedKernel(layer.kernel, (-2, -1), _depthwise_bits(layer, bits))
     elif isinstance(layer, _SEPARABLE):
-        yield _TrainedKernel(layer.depthwise_kernel, (-2, -1), bits)
+        yield _TrainedKernel(layer.depthwise_kernel, (-2, -1), _depthwise_bits(layer, bits))
         yield _TrainedKernel(layer.pointwise_kernel, (-1,), bits)
     elif isinstance(layer, _TRANSPOSED):
         yield _TrainedKernel(layer.kernel, (-2,), 8)
     elif isinstance(layer, _CELLS):
         yield _TrainedKernel(layer.kernel, (-1,), bits)
         yield _TrainedKernel(layer.recurrent_kernel, (-1,), bits)
+
+
+def _depthwise_bits(layer: Any, bits: int) -> int:
+    is_plain = layer.depth_multiplier == 1 and max(layer.dilation_rate) == 1
+    return bits if is_plain else 8
 
 
 def _with_rounded_input(call: Callable[..., Any]) -> Callable[..., Any]:

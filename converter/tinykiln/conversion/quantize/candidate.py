@@ -14,8 +14,8 @@ from tinykiln.conversion.quantize import calibrate
 from tinykiln.conversion.quantize.feed import Feed
 from tinykiln.conversion.quantize.int8 import to_int8
 from tinykiln.conversion.quantize.original import Original
+from tinykiln.conversion.quantize.weights import reround
 from tinykiln.conversion.quantize.weights.calibrated import PLAIN_KINDS, Originals
-from tinykiln.conversion.quantize.weights.reround import rerounded
 from tinykiln.conversion.samples import Record, clipped_share, dequantize
 from tinykiln.model.graph import Array, Graph, Tensor, parse
 from tinykiln.model.operators import tflite_of
@@ -37,9 +37,11 @@ class Int8Candidate:
     extents: calibrate.Extents
     record: Record
     repairs: tuple[str, ...] = ()
-    #: The samples on which the weights are rounded. With none, each goes to its nearest step.
-    rounding_samples: Feed | None = None
-    #: The bytes that 4-bit weights are to save, as in a `Job`. It needs `rounding_samples`.
+    #: The samples on which weights are rounded, if either of the next two asks for that.
+    samples: Feed | None = None
+    #: Whether 8-bit weights make up for each other's errors, or each goes to its nearest step.
+    with_care: bool = False
+    #: The bytes that 4-bit weights are to save, as in a `Job`.
     saving: int | None = 0
 
     @cached_property
@@ -47,9 +49,11 @@ class Int8Candidate:
         """The file is written and read back, so that what is measured is what ships."""
         int8, counterparts = to_int8(self.floats, self.extents, self.record.states)
         int8 = replace(int8, metadata={Record.KEY: self.record.encode()})
-        if self.rounding_samples is not None:
-            originals = _original_weights(self.floats, int8, counterparts)
-            int8, stand_ins = rerounded(int8, self.rounding_samples, originals, self.saving)
+        originals = _original_weights(self.floats, int8, counterparts)
+        if self.samples and self.with_care:
+            int8 = reround.rounded_with_care(int8, self.samples, originals)
+        if self.samples and self.saving != 0:
+            int8, stand_ins = reround.with_int4_weights(int8, self.samples, originals, self.saving)
             counterparts = {old: stand_ins.get(new, new) for old, new in counterparts.items()}
         content, indices = tflite_of(int8)
         graph = parse(content)

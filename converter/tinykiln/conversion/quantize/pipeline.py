@@ -123,7 +123,7 @@ class _Pipeline:
                 trial = self._trial(repaired, self.evaluation, expected)
         broken_with_8_bits = trial.broken
         if self.saving != 0:
-            narrow = replace(trial.candidate, rounding_samples=self.calibration, saving=self.saving)
+            narrow = replace(trial.candidate, samples=self.calibration, saving=self.saving)
             trial = self._trial(narrow, self.evaluation, expected)
         report = self._report(trial, needs_bits=bool(trial.broken - broken_with_8_bits))
         return Conversion(trial.candidate.graph.source, report)
@@ -192,7 +192,7 @@ class _Pipeline:
     def _rounded_with_care(self, candidate: Int8Candidate) -> Int8Candidate | None:
         note = "rounded the weights so that their errors cancel on the calibration samples"
         repairs = (*candidate.repairs, note)
-        return replace(candidate, rounding_samples=self.calibration, repairs=repairs)
+        return replace(candidate, samples=self.calibration, with_care=True, repairs=repairs)
 
     def _repairs(self, plain: Int8Candidate) -> Iterator[Int8Candidate]:
         """The mildest first."""

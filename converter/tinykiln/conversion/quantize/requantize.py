@@ -10,7 +10,7 @@ from tinykiln.conversion.quantize import diagnose, feed
 from tinykiln.conversion.quantize.candidate import real_outputs
 from tinykiln.conversion.quantize.int8 import with_intermediates
 from tinykiln.conversion.quantize.trial import Trial
-from tinykiln.conversion.quantize.weights.reround import rerounded
+from tinykiln.conversion.quantize.weights.reround import with_int4_weights
 from tinykiln.conversion.samples import Dataset, Record
 from tinykiln.model.graph import Graph, parse
 from tinykiln.model.operators import tflite_of
@@ -38,7 +38,7 @@ def requantize(
     for each in (calibration, evaluation):
         feed.check(each, (), record.states)
 
-    narrow, _ = rerounded(graph, calibration, {}, saving)
+    narrow, _ = with_int4_weights(graph, calibration, {}, saving)
     metadata = {name: value for name, value in graph.metadata.items() if name not in _OUTDATED}
     metadata[Record.KEY] = record.encode()
     nodes = tuple(with_intermediates(node) for node in narrow.nodes)

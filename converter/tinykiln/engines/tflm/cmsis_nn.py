@@ -6,6 +6,7 @@ Nearly all of them report success, so the generated code refuses to work with th
 from collections.abc import Container, Iterator, Mapping
 
 from tinykiln.model.graph import Graph, Node, Tensor
+from tinykiln.model.operators.conv import int4_hazard
 from tinykiln.model.operators.quantization import clamp_of
 
 #: CMSIS-NN's kernels for these take at most four dimensions.
@@ -14,6 +15,7 @@ _FOUR_DIMENSIONAL = ("BATCH_MATMUL", "MAXIMUM", "MINIMUM", "PAD", "PADV2", "TRAN
 _FUNCTIONS = {
     "BATCH_MATMUL": "arm_batch_matmul_s8",
     "CONV_2D": "arm_convolve_wrapper_s8",
+    "DEPTHWISE_CONV_2D": "arm_depthwise_conv_wrapper_s4",
     "MAXIMUM": "arm_maximum_s8",
     "MINIMUM": "arm_minimum_s8",
     "PAD": "arm_pad_s8",
@@ -41,11 +43,11 @@ def _faults(node: Node, written: Container[Tensor]) -> Iterator[str]:
     states = [tensor for tensor in inputs if tensor.initial is not None]
     if node.kind in _FOUR_DIMENSIONAL and len(output.shape) > 4:
         yield "of more than 4 dimensions"
+    if any(tensor.is_int4 for tensor in inputs) and (hazard := int4_hazard(node)):
+        yield f"{hazard}, with int4 weights"
     match node.kind:
         case "CONV_2D" if len(inputs) < 3 and inputs[0].shape[-1] != inputs[1].shape[-1]:
             yield "in groups and without a bias"
-        case "CONV_2D" if inputs[1].is_int4 and inputs[0].shape[-1] != inputs[1].shape[-1]:
-            yield "in groups and with int4 weights"
         case "MAXIMUM" | "MINIMUM" if any(_is_column(tensor, output) for tensor in inputs):
             yield "that broadcasts along the width and not the height"
         case "SVDF" if any(state.zero_points.any() for state in states):

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tinykiln.arithmetic import Ints
-from tinykiln.model.graph import Array, Tensor
+from tinykiln.model.graph import Array, Node, Tensor
 from tinykiln.model.layers import Conv, Depthwise, Filter, Layer
 from tinykiln.model.operators.base import operator, rule
 from tinykiln.model.operators.moves import cut, join
@@ -154,3 +154,15 @@ class DepthwiseConv2D(Convolution):
         # On one channel the two are the same sum, and Conv reuses each input that it loads.
         kind = Conv if self.source.channels == 1 else Depthwise
         yield self.layer(kind, source, output, self.constant(1).swapaxes(0, 3))
+
+
+def int4_hazard(node: Node) -> str | None:
+    """What about a node, if anything, can make CMSIS-NN's int4 kernels give wrong bytes."""
+    if node.kind == "CONV_2D" and Conv2D(node).groups > 1:
+        return "in groups"
+    if node.kind == "DEPTHWISE_CONV_2D":
+        op = DepthwiseConv2D(node)
+        # These go to its general kernel, which is right for only some shapes.
+        if op.channels != op.source.channels or op.dilations != (1, 1) or op.input.shape[0] > 1:
+            return "that has a depth multiplier, dilation or a batch"
+    return None

@@ -34,6 +34,10 @@ _MOST_INT4_CLUSTERS = 8
 _WIDENINGS = (1.04, 0.98, 1.1, 0.92, 1.17, 1.25)
 _MOST_TRIED_WEIGHTS = 2**21
 _MOST_BIAS = 2**31 - 1
+#: A bias of this size leaves a 32-bit sum room for its shift and for the products.
+_ROOMY_BIAS = 2**28
+#: A new scale is at least this share of the old one, which another tool may have left at zero.
+_LEAST_SCALE_SHARE = 2**-8
 _LEAST_SCALE = 1e-20
 
 
@@ -83,11 +87,11 @@ class Rounder:
     originals: Originals
 
     def in_turn(self, samples: Lockstep) -> dict[Tensor, Rounded]:
-        """Each layer makes up for those before it. This uses the samples up."""
+        """Each layer also makes up for those before it. This uses the samples up."""
         return self._walk(samples, samples.fork())
 
     def each_alone(self, samples: Lockstep) -> dict[Tensor, Rounded]:
-        """Each layer is rounded as if no other were. This uses the samples up."""
+        """Each layer makes up only for its own errors. This uses the samples up."""
         return self._walk(samples, samples)
 
     def _walk(self, original: Lockstep, changed: Lockstep) -> dict[Tensor, Rounded]:
@@ -107,9 +111,9 @@ class Rounder:
                     stand_in = rounded[op.filter].operator(op)
             if len(rounded) == len(watched):
                 break
-            original.run(position, op)
-            if changed is not original:
-                changed.run(position, stand_in)
+            changed.run(position, stand_in)
+            if original is not changed:
+                original.run(position, op)
         return rounded
 
 
@@ -147,11 +151,15 @@ def _round(op: Weighted, rows: Array, bits: int, seen: Sequence[Observed]) -> Ro
         scales = np.maximum(trained.reshape(least.shape), least).astype(np.float32)
         whole, scales = np.round(weights / scales), scales[..., 0]
     else:
-        tried = least
+        clipped = rounding.clipped_scales(weights, rounding.variances(inputs), bounds)[..., None]
         if bits == 4:
-            widenings = _WIDENINGS[: max(_MOST_TRIED_WEIGHTS // rows.size, 1)]
-            clipped = rounding.clipped_scales(weights, rounding.variances(inputs), bounds)
-            tried = np.maximum(clipped[..., None] * widenings, least).astype(np.float32)
+            tried = clipped * _WIDENINGS[: max(_MOST_TRIED_WEIGHTS // rows.size, 1)]
+        else:
+            tried = np.resize(op.filter.scales, least.shape)
+            # A layer that was given one scale keeps it, since more would take flash.
+            if len(op.filter.scales) == op.channels:
+                tried = np.concatenate([tried, clipped], axis=2)
+        tried = np.maximum(tried, least).astype(np.float32)
         whole, scales = rounding.best_compensated(weights, inputs, shortfalls, bounds, tried)
 
     # What the sums still lack on average goes into the bias.
@@ -171,8 +179,9 @@ def _trained_scales(rows: Array, bits: int) -> Array | None:
 
 
 def _least_scales(op: Weighted) -> Array:
-    """Each channel's old scale, which leaves room for its bias. Another tool may have given 0."""
-    return np.maximum(np.resize(op.filter.scales, op.channels), np.float32(_LEAST_SCALE))
+    """For each channel, a scale that leaves room for its bias, and that is never zero."""
+    shares = np.clip(np.abs(op.bias) / _ROOMY_BIAS, _LEAST_SCALE_SHARE, 1)
+    return np.asarray(np.maximum(op.filter.scales * shares, _LEAST_SCALE))
 
 
 def on_its_grid(op: Weighted, originals: Originals) -> Rounded | None:

@@ -7,8 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from tinykiln.model.graph import Graph, Node, Tensor, constant
-from tinykiln.model.layers import height_of
-from tinykiln.model.operators import traits_of
+from tinykiln.model.layers import Filter, Net, height_of
+from tinykiln.model.layers.prune import prune_channels
+from tinykiln.model.operators import lower, traits_of
+from tinykiln.model.operators.conv import int4_hazard
 
 #: The share of the weights that may keep 8 bits, when 4 are asked for. A first layer, a last one or
 #: a bottleneck often loses more than all the rest, and saves hardly anything.
@@ -27,12 +29,11 @@ def narrowable(graph: Graph) -> list[Tensor]:
 
 
 def _takes_int4(node: Node) -> bool:
-    source, weights = node.inputs[:2]
-    if traits_of(node.kind).int4_version is None or source is None or weights is None:
+    """Whether every build of TFLite Micro runs the node rightly with int4 weights."""
+    source = node.inputs[0]
+    if traits_of(node.kind).int4_version is None or source is None:
         return False
-    # CMSIS-NN's int4 convolution ignores groups, and would give wrong results without a word.
-    is_grouped = node.kind == "CONV_2D" and source.shape[-1] != weights.shape[-1]
-    return source.data is None and source.dtype == np.int8 and not is_grouped
+    return source.data is None and source.dtype == np.int8 and int4_hazard(node) is None
 
 
 def saving(weights: Tensor) -> int:
@@ -43,6 +44,19 @@ def saving(weights: Tensor) -> int:
 def most_saving(graph: Graph) -> int:
     """The bytes that 4 bits would save if every layer that can have them did."""
     return sum(saving(weights) for weights in narrowable(graph))
+
+
+def compiled_saving(graph: Graph) -> int:
+    """That part of `most_saving` which is in channels that the compiler does not remove as dead."""
+    whole = Net.of(lower(graph), graph.inputs.values(), graph.outputs.values())
+    pruned = prune_channels(whole, multiple=1)
+    shares = {
+        old.name: new.weights.size / old.weights.size
+        for old, new in zip(whole.layers, pruned.layers, strict=True)
+        if isinstance(old, Filter) and isinstance(new, Filter)
+    }
+    names = {tensor: node.name for node in graph.nodes for tensor in node.inputs}
+    return int(sum(saving(each) * shares.get(names[each], 0) for each in narrowable(graph)))
 
 
 def spare_room(graph: Graph) -> int:

@@ -6,7 +6,6 @@ from tinykiln.conversion.quantize.feed import Feed
 from tinykiln.conversion.quantize.weights import choice, int4
 from tinykiln.conversion.quantize.weights.calibrated import (
     Originals,
-    Rounded,
     Rounder,
     is_roundable,
     on_its_grid,
@@ -18,13 +17,23 @@ from tinykiln.model.operators import Program, check
 from tinykiln.model.reference import one_thread
 
 
-def rerounded(
+def rounded_with_care(graph: Graph, samples: Feed, originals: Originals) -> Graph:
+    """Rounds the 8-bit weights again, for a graph that plain rounding has spoilt."""
+    program = check(graph)
+    bits = {op.filter: 8 for op in program.operators if is_roundable(op)}
+    # The same bytes must come out on a machine with any number of cores.
+    with one_thread():
+        lockstep = Lockstep.start(graph, program, samples)
+        return with_rounded(graph, Rounder(program, bits, originals).each_alone(lockstep))
+
+
+def with_int4_weights(
     graph: Graph, samples: Feed, originals: Originals, saving: int | None
 ) -> tuple[Graph, Mapping[Tensor, Tensor]]:
     """Gives 4 bits to enough layers to save `saving` bytes, or with None to nearly all.
 
-    The other layers are rounded again at 8 bits. The result also has, for any computed tensor that
-    the new graph may lack, one that holds the same values.
+    The other layers are rounded again at 8 bits, to help to keep the graph's own results. With the
+    new graph comes, for any computed tensor that it may lack, one that holds the same values.
     """
     program = check(graph)
     layers = {op.filter: op for op in program.operators if is_roundable(op)}
@@ -33,14 +42,11 @@ def rerounded(
     room = int4.spare_room(graph) if saving is None else most - saving
 
     # Weights that were trained to 4 bits lose nothing by them, and must stay as they are.
-    trained: dict[Tensor, Rounded] = {}
-    if saving != 0:
-        found = {weights: on_its_grid(layers[weights], originals) for weights in narrowable}
-        trained = {weights: rounded for weights, rounded in found.items() if rounded}
+    found = {weights: on_its_grid(layers[weights], originals) for weights in narrowable}
+    trained = {weights: rounded for weights, rounded in found.items() if rounded}
     narrowable = [weights for weights in narrowable if weights not in trained]
 
     judged = choice.judged_tensors(graph)
-    # The same bytes must come out on a machine with any number of cores.
     with one_thread():
         lockstep = Lockstep.start(graph, program, samples, judged)
         spared = _spared(program, narrowable, originals, room, lockstep, judged)

@@ -21,8 +21,9 @@ _DAMPING_BY_SCARCITY = 0.7
 _ROUNDING_VARIANCE = 1 / 12
 #: How many times each weight is chosen again, with all the others as they then stand.
 _SWEEPS = 2
-#: The shares of a row's largest weight that its range is tried with.
-_CLIPPINGS = np.linspace(1, 0.4, 13)
+#: The shares of a row's largest weight that its range is tried with. The small ones are for weights
+#: that grew large because their input hardly varies.
+_CLIPPINGS = np.concatenate([np.linspace(1, 0.4, 13), np.geomspace(0.33, 2**-8, 14)])
 
 
 def clipped_scales(rows: Array, importance: Array, bounds: tuple[int, int]) -> Array:
@@ -42,8 +43,11 @@ def clipped_scales(rows: Array, importance: Array, bounds: tuple[int, int]) -> A
 
 
 def variances(inputs: Array) -> Array:
-    """That of each input over the observations, shaped to broadcast against the weights."""
-    return np.asarray(inputs.var(axis=1, keepdims=True) + _ROUNDING_VARIANCE)
+    """That of each input over the observations, shaped to broadcast against the weights.
+
+    An input that never changed counts as if it had once, by one step.
+    """
+    return np.asarray(inputs.var(axis=1, keepdims=True) + 1 / inputs.shape[1])
 
 
 def best_compensated(
@@ -70,7 +74,7 @@ def _compensated(
     count = observations.shape[1]
     spreads = variances(observations)[:, 0]
     scarcity = weights.shape[-1] / count
-    damping = (_LEAST_DAMPING + _DAMPING_BY_SCARCITY * scarcity) * spreads + _ROUNDING_VARIANCE
+    damping = (_LEAST_DAMPING + _DAMPING_BY_SCARCITY * scarcity) * spreads
     # The inputs that vary most go first, while there are most others to make up for them.
     order = np.argsort(-spreads.mean(axis=0), kind="stable")
     costs = np.zeros(weights.shape[:2])
@@ -82,7 +86,7 @@ def _compensated(
         inputs = inputs - inputs.mean(axis=1, keepdims=True)
         covariance = (inputs.mT @ inputs).astype(np.float64) / count
         diagonal = np.arange(len(block))
-        covariance[:, diagonal, diagonal] += damping[:, block]
+        covariance[:, diagonal, diagonal] += damping[:, block] + _ROUNDING_VARIANCE
 
         given = weights[:, :, block].mT.astype(np.float64, order="C")
         pull = inputs.mT @ shortfalls / count
