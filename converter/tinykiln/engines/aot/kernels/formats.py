@@ -77,11 +77,17 @@ class UnpackWork(NamedTuple):
     blocks: float
     nibbles: float = 0
     lanes: float = 0
-    #: Fields that count zeros, fields that give a weight, and look-ups in a palette.
+    #: Fields that count zeros, fields that give a weight, and bytes that give several at once.
     gaps: float = 0
     values: float = 0
+    bytes_of_values: float = 0
     lookups: float = 0
-    #: Bytes that are set to zero first.
+    #: Those of the above that are in a block of several lanes, and in one whose lanes take turns in
+    #: runs. Their places take longer to work out.
+    in_lanes: float = 0
+    in_runs: float = 0
+    #: Blocks that are set to zero first, and their bytes.
+    clearings: float = 0
     cleared: float = 0
 
 
@@ -203,6 +209,13 @@ class BitFields:
         return 1 << self.value_bits
 
     @property
+    def byte_shifts(self) -> range:
+        """Where each value is in eight bits, if those hold several and nothing else."""
+        if self.gap_bits or self.value_bits not in (1, 2, 4):
+            return range(0)
+        return range(8 - self.value_bits, -1, -self.value_bits)
+
+    @property
     def largest_gap(self) -> int:
         return (1 << self.gap_bits) - 1
 
@@ -318,12 +331,19 @@ class PackedFields:
         skips_zeros = self.codebook.skips_zeros
         weights = self.blocks.values
         values = int(np.count_nonzero(weights)) if skips_zeros else weights.size
+        in_byte = len(self.format.byte_shifts)
+        whole_bytes = int((self.blocks.lane_sizes // in_byte).sum()) if in_byte else 0
+        single_values = values - in_byte * whole_bytes
         return UnpackWork(
             blocks=len(self.blocks.arrays),
             lanes=len(self.choices),
             gaps=self._gap_fields(self.format.gap_bits) if skips_zeros else 0,
-            values=values,
+            values=single_values,
+            bytes_of_values=whole_bytes,
             lookups=values if self.codebook.palettes else 0,
+            in_lanes=single_values + whole_bytes if self.choices else 0,
+            in_runs=single_values + whole_bytes if (self.blocks.run or 1) > 1 else 0,
+            clearings=len(self.blocks.arrays) if skips_zeros else 0,
             cleared=weights.size if skips_zeros else 0,
         )
 
@@ -333,7 +353,8 @@ class PackedFields:
         work = self.work
         fields = self.format
         bits = work.lanes * fields.palette_bits + work.gaps * fields.gap_bits
-        return round((bits + work.values * fields.value_bits) / 8 + work.blocks / 2)
+        bits += work.values * fields.value_bits
+        return round(bits / 8 + work.bytes_of_values + work.blocks / 2)
 
     @property
     def total_bytes(self) -> int:

@@ -13,7 +13,17 @@ from tinykiln.engines.aot.symbols import Symbols
 from tinykiln.model.layers import Conv, Depthwise
 
 _UNPACK_PRICES = UnpackWork(
-    blocks=45, nibbles=2.2, lanes=20, gaps=13, values=14, lookups=2, cleared=1
+    blocks=18,
+    nibbles=2.5,
+    lanes=27,
+    gaps=14.8,
+    values=7.9,
+    bytes_of_values=0.4,
+    lookups=9.9,
+    in_lanes=2.3,
+    in_runs=2.2,
+    clearings=69,
+    cleared=1.1,
 )
 
 

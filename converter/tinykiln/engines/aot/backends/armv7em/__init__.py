@@ -17,10 +17,33 @@ from tinykiln.model.layers import Conv, Depthwise, Lookup, Pool, Reduce, Rows
 #: since every weight is a load from flash. They are offered because they need little code or RAM.
 _PORTABLE_FILTER_PACE = Price(m4=1.7, m7=1.1)
 #: The same, where the weights have been unpacked to RAM.
-_STAGED_FILTER_PACE = Price(m4=1.35, m7=0.9)
+_STAGED_FILTER_PACE = Price(m4=1.25, m7=0.88)
 _UNPACK_PRICES = {
-    "m4": UnpackWork(blocks=30, nibbles=1.1, lanes=12, gaps=10, values=10, lookups=2, cleared=0.6),
-    "m7": UnpackWork(blocks=20, nibbles=0.65, lanes=8, gaps=7, values=7, lookups=2, cleared=0.4),
+    "m4": UnpackWork(
+        blocks=27,
+        nibbles=1.42,
+        lanes=21,
+        gaps=15.2,
+        values=11.2,
+        bytes_of_values=6,
+        lookups=4.6,
+        in_lanes=0.8,
+        in_runs=2.1,
+        clearings=51,
+        cleared=0.59,
+    ),
+    "m7": UnpackWork(
+        blocks=7,
+        nibbles=0.72,
+        lanes=16,
+        gaps=6.9,
+        values=8.4,
+        bytes_of_values=3.3,
+        lookups=3.6,
+        in_lanes=1.1,
+        clearings=35,
+        cleared=0.69,
+    ),
 }
 
 
@@ -76,7 +99,8 @@ class Armv7emBackend(Backend):
         yield from super().packed_dense_by_rows(layer, traversal, stager)
 
     def packed_filters(self, stager: Stager) -> PackedFilters:
-        return replace(super().packed_filters(stager), pace=_STAGED_FILTER_PACE.on(self.cpu))
+        pace = _STAGED_FILTER_PACE.on(self.cpu)
+        return replace(super().packed_filters(stager), piece_pace=self.cpu.c_pace, pace=pace)
 
     def pool(self, layer: Pool, reads: tuple[Rows, ...]) -> Iterable[KernelVariant]:
         return pooling.pool(self.cpu, layer, reads, super().pool(layer, reads))

@@ -39,8 +39,8 @@ from tinykiln.model.layers import Axis, Code, Conv
 _STAGED_CHANNELS = (2, 4, 8)
 _NIBBLE_CHANNELS = 8
 #: What C takes on a Cortex-M4 for each group, and for each word of its biases and scales.
-_GROUP_CYCLES = 16
-_SCALE_WORD_CYCLES = 2.6
+_GROUP_CYCLES = 30
+_SCALE_WORD_CYCLES = 3.6
 #: About what each loop over groups takes in flash.
 _GROUP_LOOP_BYTES = 110
 

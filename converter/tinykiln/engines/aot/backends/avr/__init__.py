@@ -32,7 +32,16 @@ from tinykiln.model.layers import (
 #: The longest shift to the right that `scaled_product` can make.
 _MOST_PRODUCT_SHIFT = 16
 _UNPACK_PRICES = UnpackWork(
-    blocks=90, nibbles=11, lanes=60, gaps=45, values=45, lookups=12, cleared=6
+    blocks=20,
+    nibbles=15.3,
+    lanes=115,
+    gaps=51,
+    values=19,
+    bytes_of_values=2,
+    lookups=35,
+    in_lanes=7,
+    clearings=15,
+    cleared=7,
 )
 
 
@@ -44,7 +53,7 @@ class AvrBackend(Backend):
     #: The portable filters run only on weights that have been unpacked to RAM.
     filter_tuning = FilterTuning(
         single_mac=14,
-        depthwise_mac=30,
+        depthwise_mac=60,
         im2col=3,
         requantize=280,
         has_cheap_epilogues=False,

@@ -14,7 +14,6 @@ from tinykiln.engines.aot.backends.helium import (
     packed,
     pooling,
 )
-from tinykiln.engines.aot.backends.helium.opcodes import VECTOR_BYTES
 from tinykiln.engines.aot.backends.portable import Backend, Elementwise
 from tinykiln.engines.aot.kernels import KernelVariant
 from tinykiln.engines.aot.kernels.formats import UnpackWork
@@ -23,7 +22,16 @@ from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.model.layers import Conv, Depthwise, Lookup, Pool, Reduce, Rows
 
 _UNPACK_PRICES = UnpackWork(
-    blocks=12, nibbles=0.28, lanes=10, gaps=10, values=10, lookups=2, cleared=0.13
+    blocks=12,
+    nibbles=1.1,
+    lanes=25,
+    gaps=10.8,
+    values=9.3,
+    lookups=4.7,
+    in_lanes=1.7,
+    in_runs=2.8,
+    clearings=3,
+    cleared=0.15,
 )
 
 
@@ -50,7 +58,7 @@ class HeliumBackend(Armv7emBackend):
 
     @property
     def unpack_tuning(self) -> UnpackTuning:
-        return UnpackTuning(_UNPACK_PRICES, nibble_span=VECTOR_BYTES)
+        return UnpackTuning(_UNPACK_PRICES)
 
     def packed_conv(
         self, layer: Conv, traversal: Traversal, shares_weights: bool, stager: Stager

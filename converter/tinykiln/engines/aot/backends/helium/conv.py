@@ -1,7 +1,7 @@
 """The variants of convolution and Dense: dot products, on a strip or on the input as it lies."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -45,6 +45,8 @@ _C_BYTES = 120
 _EPILOGUE_BYTES = 9
 _C_STACK_SLOTS = 28
 
+_Adapter = Callable[[DotProducts], DotProducts]
+
 
 class _LineOfPixels(NamedTuple):
     """What a kernel does for a line of pixels."""
@@ -72,6 +74,8 @@ class DotMethod:
     unrolled_steps: int
     #: The bytes from one column of the window to the next, as the dot products see them.
     pitch: int
+    #: Gives the form of the dot products that packed weights need.
+    adapt: _Adapter | None = None
 
     @cached_property
     def window(self) -> WindowGeometry:
@@ -198,12 +202,11 @@ class DotMethod:
             tile_channels=2 if shares_weights else channels_for_one_pixel(outputs),
         )
         return _LineOfPixels(
-            pixels, self._adapted(dots), strip.quickest() if strip else None, copies
+            pixels,
+            self.adapt(dots) if self.adapt else dots,
+            strip.quickest() if strip else None,
+            copies,
         )
-
-    def _adapted(self, dots: DotProducts) -> DotProducts:
-        """A method that stages its weights needs another form of the function."""
-        return dots
 
     def channel_weights(self) -> Array:
         """A row for each channel, in the order of a pixel's inputs."""
@@ -272,8 +275,10 @@ def variants(cpu: Cpu, layer: Conv, traversal: Traversal) -> Iterator[KernelVari
     return (method.variant(cpu) for method in methods(layer, traversal))
 
 
-def methods(layer: Conv, traversal: Traversal) -> Iterator[DotMethod]:
-    first = DotMethod(layer, traversal, VectorRequantizer.of(layer), 1, 0, 0)
+def methods(
+    layer: Conv, traversal: Traversal, adapt: _Adapter | None = None
+) -> Iterator[DotMethod]:
+    first = DotMethod(layer, traversal, VectorRequantizer.of(layer), 1, 0, 0, adapt)
     if traversal.kind == "across" and first.columns.stop <= 0:
         return
     column_bytes = layer.y.size * layer.source.channels

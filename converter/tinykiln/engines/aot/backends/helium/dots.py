@@ -3,6 +3,9 @@
 Each pixel's inputs are one run of bytes. VMLAVA adds 16 products to a core register in two cycles,
 and a load takes as long, so a tile of three pixels by two channels keeps the multiplier busy. The
 sums of four channels go to scratch, and are then requantized as vectors.
+
+Weights of four bits go two channels to a byte. One shift gives each channel's, and the shifts have
+a pipe of their own, so they take little time.
 """
 
 import itertools
@@ -85,6 +88,13 @@ class DotProducts:
     tile_channels: int
     #: Whether a call makes only one group of channels, whose weights have been staged.
     one_group: bool = False
+    #: Whether each byte has a weight of an even channel, and above it one of the next channel.
+    nibbles: bool = False
+
+    @property
+    def tile_rows(self) -> int:
+        """How many vectors of weights a tile loads in each step."""
+        return self.tile_channels // 2 if self.nibbles else self.tile_channels
 
     @property
     def has_partial_group(self) -> bool:
@@ -103,13 +113,15 @@ class DotProducts:
 
     @property
     def weight_bytes(self) -> int:
-        return round_up(self.outputs, self.group) * round_up(self.inputs, 4) + VECTOR_BYTES
+        tiles = round_up(self.outputs, self.group) // self.tile_channels
+        return tiles * self.tile_rows * round_up(self.inputs, 4) + VECTOR_BYTES
 
     @property
     def layout(self) -> str:
+        rows = "pair of channels, the first in the low nibbles" if self.nibbles else "channel"
         return (
             f"By tile of {self.tile_channels} output channels, then by step of 16 inputs, then by "
-            "channel. The last step is cut short at a word. Zeros stand for missing channels."
+            f"{rows}. The last step is cut short at a word. Zeros stand for missing channels."
         )
 
     def pack(self, weights: Array) -> Array:
@@ -125,7 +137,9 @@ class DotProducts:
     def by_tile(self, weights: Array) -> Array:
         """A row for each tile, from weights that fill whole tiles and whole words."""
         columns = weights.shape[1]
-        tiles = weights.reshape(-1, self.tile_channels, columns)
+        if self.nibbles:
+            weights = weights[1::2] << 4 | weights[::2] & 15
+        tiles = weights.reshape(-1, self.tile_rows, columns)
         steps = np.split(tiles, range(VECTOR_BYTES, columns, VECTOR_BYTES), axis=2)
         return np.hstack([step.reshape(len(tiles), -1) for step in steps])
 
@@ -199,22 +213,29 @@ def _line(dots: DotProducts, counters: tuple[Register | Address, ...]) -> Listin
     line = Listing.of("the first pixels", start, ())
     shape = (dots.tile_channels, dots.inputs, dots.stride, dots.unrolled_steps, counters[0])
     for size, run in itertools.groupby(sizes):
-        line += _tile(size, *shape).looped(len(list(run)), counters)
+        line += _tile(size, *shape, dots.nibbles).looped(len(list(run)), counters)
     if dots.tile_channels >= LANES:
         return line
     # Each tile has put the weights back, and moved the sums on by a vector for each pixel.
-    end = advance(_WEIGHTS, dots.tile_channels * round_up(dots.inputs, 4))
+    end = advance(_WEIGHTS, dots.tile_rows * round_up(dots.inputs, 4))
     end += advance(_SUMS, 4 * dots.tile_channels - VECTOR_BYTES * dots.pixels)
     return line + Listing.of("the next channels", end, ())
 
 
 @cache
 def _tile(
-    pixels: int, channels: int, inputs: int, stride: int, unrolled_steps: int, counter: Register
+    pixels: int,
+    channels: int,
+    inputs: int,
+    stride: int,
+    unrolled_steps: int,
+    counter: Register,
+    nibbles: bool,
 ) -> Listing:
     steps = divide_up(inputs, VECTOR_BYTES)
     last_bytes = inputs - (steps - 1) * VECTOR_BYTES
     shares_weights = channels < LANES
+    channels_in_row = 2 if nibbles else 1
 
     def step(is_first: bool, is_last: bool) -> list[Instruction]:
         is_partial = is_last and last_bytes < VECTOR_BYTES
@@ -229,11 +250,11 @@ def _tile(
             values = vector()
             code += access_and_move("vldrb.8", is_partial, values, _PIXELS[pixel], pixel_move, "in")
             for channel, weight in enumerate(weights):
-                if pixel == 0:
+                if pixel == 0 and channel % channels_in_row == 0:
                     move = weight_move
-                    if shares_weights and is_last and channel == channels - 1:
-                        move -= channels * round_up(inputs, 4)
-                    code += access_and_move("vldrw.32", False, weight, _WEIGHTS, move, "weights")
+                    if shares_weights and is_last and channel == channels - channels_in_row:
+                        move -= channels // channels_in_row * round_up(inputs, 4)
+                    code += _load_weights(weights[channel : channel + channels_in_row], move)
                 total = _ACCUMULATORS[pixel * channels + channel]
                 mnemonic = "vmlav.s8" if is_first else "vmlava.s8"
                 code.append(HeliumInstruction(mnemonic, total, values, weight))
@@ -247,6 +268,8 @@ def _tile(
     totals = _ACCUMULATORS[: pixels * channels]
     pairs = zip(totals[::2], totals[1::2], strict=True)
     stores = [HeliumInstruction("strd", *pair, to) for pair in pairs]
+    if nibbles:
+        stores[:0] = [HeliumInstruction("asr", total, total, 4) for total in totals[::2]]
     note = f"a tile of {pixels} pixels by {channels} channels"
     if steps <= unrolled_steps + 2:
         return Listing.of(note, [*run(0, steps), *stores], VECTORS)
@@ -262,6 +285,18 @@ def _tile(
             Listing.of("its last steps", [*run(1 + looped, steps - 1 - looped), *stores], VECTORS),
         ]
     )
+
+
+def _load_weights(channels: list[Register], move: int) -> list[Instruction]:
+    """Loads a step of one channel, or of two as nibbles. The first of two is then times 16."""
+    if len(channels) == 1:
+        return access_and_move("vldrw.32", False, channels[0], _WEIGHTS, move, "weights")
+    both = vector()
+    return [
+        *access_and_move("vldrw.32", False, both, _WEIGHTS, move, "weights"),
+        HeliumInstruction("vshl.i8", channels[0], both, 4),
+        HeliumInstruction("vshr.s8", channels[1], both, 4),
+    ]
 
 
 def _requantizing(dots: DotProducts, form: VectorForm) -> Listing:

@@ -124,6 +124,8 @@ _VECTOR_OPCODES: dict[str, Opcode] = {
     "vmin.s8": _INTEGER,
     "vmax.s16": _INTEGER,
     "vmin.s16": _INTEGER,
+    "vshl.i8": VectorOpcode((_OUT, _IN, _NUMBER)),
+    "vshr.s8": VectorOpcode((_OUT, _IN, _NUMBER)),
     "vshl.i32": VectorOpcode((_OUT, _IN, _NUMBER)),
     "vrshr.s32": VectorOpcode((_OUT, _IN, _NUMBER), latency=2),
     "vqshl.s32": VectorOpcode((_OUT, _IN, _NUMBER), latency=2),

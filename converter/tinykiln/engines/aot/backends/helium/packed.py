@@ -1,7 +1,10 @@
-"""The variants of convolution and Dense that unpack a group of channels' weights at a time."""
+"""The variants of convolution and Dense whose weights are packed.
+
+Nibbles are taken apart in registers. Other formats are staged, a group of channels at a time.
+"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -9,11 +12,11 @@ import numpy as np
 from tinykiln.arithmetic import round_up
 from tinykiln.cpus import Cpu
 from tinykiln.engines.aot.backends.helium import conv
-from tinykiln.engines.aot.backends.helium.conv import CALL_CYCLES, DotMethod
+from tinykiln.engines.aot.backends.helium.conv import CALL_CYCLES
 from tinykiln.engines.aot.backends.helium.dots import DotProducts, dot_function
 from tinykiln.engines.aot.backends.helium.opcodes import LANES, VECTOR_BYTES
 from tinykiln.engines.aot.backends.helium.requantize import SCALE_VECTORS, VectorRequantizer
-from tinykiln.engines.aot.kernels import KernelVariant, even_bands
+from tinykiln.engines.aot.kernels import KernelVariant, Storage, even_bands
 from tinykiln.engines.aot.kernels.formats import Blocks
 from tinykiln.engines.aot.kernels.staging import StagedGroups, Stager, Staging
 from tinykiln.engines.aot.kernels.traversal import Traversal
@@ -88,20 +91,31 @@ def _for_one_group(dots: DotProducts) -> DotProducts:
     return replace(dots, tile_channels=tile_channels, one_group=True)
 
 
-class _GroupMethod(DotMethod):
-    def _adapted(self, dots: DotProducts) -> DotProducts:
-        return _for_one_group(dots)
+def _with_nibbles(dots: DotProducts) -> DotProducts:
+    return replace(dots, nibbles=True)
 
 
 def variants(
     cpu: Cpu, layer: Conv, traversal: Traversal, stager: Stager
 ) -> Iterator[KernelVariant]:
-    """Yields nothing for a layer of under four channels, which leaves the portable variants."""
-    if layer.target.channels < LANES:
-        return
+    """A layer of under four channels is not staged, which leaves it the portable variants."""
+    if stager.has_nibbles:
+        for method in conv.methods(layer, traversal, _with_nibbles):
+            storage = stager.nibble_storage(method.lines[0].dots.weight_bytes)
+            yield _in_registers(method.variant(cpu), storage)
+    elif layer.target.channels >= LANES:
+        yield from _staged_variants(cpu, layer, traversal, stager)
+
+
+def _in_registers(variant: KernelVariant, storage: Storage) -> KernelVariant:
+    return replace(variant, method=f"{variant.method}, unpacked in registers", storage=storage)
+
+
+def _staged_variants(
+    cpu: Cpu, layer: Conv, traversal: Traversal, stager: Stager
+) -> Iterator[KernelVariant]:
     by_layout: dict[tuple[int, int], _StagedDots] = {}
-    for plain in conv.methods(layer, traversal):
-        method = _GroupMethod(*(getattr(plain, field.name) for field in fields(plain)))
+    for method in conv.methods(layer, traversal, _for_one_group):
         dots = method.lines[0].dots
         layout = (method.pitch, dots.tile_channels)
         if layout not in by_layout:
@@ -132,18 +146,27 @@ def _code(
 def dense_by_rows(
     cpu: Cpu, layer: Conv, traversal: Traversal, stager: Stager
 ) -> Iterator[KernelVariant]:
-    if layer.target.channels < LANES:
-        return
     for band in even_bands(traversal.height):
-        calls = traversal.height // band
-        dots = _for_one_group(conv.band_dots(layer, band))
-        parts = np.split(layer.weights.reshape(dots.outputs, -1), calls, axis=1)
-        staged = _StagedDots.of(stager, dots, parts)
-        one_group = conv.rows_variant(cpu, layer, traversal, band, dots)
-        group_cycles = calls * (dot_function(dots).cycles + CALL_CYCLES)
-        variant = staged.variant(one_group, calls * dots.weight_bytes, 1, group_cycles)
-        code = partial(_rows_code, one_group, staged)
-        yield replace(variant, flash=variant.flash + 4 * calls, code=code)
+        if stager.has_nibbles:
+            dots = _with_nibbles(conv.band_dots(layer, band))
+            storage = stager.nibble_storage(traversal.height // band * dots.weight_bytes)
+            yield _in_registers(conv.rows_variant(cpu, layer, traversal, band, dots), storage)
+        elif layer.target.channels >= LANES:
+            yield _staged_rows(cpu, layer, traversal, band, stager)
+
+
+def _staged_rows(
+    cpu: Cpu, layer: Conv, traversal: Traversal, band: int, stager: Stager
+) -> KernelVariant:
+    calls = traversal.height // band
+    dots = _for_one_group(conv.band_dots(layer, band))
+    parts = np.split(layer.weights.reshape(dots.outputs, -1), calls, axis=1)
+    staged = _StagedDots.of(stager, dots, parts)
+    one_group = conv.rows_variant(cpu, layer, traversal, band, dots)
+    group_cycles = calls * (dot_function(dots).cycles + CALL_CYCLES)
+    variant = staged.variant(one_group, calls * dots.weight_bytes, 1, group_cycles)
+    code = partial(_rows_code, one_group, staged)
+    return replace(variant, flash=variant.flash + 4 * calls, code=code)
 
 
 def _rows_code(one_group: KernelVariant, staged: _StagedDots) -> Code:

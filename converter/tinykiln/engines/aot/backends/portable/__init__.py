@@ -24,7 +24,17 @@ __all__ = ["BACKEND", "Backend", "Elementwise", "FilterTuning", "PoolTuning"]
 
 #: Instructions of RV32.
 _UNPACK_PRICES = UnpackWork(
-    blocks=20, nibbles=1.6, lanes=12, gaps=9, values=9, lookups=2, cleared=1
+    blocks=5,
+    nibbles=1.35,
+    lanes=19,
+    gaps=9.8,
+    values=7.2,
+    bytes_of_values=3,
+    lookups=5.4,
+    in_lanes=1.1,
+    in_runs=2.6,
+    clearings=25,
+    cleared=4.2,
 )
 
 
@@ -98,7 +108,7 @@ class Backend:
         return self.packed_filters(stager).depthwise(layer, traversal)
 
     def packed_filters(self, stager: Stager) -> PackedFilters:
-        return PackedFilters(self.cpu, self.filter_tuning, stager, pace=1)
+        return PackedFilters(self.cpu, self.filter_tuning, stager)
 
     def pool(self, layer: Pool, reads: tuple[Rows, ...]) -> Iterable[KernelVariant]:
         return pooling.pool(self.cpu, self.pool_tuning, layer, reads)

@@ -36,8 +36,10 @@ class PackedFilters:
     cpu: Cpu
     tuning: FilterTuning
     stager: Stager
-    #: The cycles that this CPU takes for each one that `tuning` counts.
-    pace: float
+    #: The cycles that this CPU takes for each one that `tuning` counts: in the kernels that take
+    #: their weights in pieces, and in the others.
+    piece_pace: float = 1
+    pace: float = 1
 
     def by_pixels(self, layer: Conv, traversal: Traversal) -> Iterator[KernelVariant]:
         """Each pixel unpacks all the weights, a small piece at a time."""
@@ -58,7 +60,7 @@ class PackedFilters:
             batches = Batches.of(len(weights), _PIECE_CHANNELS)
             pieces = _even_parts(weights.shape[1], stage // _PIECE_CHANNELS)
             staging = self.stager.staging(Blocks(_blocks(weights, batches, pieces)))
-            pixel = self._pieces_cycles(layer, staging, batches) + patch * self.pace
+            pixel = self._pieces_cycles(layer, staging, batches) + patch * self.piece_pace
             cycles = pixel * traversal.pixels + staging.cycles(traversal.pixels)
             code = partial(staging.code, plain, batches=batches, pieces=pieces)
             flash = plain.constant_bytes
@@ -165,7 +167,7 @@ class PackedFilters:
         """The products of one pixel, and its epilogue."""
         starts = staging.packed.work.blocks * batches.size * _PIECE_START_MACS
         products = (layer.weights.size + starts) * self.tuning.single_mac
-        return (products + layer.target.channels * self.tuning.general_requantize) * self.pace
+        return (products + layer.target.channels * self.tuning.general_requantize) * self.piece_pace
 
     def _variants(
         self,
