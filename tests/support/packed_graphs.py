@@ -61,6 +61,15 @@ class PackableBuilder(RandomBuilder):
         return super().parameters(x, shape, axis, **{**rest, "weights": weights})
 
 
+def random_packable_chain(seed, size=12, channels=16):
+    """Filters one after another, which the planner may stream and overlap."""
+    b = PackableBuilder(seed, 0.03, size, channels)
+    x = b.input((1, b.between(6, size), b.between(1, size), b.some_channels()))
+    for name in (*(b.pick(["conv", "depthwise", "pointwise"]) for _ in range(5)), "dense"):
+        x = b.as_image(STEPS[name](b, x))
+    return parse(b.build(x))
+
+
 def random_packable_graph(seed, size=9, channels=20):
     """Several filters that each read the input, so that every one's bytes are outputs."""
     b = PackableBuilder(seed, 0.08, size, channels)
@@ -68,6 +77,7 @@ def random_packable_graph(seed, size=9, channels=20):
     x = b.input((1, *shape, b.pick([b.between(1, channels), 4 * b.between(1, channels // 4)])))
     b.earlier.append(x)
     outputs = [STEPS[name](b, x) for name in ("conv", "conv", "pointwise", "depthwise", "conv1d")]
+    outputs.append(b.depthwise(x, **b.some_window(x), **b.some_parameters()))
     # One Dense layer is narrow, so that it takes its input by rows, and the other is not.
     flat = b.flatten(x)
     most = max(math.prod(x.shape) // 8, 1)

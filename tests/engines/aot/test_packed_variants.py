@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.small_machines import Avr, CortexM0Plus
 from tests.support.helium import assert_exact_on_helium
-from tests.support.packed_graphs import random_packable_graph
+from tests.support.packed_graphs import random_packable_chain, random_packable_graph
 from tests.support.runners import WARNINGS, assert_exact_on_arm, assert_exact_on_host
 from tests.support.small_cores import assert_exact
 from tinykiln.cpus import AVR, CORTEX_M0PLUS, CORTEX_M4, CORTEX_M7, CORTEX_M55
@@ -54,6 +54,11 @@ def test_the_cortex_m4_and_m7_are_exact(seed):
     cpu = (CORTEX_M4, CORTEX_M7)[seed % 2]
     flags = (("-O2", "-O0", "-Os")[seed % 3],)
     assert_mostly_packed(assert_exact_on_arm(random_packable_graph(seed), cpu, flags=flags))
+
+
+@pytest.mark.parametrize("seed", range(150, 154))
+def test_packed_layers_are_exact_when_they_stream(seed):
+    assert_mostly_packed(assert_exact_on_arm(random_packable_chain(seed), optimize="ram"))
 
 
 @pytest.mark.parametrize("seed", [200])

@@ -69,6 +69,14 @@ def test_a_shared_shift_needs_enough_bits_left_in_each_multiplier():
     assert assert_exact(scales([0, 14]), *reach(2**23)).shift is None
 
 
+@pytest.mark.parametrize("shifts", [[-1, 4], [-1, -1], [-3, 2], [-6, -2]])
+def test_the_large_scales_of_int4_weights_keep_their_shortcut_after_a_relu(shifts):
+    rescale = scales(shifts, zero_point=-20, low=-20)
+    requantizer = cheapest_requantizer(rescale, *reach(10_000))
+    sums = np.arange(-10_000, 10_000)[:, None]
+    np.testing.assert_array_equal(apply(requantizer, sums), rescale(sums))
+
+
 def test_ties_are_moved_only_if_negative_results_survive_the_clamp():
     assert not assert_exact(scales([8, 9], 5, low=5), *reach(2**20)).signed
     assert assert_exact(scales([8, 9], 5, low=4), *reach(2**20)).signed

@@ -1,7 +1,7 @@
 """From a graph to layers, and from layers to the kernels that a back end offers for them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import TypeVar
@@ -51,6 +51,9 @@ _DENSE_BY_ROWS_RATIO = 8
 _NEGLIGIBLE_FLASH = 96
 #: A second copy of this many weights is smaller than the code that would let layers share them.
 _MOST_REPEATED_WEIGHTS = 300
+#: A depthwise layer has few weights, so the default widens int4 ones if packing would make it more
+#: than this many times as slow.
+_MOST_DEPTHWISE_SLOWDOWN = 1.3
 
 
 def net_of(graph: Graph) -> Net:
@@ -265,14 +268,20 @@ def _with_weights(
         nibbles = None if is_int4 else nibble_stager(layer, tuning, memory)
         return variants_for(nibbles) + variants_for(field_stager(layer, tuning, memory))
 
+    int4_variants = variants_for(nibble_stager(layer, tuning, memory) if is_int4 else None)
     return replace(
         kernel,
         weights_id=hash(layer.weights.tobytes()),
-        int4_variants=variants_for(nibble_stager(layer, tuning, memory) if is_int4 else None),
-        # Most of a depthwise layer's constants are its biases and scales.
-        stays_packed=isinstance(layer, Conv),
+        int4_variants=int4_variants,
+        stays_packed=isinstance(layer, Conv)
+        or _are_nearly_as_quick(int4_variants, kernel.variants),
         last_resorts=last_resorts,
     )
+
+
+def _are_nearly_as_quick(packed: Sequence[KernelVariant], plain: Sequence[KernelVariant]) -> bool:
+    quickest = min(variant.cycles for variant in plain)
+    return any(variant.cycles <= quickest * _MOST_DEPTHWISE_SLOWDOWN for variant in packed)
 
 
 def _takes_rows_as_they_come(layer: Conv) -> bool:

@@ -221,6 +221,9 @@ def _steps(levels: Ints, zero_point: int, multiplier: Ints, shift: Ints) -> Ints
     It undoes TFLite's two roundings, the last one first. The levels are above the zero point, or
     no sum is negative, so both of them round half up.
     """
+    # A negative shift is to the left, and comes before the product, so it rounds nothing.
+    multiplier = multiplier << np.maximum(-shift, 0)
+    shift = np.maximum(shift, 0)
     least_high_word = ((levels - zero_point) << shift) - _half(shift)
     least_product = (least_high_word << 31) - 2**30
     return (least_product + multiplier - 1) // multiplier
@@ -248,7 +251,8 @@ def _can_truncate(channels: _Channels) -> bool:
     if channels.signed or not channels.within(_TRUNCATED_SUM_BITS) or not ordinary.any():
         return False
     shifts = channels.shift[ordinary]
-    if shifts.min() < 0 or shifts.max() > _MAX_SHIFT:
+    # Weights of few bits can have so large a scale that TFLite shifts to the left.
+    if shifts.min() <= -_EXTRA_BITS or shifts.max() > _MAX_SHIFT:
         return False
     # A clamp to one value has no steps to place, nor has a scale so small that it became zero.
     if channels.rescale.low == channels.rescale.high:

@@ -3,7 +3,15 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from tinykiln.engines.aot.backends.armv7em import chains, conv, depthwise, packed, pooling, winograd
+from tinykiln.engines.aot.backends.armv7em import (
+    chains,
+    conv,
+    depthwise,
+    packed,
+    packed_depthwise,
+    pooling,
+    winograd,
+)
 from tinykiln.engines.aot.backends.portable import Backend, Elementwise, PoolTuning
 from tinykiln.engines.aot.backends.portable.packed import PackedFilters
 from tinykiln.engines.aot.kernels import AssemblyFunction, KernelVariant
@@ -21,7 +29,7 @@ _STAGED_FILTER_PACE = Price(m4=1.25, m7=0.88)
 _UNPACK_PRICES = {
     "m4": UnpackWork(
         blocks=27,
-        nibbles=1.42,
+        nibbles=1.12,
         lanes=21,
         gaps=15.2,
         values=11.2,
@@ -34,7 +42,7 @@ _UNPACK_PRICES = {
     ),
     "m7": UnpackWork(
         blocks=7,
-        nibbles=0.72,
+        nibbles=0.58,
         lanes=16,
         gaps=6.9,
         values=8.4,
@@ -97,6 +105,12 @@ class Armv7emBackend(Backend):
     ) -> Iterable[KernelVariant]:
         yield from packed.dense_by_rows(self.cpu, layer, traversal, stager)
         yield from super().packed_dense_by_rows(layer, traversal, stager)
+
+    def packed_depthwise(
+        self, layer: Depthwise, traversal: Traversal, stager: Stager
+    ) -> Iterable[KernelVariant]:
+        yield from packed_depthwise.variants(self.cpu, layer, traversal, stager)
+        yield from super().packed_depthwise(layer, traversal, stager)
 
     def packed_filters(self, stager: Stager) -> PackedFilters:
         pace = _STAGED_FILTER_PACE.on(self.cpu)

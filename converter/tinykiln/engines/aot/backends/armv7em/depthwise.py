@@ -61,6 +61,8 @@ class _TileCosts:
 
     cycles: float
     calls: int
+    #: The part of the cycles that the calls themselves take.
+    calling_cycles: float
     #: The words of weights that they load.
     loads: int
     code_bytes: int
@@ -120,7 +122,7 @@ def _costs(
     """Returns None if a tile needs too many registers, or an offset that is out of reach."""
     typical = replace(layout, form=layout.form.typical)
     copies = layer.target.channels // layer.source.channels
-    cycles = 0.0
+    cycles = calling_cycles = 0.0
     calls = loads = code_bytes = 0
     for tile in tiles:
         lines = layout.lines(tile.pixels)
@@ -133,21 +135,34 @@ def _costs(
         count = repeats * tile.count
         call = (_CALL_CYCLES + _LINE_CYCLES * lines) * layout.cpu.c_pace
         cycles += count * (layer.target.channels * costs.cycles + copies * call)
+        calling_cycles += count * copies * call
         calls += count
         loads += count * layer.target.channels * costs.loads
         code_bytes += costs.code_bytes + _CALL_BYTES
-    return _TileCosts(cycles, calls, loads, code_bytes)
+    return _TileCosts(cycles, calls, calling_cycles, loads, code_bytes)
 
 
-def _code(
-    layer: Depthwise,
-    layout: DepthwiseLayout,
-    requantizer: Requantizer,
-    tiles: tuple[_DspTileRun, ...],
-    place: WeightPlace,
-) -> Code:
+class DepthwiseTiling(NamedTuple):
+    """One way to cover a layer with tiles, for one height of band."""
+
+    layout: DepthwiseLayout
+    requantizer: Requantizer
+    band: int
+    tiles: tuple[_DspTileRun, ...]
+    costs: _TileCosts
+    #: The whole layer's, with its calls, if the weights never wait.
+    cycles: float
+
+    @property
+    def method(self) -> str:
+        return f"SMLAD tile of {max(len(tile.pixels) for tile in self.tiles)} pixels"
+
+
+def tiles_code(layer: Depthwise, tiling: DepthwiseTiling, place: WeightPlace, count: int) -> Code:
+    """Each call of a tile makes `count` of the layer's input channels."""
+    layout, requantizer, _, tiles, _, _ = tiling
     window = WindowGeometry.of(layer)
-    functions = tuple(function(layout, tile.pixels, layer) for tile in tiles)
+    functions = tuple(function(layout, tile.pixels, layer, count) for tile in tiles)
     args: dict[str, int | Array] = {"weights": layout.pack(layer, requantizer)}
     if window.rows_overhang:
         columns = 1 if layout.down else 1 + max(tile.columns[-1] for tile in tiles)
@@ -172,6 +187,7 @@ def _code(
         "copies": layer.target.channels // window.channels,
         "copy_words": layout.words * window.channels,
         "staged": place == "staged",
+        "staging": None,
     }
     return AssemblyCode(
         "depthwise_tiles",
@@ -185,7 +201,7 @@ def _code(
     )
 
 
-def variants(cpu: Cpu, layer: Depthwise, traversal: Traversal) -> Iterator[KernelVariant]:
+def all_tilings(cpu: Cpu, layer: Depthwise, traversal: Traversal) -> Iterator[DepthwiseTiling]:
     """Yields nothing for a layer that is beyond the tile, which leaves the portable variants."""
     prices = cpu.prices
     requantizer = cheapest_requantizer(layer.rescale, *layer.sum_range())
@@ -198,7 +214,6 @@ def variants(cpu: Cpu, layer: Depthwise, traversal: Traversal) -> Iterator[Kerne
     biases = dict.fromkeys(tuple(c is not None for c in tile.pixels[0]) for tile in singles)
     rows, taps = (1, layer.y.size) if down else (layer.y.size, layer.x.size)
     layout = DepthwiseLayout(cpu, requantizer.form, rows, taps, tuple(biases), down)
-    weight_bytes = 4 * layout.words * layer.target.channels
 
     @cache
     def tilings(line_band: int) -> list[tuple[tuple[_DspTileRun, ...], _TileCosts]]:
@@ -212,27 +227,34 @@ def variants(cpu: Cpu, layer: Depthwise, traversal: Traversal) -> Iterator[Kerne
         return found
 
     for band in bands(traversal.height, traversal.reads):
-        calls = divide_up(traversal.height, band)
         overhead = call_cycles(cpu, traversal.height, band, traversal.reads)
         for tiles, costs in tilings(band if down else 1):
-            fetches = calls if weight_bytes <= prices.cache_bytes else costs.calls
-            misses = fetches * prices.miss_cycles(weight_bytes)
-            stalls: dict[WeightPlace, float] = {"flash": costs.loads * prices.flash_read + misses}
-            if stalls["flash"]:
-                copy = weight_bytes / 4 * _STAGING_CYCLES * cpu.c_pace
-                stalls["staged"] = calls * (copy + prices.read_cycles(weight_bytes))
-                stalls["resident"] = 0
             cycles = costs.cycles + overhead
             if costs.code_bytes > prices.code_cache_bytes:
                 cycles += traversal.height * prices.fetch_cycles(costs.code_bytes)
-            for place, stall in stalls.items():
-                method = f"SMLAD tile of {max(len(tile.pixels) for tile in tiles)} pixels"
-                yield KernelVariant(
-                    method=method if place == "flash" else f"{method}, weights {place}",
-                    band=band,
-                    cycles=round(cycles + stall),
-                    scratch=weight_bytes if place == "staged" else 0,
-                    flash=weight_bytes + costs.code_bytes,
-                    resident=weight_bytes if place == "resident" else 0,
-                    code=partial(_code, layer, layout, requantizer, tiles, place),
-                )
+            yield DepthwiseTiling(layout, requantizer, band, tiles, costs, cycles)
+
+
+def variants(cpu: Cpu, layer: Depthwise, traversal: Traversal) -> Iterator[KernelVariant]:
+    prices = cpu.prices
+    for tiling in all_tilings(cpu, layer, traversal):
+        costs = tiling.costs
+        weight_bytes = 4 * tiling.layout.words * layer.target.channels
+        calls = divide_up(traversal.height, tiling.band)
+        fetches = calls if weight_bytes <= prices.cache_bytes else costs.calls
+        misses = fetches * prices.miss_cycles(weight_bytes)
+        stalls: dict[WeightPlace, float] = {"flash": costs.loads * prices.flash_read + misses}
+        if stalls["flash"]:
+            copy = weight_bytes / 4 * _STAGING_CYCLES * cpu.c_pace
+            stalls["staged"] = calls * (copy + prices.read_cycles(weight_bytes))
+            stalls["resident"] = 0
+        for place, stall in stalls.items():
+            yield KernelVariant(
+                method=tiling.method if place == "flash" else f"{tiling.method}, weights {place}",
+                band=tiling.band,
+                cycles=round(tiling.cycles + stall),
+                scratch=weight_bytes if place == "staged" else 0,
+                flash=weight_bytes + costs.code_bytes,
+                resident=weight_bytes if place == "resident" else 0,
+                code=partial(tiles_code, layer, tiling, place, layer.source.channels),
+            )

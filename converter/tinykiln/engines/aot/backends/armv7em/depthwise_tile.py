@@ -219,11 +219,14 @@ def channel_loop(
     return block._replace(label=1, repeats_from=1), len(channel.words)
 
 
-def function(layout: DepthwiseLayout, pixels: tuple[TapColumns, ...], layer: Depthwise) -> Function:
+def function(
+    layout: DepthwiseLayout, pixels: tuple[TapColumns, ...], layer: Depthwise, count: int
+) -> Function:
+    """A call makes `count` of the layer's input channels."""
     channels = layer.source.channels
     copies = layer.target.channels // channels
     end = Register()
-    instructions = add_constant(end, _WEIGHTS, 4 * layout.words * channels)
+    instructions = add_constant(end, _WEIGHTS, 4 * layout.words * count)
     instructions.append(Instruction("str", end, _WEIGHTS_END))
     start = schedule(layout.cpu, "Find where the loop ends", instructions, REGISTERS[1:])
     lines = range(layout.lines(pixels))
@@ -235,7 +238,7 @@ def function(layout: DepthwiseLayout, pixels: tuple[TapColumns, ...], layer: Dep
         kind=f"depthwise_{len(pixels)}",
         summary=(
             f"Makes {len(pixels)} pixels of a {layer.y.size}x{layer.x.size} depthwise convolution, "
-            f"for each of {channels} channels in turn."
+            f"for each of {count} channels in turn."
         ),
         parameters=(
             "const int32_t *weights",

@@ -23,7 +23,7 @@ from tinykiln.model.layers import Conv, Depthwise, Lookup, Pool, Reduce, Rows
 
 _UNPACK_PRICES = UnpackWork(
     blocks=12,
-    nibbles=1.1,
+    nibbles=1,
     lanes=25,
     gaps=10.8,
     values=9.3,
