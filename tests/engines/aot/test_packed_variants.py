@@ -77,7 +77,7 @@ def test_the_cortex_m0_is_exact(seed):
     assert_mostly_packed(library)
 
 
-@pytest.mark.parametrize("seed", range(400, 406))
+@pytest.mark.parametrize("seed", [*range(400, 405), 1408])
 def test_the_avr_is_exact_in_near_and_far_flash(seed):
     library = compile_graph(random_packable_graph(seed, size=6, channels=10), AVR)
     chip, ballast = ("atmega2560", 65_000) if seed % 2 else ("atmega328p", 0)

@@ -95,7 +95,7 @@ def _code(
     requantizer = tiling.requantizer
     scales = np.hstack([(layer.bias - requantizer.centre)[:, None], requantizer.words])
     tiles = tiles_code(layer, tiling, "unpacked", groups.size)
-    args = {"scales": groups.spread(scales).astype(np.int32), "zero_point": layer.zero_point}
+    staged_scales = groups.spread(scales).astype(np.int32)
     layouts = {
         "weights": f"A block for each {groups.size} channels, by channel, row and column.",
         "scales": "For each channel: its bias, and then the scales that its tile reads.",
@@ -107,7 +107,7 @@ def _code(
         replace(
             tiles,
             template="depthwise_groups",
-            args={**tiles.args, **args},
+            args={**tiles.args, "scales": staged_scales, "zero_point": layer.zero_point},
             stack_slots=tiles.stack_slots + taps + layout.words,
             layouts=layouts,
         ),
