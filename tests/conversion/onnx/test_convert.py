@@ -101,6 +101,19 @@ def test_a_function_with_no_int8_kernel_is_looked_up_in_a_table(s, tmp_path, qua
     assert_near_the_file(quantize(path, samples), path, samples)
 
 
+@pytest.mark.parametrize("is_trained", [False, True])
+def test_a_model_with_pytorchs_initial_weights_is_untrained(s, tmp_path, quantize, is_trained):
+    def initial(*shape, fan_in):
+        drift = s.rng.normal(0, 0.2 * is_trained, shape)
+        return (s.rng.uniform(-1, 1, shape) + drift) / np.sqrt(fan_in)
+
+    x = s.Conv(s.input([1, 3, 6, 6]), initial(8, 3, 3, 3, fan_in=27), initial(8, fan_in=27))
+    # torchvision has its own initializer for convolutions.
+    x = s.Conv(s.Relu(x), s.rng.normal(0, np.sqrt(2 / 4), (4, 8, 1, 1)))
+    y = s.Gemm(s.Flatten(x), initial(5, 64, fan_in=64), initial(5, fan_in=64), transB=1)
+    assert quantize(s.save(tmp_path, y), noise(12, 3, 6, 6)).report.untrained != is_trained
+
+
 class Reader(quantization.CalibrationDataReader):
     def __init__(self, samples):
         self.feeds = ({"x": each[None]} for each in samples)

@@ -41,6 +41,10 @@ _INITIAL_RMS = 1.6
 #: Likewise, and well under the RMS that any usual initializer gives.
 _LEAST_INITIAL_RMS = 0.01
 _WEIGHTS_EXAMINED = 100
+#: The largest of `n` uniform weights is almost never below their bound by more than this over `n`.
+_SHORTFALL_OF_ONE_WEIGHT = 10
+#: A share of the largest weight. It is 0.58 for uniform weights, and less for trained ones.
+_LEAST_UNIFORM_RMS = 0.48
 
 
 def last_operators(graph: Graph, output: Tensor) -> list[Node]:
@@ -84,10 +88,30 @@ def has_initial_weights(floats: Graph) -> bool:
     for node in floats.nodes:
         if node.kind not in _OUTPUT_AXIS:
             continue
-        for tensor in node.inputs:
-            if tensor and tensor.data is not None and tensor.dtype.kind == "f":
-                verdicts.append(_is_initial(tensor.data, _OUTPUT_AXIS[node.kind]))
+        axis = _OUTPUT_AXIS[node.kind]
+        arrays = [each.data for each in node.inputs if each and each.data is not None]
+        learnt = [array for array in arrays if array.dtype.kind == "f"]
+        matrices = [array for array in learnt if array.ndim > 1]
+        # PyTorch's biases are random too, but its weights leave no doubt.
+        if matrices and all(_is_pytorchs_default(matrix, axis) for matrix in matrices):
+            verdicts.append(True)
+        else:
+            verdicts += [_is_initial(array, axis) for array in learnt]
     return bool(verdicts) and all(verdicts)
+
+
+def _is_pytorchs_default(weights: Array, output_axis: int) -> bool:
+    """Such weights are uniform up to `1 / sqrt(n)`, and the largest comes very close to that.
+
+    `n` is the fan-in, but the fan-out of a transposed convolution, and the units of a recurrent
+    layer, whose matrix may hold two gates.
+    """
+    units = weights.shape[output_axis]
+    counts = (weights.size / units, weights.size / weights.shape[-1], units, units / 2)
+    least = 1 - min(max(_SHORTFALL_OF_ONE_WEIGHT / weights.size, 0.01), 0.5)
+    largest = float(np.abs(weights).max())
+    is_flat = weights.size < _WEIGHTS_EXAMINED or weights.std() > _LEAST_UNIFORM_RMS * largest
+    return bool(is_flat and any(least <= largest * math.sqrt(n) <= 1.0001 for n in counts))
 
 
 def _is_initial(weights: Array, output_axis: int) -> bool:
@@ -99,5 +123,8 @@ def _is_initial(weights: Array, output_axis: int) -> bool:
     root_fan_in = math.sqrt(weights.size / weights.shape[output_axis])
     largest = float(np.abs(weights).max()) * root_fan_in
     rms = np.sqrt(np.mean(np.square(weights, dtype=np.float64))) * root_fan_in
-    is_small = largest <= _INITIAL_BOUND or rms <= _INITIAL_RMS
+    # torchvision's convolutions have He's normal weights for their fan-out.
+    by_fan_out = rms / root_fan_in * math.sqrt(weights.size / weights.shape[-1])
+    is_hes = weights.ndim == 4 and abs(by_fan_out / math.sqrt(2) - 1) < 3 / math.sqrt(weights.size)
+    is_small = largest <= _INITIAL_BOUND or rms <= _INITIAL_RMS or is_hes
     return bool(is_random and is_small and rms >= _LEAST_INITIAL_RMS)
