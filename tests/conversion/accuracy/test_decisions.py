@@ -115,6 +115,11 @@ def test_unlabelled_logits_of_one_class_draw_a_warning():
     )
 
 
+def test_logarithms_of_probabilities_are_tied_as_the_probabilities_are():
+    scores = np.log([[0.26, 0.25, 0.25, 0.24], [0.6, 0.2, 0.1, 0.1]])
+    assert compare(scores, scores[:, [1, 0, 2, 3]], made_by="LOG_SOFTMAX").agreement == 0.5
+
+
 def noisy(values, error):
     return compare(values, values + np.random.default_rng(1).normal(0, error, values.shape))
 

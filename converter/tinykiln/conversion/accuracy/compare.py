@@ -125,6 +125,8 @@ class Comparison:
         changed = shortfall(logits, chosen) > tie
         if classifier.probabilities:
             changed &= shortfall(scores, chosen) > TIED_PROBABILITY
+        elif {node.kind for node in self.last_operators} == {"LOG_SOFTMAX"}:
+            changed &= shortfall(np.exp(scores), chosen) > TIED_PROBABILITY
         return np.asarray(changed)
 
     @cached_property
