@@ -120,6 +120,16 @@ def run_file(path, feeds):
     return dict(zip(names, session.run(None, feeds), strict=True))
 
 
+def run_graph(original, graph, inputs):
+    """The outputs of a float graph, as LiteRT computes them."""
+    content, indices = tflite_of(graph)
+    interpreter = original.interpreter(content)
+    for tensor, values in zip(graph.inputs.values(), inputs, strict=True):
+        interpreter.set_tensor(indices[tensor], values)
+    interpreter.invoke()
+    return [interpreter.get_tensor(indices[tensor]) for tensor in graph.outputs.values()]
+
+
 def assert_maps(path, tolerance=1e-4, feeds=None, **options):
     """The float graph gives what the file gives, and can run in int8. Returns that graph.
 
@@ -143,17 +153,14 @@ def assert_maps(path, tolerance=1e-4, feeds=None, **options):
             values = layouts[name].to_device(values.reshape(layouts[name].own))
         return np.ascontiguousarray(values.reshape(tensor.shape), tensor.dtype)
 
-    content, indices = tflite_of(graph)
-    interpreter = original.interpreter(content)
     samples = [on_device(name, feeds[name], tensor) for name, tensor in graph.inputs.items()]
-    for tensor, values in zip(graph.inputs.values(), samples, strict=True):
-        interpreter.set_tensor(indices[tensor], values)
-    interpreter.invoke()
+    results = run_graph(original, graph, samples)
     stepped = original.step([values[0] for values in samples])
-    for (name, tensor), measure in zip(graph.outputs.items(), stepped, strict=True):
+    for (name, tensor), actual, measure in zip(
+        graph.outputs.items(), results, stepped, strict=True
+    ):
         expected = on_device(name, wanted[name], tensor)
         error = tolerance * max(np.abs(expected).max(), 1)
-        actual = interpreter.get_tensor(indices[tensor])
         assert actual.shape == tensor.shape
         np.testing.assert_allclose(actual, expected, atol=error)
         np.testing.assert_allclose(measure, expected[0], atol=1e-5)

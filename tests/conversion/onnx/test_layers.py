@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from tests.support.onnx_models import OnnxSketch, assert_maps, kinds, opened
+from tests.support.onnx_models import OnnxSketch, assert_maps, kinds, opened, run_file, run_graph
 from tinykiln.conversion.onnx.operation import MAPPERS
 from tinykiln.conversion.samples import Layout, Record
 from tinykiln.errors import InputError
@@ -224,6 +224,29 @@ def test_a_model_that_was_exported_with_a_batch_takes_one_sample(s, tmp_path, sh
     original = opened(s.save(tmp_path, s.linear(s.Reshape(x, shape), 12, 2)))
     assert original.shapes == {"x": (6, 2)}
     assert original.predict([np.ones((3, 6, 2))])[0].shape == (3, 2)
+
+
+def test_a_fixed_batch_is_taken_out_of_tokens_and_of_heads(s, tmp_path):
+    token = np.repeat(s.random(1, 1, 4), 2, axis=0)
+    x = s.Concat(token, s.input([2, 2, 4]), axis=1)
+    heads = s.Transpose(s.Reshape(s.Transpose(x, perm=[1, 0, 2]), [3, 4, 2]), perm=[1, 0, 2])
+    scores = s.MatMul(heads, s.Transpose(heads, perm=[0, 2, 1]))
+    path = s.save(tmp_path, s.linear(s.Reshape(scores, [2, 18]), 18, 3))
+    original = opened(path)
+    assert original.shapes == {"x": (2, 4)}
+    graph = original.trace(original.shapes).graph
+    samples = s.random(2, 2, 4)
+    [wanted] = run_file(path, {"x": samples}).values()
+    [result] = run_graph(original, graph, [samples[1:]])
+    np.testing.assert_allclose(result[0], wanted[1], atol=1e-5)
+
+
+def test_an_assignment_to_a_slice_is_a_concatenation(s, tmp_path):
+    y = s.Transpose(s.conv(s.input([1, 3, 2, 2]), 3, 5, 1, 1), perm=[0, 2, 3, 1])
+    indices = np.stack(np.meshgrid([0], [0, 1], [0, 1], [1, 2], indexing="ij"), axis=-1)
+    z = s.ScatterND(y, indices, s.Sigmoid(s.Slice(y, [1], [3], [3])))
+    found = kinds(assert_maps(s.save(tmp_path, z)))
+    assert found == ["CONV_2D", "SLICE", "LOGISTIC", "SLICE", "SLICE", "CONCATENATION"]
 
 
 def test_a_first_axis_that_the_model_sums_over_is_no_batch(s, tmp_path):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
+from tinykiln.conversion.onnx.batch import FixedBatch
 from tinykiln.conversion.onnx.builder import INDEX, GraphBuilder
 from tinykiln.conversion.onnx.folding import ConstantFolder, result_types
 from tinykiln.conversion.onnx.load import CORRUPT, STANDARD_DOMAINS, opset_of
@@ -58,7 +59,9 @@ _OTHERWISE = "compute it outside the model, or build it from what docs/onnx.md l
 
 
 class GraphMapper:
-    def __init__(self, model: ModelProto, name: str, builder: GraphBuilder, batch: int) -> None:
+    def __init__(
+        self, model: ModelProto, name: str, builder: GraphBuilder, batch: FixedBatch
+    ) -> None:
         #: The operator of the first node of each layer, by the layer's name.
         self.kinds: dict[str, str] = {}
         self._model = model
@@ -105,16 +108,16 @@ class GraphMapper:
         return self._values[name]
 
     def _add(self, node: NodeProto, title: str) -> None:
+        given = [self._value(name) if name else None for name in node.input]
         op = Operation(
             kind=node.op_type,
-            inputs=[self._value(name) if name else None for name in node.input],
+            inputs=self._batch.inputs(node, given),
             attributes={
                 each.name: _plain(helper.get_attribute_value(each)) for each in node.attribute
             },
             opset=opset_of(self._model),
             output_count=len(node.output),
             wanted=[at for at, name in enumerate(node.output) if name in self._wanted],
-            batch=self._batch,
             builder=self._builder,
             makers=self._makers,
         )

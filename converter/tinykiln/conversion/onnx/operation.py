@@ -25,8 +25,6 @@ class Operation:
     #: How many outputs the node has, and the positions of those that something reads.
     output_count: int
     wanted: Collection[int]
-    #: The size of batch that the file was exported with. The graph is built for a batch of 1.
-    batch: int
     builder: GraphBuilder
     #: The operation that gave each value so far.
     makers: Mapping[Value, "Operation"]

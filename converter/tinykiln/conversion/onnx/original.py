@@ -37,7 +37,6 @@ def convert(job: Job) -> Conversion:
 def open_model(proto: ModelProto, name: str, options: InputOptions) -> "OnnxOriginal":
     with explained(f"cannot make sense of {name}", CORRUPT):
         ports = _with_fixed_shapes(input_ports(proto.graph), options)
-        runtime.forget_shapes(proto)
         if all(port.batch == 1 for port in ports):
             return OnnxOriginal(proto, name, ports)
         # A first axis that is longer than 1 is the batch that the model was exported with, or else

@@ -13,9 +13,11 @@ from tinykiln.model.graph import Array, constant
 Padding = Sequence[tuple[int, int]]
 
 
-def sliced(builder: GraphBuilder, x: ComputedValue, ranges: Mapping[int, range]) -> Value:
+def sliced(builder: GraphBuilder, x: Value, ranges: Mapping[int, range]) -> Value:
     """The indices that `ranges` gives for some of the axes, and all of the others."""
     kept = [ranges.get(axis, range(size)) for axis, size in enumerate(x.shape)]
+    if isinstance(x, KnownValue):
+        return KnownValue(x.data[np.ix_(*(np.array(each, int) for each in kept))])
     if not all(kept):
         return KnownValue(np.zeros([len(each) for each in kept], x.tensor.dtype))
     for axis, indices in enumerate(kept):

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
-from tinykiln.conversion.onnx.topology import downstream
+from tinykiln.conversion.onnx.topology import all_nodes, downstream
 from tinykiln.errors import InputError
 
 _RECURRENT = ("GRU", "LSTM", "RNN")
@@ -92,6 +92,11 @@ def _has_batch_second(graph: GraphProto, name: str) -> bool:
 def _attribute(node: NodeProto, name: str) -> Any:
     found = (helper.get_attribute_value(each) for each in node.attribute if each.name == name)
     return next(found, None)
+
+
+def has_channels(graph: GraphProto) -> bool:
+    """Whether any layer shows which axis of a value is its channels."""
+    return any(node.op_type in (*_WINDOWED, *_RECURRENT) for node in all_nodes(graph.node))
 
 
 def seems_channels_first(graph: GraphProto, port: InputPort) -> bool:

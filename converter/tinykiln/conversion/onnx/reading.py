@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 from onnx import ModelProto
 
+from tinykiln.conversion.onnx.batch import FixedBatch
 from tinykiln.conversion.onnx.builder import INDEX, REORDERS, GraphBuilder
 from tinykiln.conversion.onnx.fusion import fused
 from tinykiln.conversion.onnx.mapping import GraphMapper, reasons
-from tinykiln.conversion.onnx.ports import InputPort, seems_channels_first
+from tinykiln.conversion.onnx.ports import InputPort, has_channels, seems_channels_first
 from tinykiln.conversion.onnx.values import ComputedValue, Order, channels_last, reshaped
 from tinykiln.conversion.quantize import cleanups
 from tinykiln.conversion.quantize.refusals import refusal
@@ -49,7 +50,7 @@ def read(model: ModelProto, name: str, ports: Sequence[InputPort]) -> OnnxReadin
     """The shapes of the `ports` must be fixed."""
     layouts = {port.name: _layout(port, seems_channels_first(model.graph, port)) for port in ports}
     best = _read(model, name, ports, layouts)
-    candidates = [port for port in ports if len(port.sample) > 1]
+    candidates = [port for port in ports if len(port.sample) > 1 and has_channels(model.graph)]
     for port in candidates[:_MOST_INPUTS_TRIED]:
         if not best.moved_values:
             break
@@ -84,7 +85,7 @@ def _read(
         inputs[port.name] = builder.new_tensor((1, *layout.shape), dtype)
         view = builder.view(inputs[port.name], _with_batch(layout))
         values[port.name] = reshaped(view, port.with_batch(1))
-    mapper = GraphMapper(model, name, builder, max((port.batch for port in ports), default=1))
+    mapper = GraphMapper(model, name, builder, FixedBatch(model, ports))
     results = mapper.run(values)
 
     like_inputs = {port.with_batch(1): layouts[port.name] for port in reversed(ports)}

@@ -17,16 +17,20 @@ def session(model: ModelProto) -> Any:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = _SILENT
-    model.ir_version = min(model.ir_version, _NEWEST_FORMAT)
+    loosened = _loosened(model)
     return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+        loosened.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
     )
 
 
-def forget_shapes(model: ModelProto) -> None:
-    """Lets the model run on a batch of another size than the one that its file declares."""
-    graph = model.graph
+def _loosened(model: ModelProto) -> ModelProto:
+    """A copy that may be run on a batch of another size than the one that the file declares."""
+    loosened = ModelProto()
+    loosened.CopyFrom(model)
+    loosened.ir_version = min(model.ir_version, _NEWEST_FORMAT)
+    graph = loosened.graph
     graph.ClearField("value_info")
     for port in (*graph.input, *graph.output):
         for dimension in port.type.tensor_type.shape.dim:
             dimension.Clear()
+    return loosened

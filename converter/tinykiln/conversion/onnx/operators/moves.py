@@ -72,6 +72,28 @@ def _gather_nd(op: Operation) -> Value:
     return _picked(op, reshaped(x, (-1, *x.shape[len(indexed) :])), known(flat, np.int64), 0)
 
 
+@maps("ScatterND")
+def _scatter_nd(op: Operation) -> Value:
+    """An assignment to a slice, such as `y[..., :2] = z`, joins `z` to the rest of `y`."""
+    target, updates = op.value(0), op.value(2)
+    indices = op.constant(1, "indices").data
+    # For each element of the target, the update that it takes, or else -1.
+    sources = np.full(target.shape, -1)
+    sources[tuple(np.moveaxis(indices, -1, 0))] = np.arange(updates.size).reshape(updates.shape)
+    box = [np.unique(each) for each in np.nonzero(sources >= 0)]
+    partial = [axis for axis, size in enumerate(target.shape) if len(box[axis]) < size] or [0]
+    axis = partial[0]
+    start, stop = int(box[axis][0]), int(box[axis][-1]) + 1
+    picks = sources.take(range(start, stop), axis)
+    is_one_slice = picks.size == updates.size and picks.min() >= 0
+    if not is_one_slice or op.attribute("reduction", "none") != "none":
+        raise UnmappableError("assigns to more than one slice of one axis; use torch.cat")
+    before = sliced(op.builder, target, {axis: range(start)})
+    after = sliced(op.builder, target, {axis: range(stop, target.shape[axis])})
+    placed = updates.rearranged(lambda array: array.ravel()[picks])
+    return joined(op.builder, [before, placed, after], axis)
+
+
 @maps("ArrayFeatureExtractor")
 def _extract_features(op: Operation) -> Value:
     """Picks along the last axis. scikit-learn's classifiers look their labels up with it."""

@@ -108,8 +108,8 @@ def _gru_step(cell: _Direction) -> _Step:
     def step(x: Value, state: Sequence[Value]) -> Sequence[Value]:
         [h] = state
         gates = both_gates(x, h)
-        update = _part(cell.builder, gates, 1, range(units))
-        reset = _part(cell.builder, gates, 1, range(units, 2 * units))
+        update = sliced(cell.builder, gates, {1: range(units)})
+        reset = sliced(cell.builder, gates, {1: range(units, 2 * units)})
         if cell.op.attribute("linear_before_reset"):
             kept = cell.multiply(reset, recurrent(h))
         else:
@@ -207,18 +207,12 @@ def _directions(op: Operation) -> list[_Direction]:
     ]
 
 
-def _part(builder: GraphBuilder, value: Value, axis: int, indices: range) -> Value:
-    if isinstance(value, KnownValue):
-        return KnownValue(value.data.take(indices, axis))
-    return sliced(builder, value, {axis: indices})
-
-
 def _first_state(op: Operation, given: Value | None, number: int, shape: tuple[int, int]) -> Value:
     if given is None:
         return known(np.zeros(shape))
-    state = _part(op.builder, given, 0, range(number, number + 1))
     # A constant state may have been written out for a whole batch.
-    return reshaped(_part(op.builder, state, 1, range(shape[0])), shape)
+    kept = {0: range(number, number + 1), 1: range(shape[0])}
+    return reshaped(sliced(op.builder, given, kept), shape)
 
 
 def _can_be_fused(cell: _Direction, state: Sequence[Value]) -> bool:

@@ -8,7 +8,6 @@ from onnx import helper
 
 from tinykiln.conversion.onnx.operation import Operation, UnmappableError, maps
 from tinykiln.conversion.onnx.values import (
-    ComputedValue,
     KnownValue,
     Value,
     known,
@@ -93,26 +92,9 @@ def _transpose(op: Operation) -> Value:
 def _reshape(op: Operation) -> Value:
     x = op.value(0)
     shape = list(op.setting("shape", 1))
-    # A zero copies a size, and a leading 1 comes from the shape of a value, so neither is a batch.
-    holds_batch = (
-        op.batch > 1 and isinstance(x, ComputedValue) and 0 not in shape and shape[:1] != [1]
-    )
     if not op.attribute("allowzero"):
         shape = [size or x.shape[axis] for axis, size in enumerate(shape)]
-    if holds_batch or (op.batch > 1 and -1 not in shape):
-        shape = _for_one_sample(shape, x.size, op.batch)
     return reshaped(x, shape)
-
-
-def _for_one_sample(shape: list[int], size: int, batch: int) -> list[int]:
-    """Takes the batch out of a shape that the exporter wrote for a whole batch."""
-    if -1 in shape:
-        shape[shape.index(-1)] = size * batch // -math.prod(shape)
-    if math.prod(shape) == size:
-        return shape
-    multiples = [axis for axis, length in enumerate(shape) if length % batch == 0]
-    shape[shape.index(batch) if batch in shape else multiples[0]] //= batch
-    return shape
 
 
 @maps("Flatten", constants=True, integers=True)
