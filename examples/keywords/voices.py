@@ -39,6 +39,8 @@ RECORDERS = ((16_000, 1, "PCM_16"), (44_100, 2, "PCM_16"), (48_000, 1, "PCM_24")
 
 _BANDWIDTH = 90
 _HARMONICS = 24
+#: From one word of a talk to the next.
+_PAUSE_SECONDS = 3
 
 
 def say(word: Sequence[Phone], random: np.random.Generator) -> np.ndarray:
@@ -86,3 +88,21 @@ def save_clips(root: str, each: int, seed: int) -> None:
             sound = soxr.resample(clip(label, random), RATE, rate)
             path = Path(root, label, f"{number:03}.wav")
             soundfile.write(path, np.tile(sound[:, None], channels), rate, width)
+
+
+def save_talk(root: str, count: int, seed: int) -> None:
+    """One long recording with pauses, and the labels of its keywords as Audacity exports them."""
+    random = np.random.default_rng(seed)
+    words = [*KEYWORDS.items(), *((OTHER, word) for word in OTHER_WORDS)]
+    sound = random.normal(0, 0.003, (count * _PAUSE_SECONDS + 1) * RATE)
+    lines = []
+    for number in range(count):
+        label, word = words[random.integers(len(words))]
+        speech = say(word, random)
+        start = int((number * _PAUSE_SECONDS + random.uniform(1, 1.5)) * RATE)
+        sound[start : start + len(speech)] += speech
+        if label != OTHER:
+            lines.append(f"{start / RATE:.3f}\t{(start + len(speech)) / RATE:.3f}\t{label}\n")
+    Path(root).mkdir(exist_ok=True)
+    soundfile.write(Path(root, "talk.wav"), sound, RATE)
+    Path(root, "talk.txt").write_text("".join(lines))

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from tinykiln import progress
 from tinykiln.conversion.accuracy.classifier import Truth
 from tinykiln.conversion.accuracy.compare import Comparison, labelled_output
 from tinykiln.conversion.playback import run_int8, select
@@ -48,9 +49,11 @@ def measure(graph: Graph, dataset: Dataset) -> MeasuredAccuracy | None:
     selection = select(graph, dataset, count)
     indices = selection.indices
     outputs: dict[str, list[Array]] = {name: [] for name in graph.outputs}
-    for values in run_int8(graph, selection):
-        for name, tensor in graph.outputs.items():
-            outputs[name].append(values[tensor])
+    with progress.task(f"Measuring the accuracy on {dataset.name}", len(indices)) as advance:
+        for values in run_int8(graph, selection):
+            for name, tensor in graph.outputs.items():
+                outputs[name].append(values[tensor])
+            advance(1)
     stacked = {name: np.stack(rows) for name, rows in outputs.items()}
     scored = scored_output(graph, stacked, Truth.of(dataset, indices), dataset.name)
     if scored is None or scored.classifier is None or scored.answers is None:

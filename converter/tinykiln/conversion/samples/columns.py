@@ -386,8 +386,9 @@ class ColumnChooser:
         return InputError(
             f"{self._sheet.name} has {count} columns of values, and the model takes {self._size}",
             evidence=self._header_evidence(),
-            hint="Put one whole sample on each line. Name labels or targets with "
-            "--label-column A,B, and columns to leave out with --ignore-column.",
+            hint="Put one whole sample on each line, or one reading if it is a log for --stride. "
+            "Name labels or targets with --label-column A,B, and columns to leave out with "
+            "--ignore-column.",
         )
 
 

@@ -176,6 +176,11 @@ class DataSource:
                 classes = subfolder_classes(self.path, self.name, paths, self.label_column)
             return wav.read_wavs(paths, self.name, classes, front_end.sample_rate)
         if kind is DataKind.TABLES:
+            if (channels := self.channels()) > 1:
+                raise InputError(
+                    f"{self.name} has {channels} channels, and a front end takes one",
+                    hint="Leave out the others with --ignore-column, or use no --features.",
+                )
             return logs.as_pcm(self.readings(1))
         if kind is DataKind.IMAGES:
             raise InputError(f"{self.name} has no WAV files, and the model takes sound")
