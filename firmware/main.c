@@ -6,6 +6,9 @@ static uint8_t arena[BOARD_ARENA_BYTES]
 int main(void)
 {
     tinykiln_port_start();
+#ifdef BOARD_STARTS_EXTERNAL_FLASH
+    tinykiln_start_external_flash();
+#endif
     for (;;) {
         tinykiln_serve(arena);
     }

@@ -8,4 +8,7 @@
 /* Brings up clocks, caches and the serial port. */
 void tinykiln_port_start(void);
 
+/* Maps the external flash to its addresses. It is called only if the model has weights there. */
+void tinykiln_start_external_flash(void);
+
 #endif

@@ -94,6 +94,8 @@ class Cpu:
     has_helium: bool = False
     #: Whether it has the cycle counter of Arm's DWT unit.
     has_dwt_counter: bool = False
+    #: Whether its cache of constants is the core's own, and so serves external memory too.
+    has_data_cache: bool = False
     #: Whether it can start two instructions in one cycle.
     dual_issue: bool = False
     #: The column of the table of kernels' prices that it goes by.
@@ -130,6 +132,7 @@ CORTEX_M7 = Cpu(
     flags=("-mthumb", "-mcpu=cortex-m7"),
     fpus=("fpv5-sp-d16", "fpv5-d16"),
     has_dwt_counter=True,
+    has_data_cache=True,
     dual_issue=True,
     price_column="m7",
     c_pace=0.6,

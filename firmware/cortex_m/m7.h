@@ -12,7 +12,12 @@
 #define MPU_RBAR REGISTER(0xE000ED9C)
 #define MPU_RASR REGISTER(0xE000EDA0)
 #define MPU_RASR_ENABLE BIT(0)
-#define MPU_RASR_512_MIB (28u << 1)
+#define MPU_RASR_SIZE(address_bits) (((address_bits) - 1u) << 1)
+#define MPU_RASR_512_MIB MPU_RASR_SIZE(29)
+#define MPU_RASR_DEVICE BIT(16)
+#define MPU_RASR_WRITE_THROUGH BIT(17)
+#define MPU_RASR_READ_WRITE (3u << 24)
+#define MPU_RASR_READ_ONLY (6u << 24)
 #define MPU_RASR_XN BIT(28)
 
 /* The M7 reads normal memory speculatively, and hangs if that is external memory which was never
@@ -26,6 +31,17 @@ static inline void fence_external_memory(void)
         MPU_RASR = MPU_RASR_XN | MPU_RASR_512_MIB | MPU_RASR_ENABLE;
     }
     MPU_CTRL = MPU_CTRL_PRIVDEFENA | MPU_CTRL_ENABLE;
+    barrier();
+}
+
+/* Opens a part of that for data. A region of a higher number takes precedence. */
+static inline void open_fence(uint32_t region, uint32_t origin, uint32_t attributes)
+{
+    barrier();
+    MPU_RNR = region;
+    MPU_RASR = 0;
+    MPU_RBAR = origin;
+    MPU_RASR = MPU_RASR_XN | attributes | MPU_RASR_ENABLE;
     barrier();
 }
 

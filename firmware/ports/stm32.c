@@ -1,11 +1,6 @@
 /* The pins and UART of every STM32. The UART is polled: DMA would bypass the data cache. */
 #include "ports/stm32.h"
 
-#define GPIO(port, offset) REGISTER(BOARD_GPIO + 0x400u * (port) + (offset))
-#define GPIO_MODER(port) GPIO(port, 0x00)
-#define GPIO_PUPDR(port) GPIO(port, 0x0C)
-#define GPIO_AFR(port, pin) GPIO(port, 0x20 + (pin) / 8 * 4)
-
 #define USART(offset) REGISTER(BOARD_UART + (offset))
 #define USART_CR1_RE BIT(2)
 #define USART_CR1_TE BIT(3)
@@ -34,18 +29,10 @@
 #define USART_TDR USART(0x28)
 #endif
 
-static void give_pin_to_uart(uint32_t port, uint32_t pin, uint32_t function)
-{
-    enable_clock(&REGISTER(BOARD_GPIO_ENABLE), BIT(port));
-    set_field(&GPIO_AFR(port, pin), 0xF, pin % 8 * 4, function);
-    set_field(&GPIO_PUPDR(port), 0x3, pin * 2, 1); /* pulled up */
-    set_field(&GPIO_MODER(port), 0x3, pin * 2, 2); /* alternate function */
-}
-
 static void start_uart(uint32_t divisor)
 {
-    give_pin_to_uart(BOARD_TX_PORT, BOARD_TX_PIN, BOARD_TX_FUNCTION);
-    give_pin_to_uart(BOARD_RX_PORT, BOARD_RX_PIN, BOARD_RX_FUNCTION);
+    give_pin(BOARD_TX_PORT, BOARD_TX_PIN, BOARD_TX_FUNCTION, GPIO_PULL_UP);
+    give_pin(BOARD_RX_PORT, BOARD_RX_PIN, BOARD_RX_FUNCTION, GPIO_PULL_UP);
     enable_clock(&REGISTER(BOARD_UART_ENABLE), BIT(BOARD_UART_ENABLE_BIT));
     USART_CR1 = 0;
     USART_BRR = divisor;

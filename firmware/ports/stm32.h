@@ -15,13 +15,22 @@
 #define RCC_CFGR REGISTER(BOARD_RCC_CFGR)
 #define FLASH_ACR REGISTER(BOARD_FLASH_ACR)
 
+#define GPIO(port, offset) REGISTER(BOARD_GPIO + 0x400u * (port) + (offset))
+#define GPIO_MODER(port) GPIO(port, 0x00)
+#define GPIO_OSPEEDR(port) GPIO(port, 0x08)
+#define GPIO_PUPDR(port) GPIO(port, 0x0C)
+#define GPIO_AFR(port, pin) GPIO(port, 0x20 + (pin) / 8 * 4)
+#define GPIO_NO_PULL 0
+#define GPIO_PULL_UP 1
+
 /* Each family's own: power, clocks and caches. */
 void tinykiln_start_chip(void);
 
-/* What is reported in place of a fault's address when a clock does not start. */
+/* What is reported in place of a fault's address when a part does not start. */
 #define FAULT_EXTERNAL_CLOCK 0xFFFFFF01u
 #define FAULT_PLL 0xFFFFFF02u
 #define FAULT_VOLTAGE 0xFFFFFF03u
+#define FAULT_EXTERNAL_FLASH 0xFFFFFF04u
 
 /* Waits for a flag while the core still runs from HSI, with no bus divided. If the flag does not
  * come, this never returns, and answers every request with `fault`. */
@@ -32,6 +41,15 @@ static inline void enable_clock(volatile uint32_t *enables, uint32_t bits)
 {
     *enables |= bits;
     (void)*enables;
+}
+
+/* Connects a pin to the peripheral that has this alternate function on it. */
+static inline void give_pin(uint32_t port, uint32_t pin, uint32_t function, uint32_t pull)
+{
+    enable_clock(&REGISTER(BOARD_GPIO_ENABLE), BIT(port));
+    set_field(&GPIO_AFR(port, pin), 0xF, pin % 8 * 4, function);
+    set_field(&GPIO_PUPDR(port), 0x3, pin * 2, pull);
+    set_field(&GPIO_MODER(port), 0x3, pin * 2, 2); /* alternate function */
 }
 
 /* The field that asks for a source has `width` bits, as has the next, which confirms it. */

@@ -41,7 +41,8 @@ enum status {
     TINYKILN_MODEL_FAILED,
     TINYKILN_FAULT,
     TINYKILN_WATCHED_BYTES,
-    TINYKILN_OUT_OF_STEP
+    TINYKILN_OUT_OF_STEP,
+    TINYKILN_STALE_WEIGHTS
 };
 
 static struct {
@@ -226,6 +227,17 @@ static uint8_t push(void *arena)
 }
 #endif
 
+/* For what the model's init or invoke returned. */
+static uint8_t status_of(int result)
+{
+#ifdef TINYKILN_MODEL_STALE_WEIGHTS
+    if (result == TINYKILN_MODEL_STALE_WEIGHTS) {
+        return TINYKILN_STALE_WEIGHTS;
+    }
+#endif
+    return result == 0 ? TINYKILN_DONE : TINYKILN_MODEL_FAILED;
+}
+
 static uint8_t carry_out(void *arena)
 {
     switch (request.command) {
@@ -241,7 +253,7 @@ static uint8_t carry_out(void *arena)
 #ifdef TINYKILN_MODEL_PUSH
         pushed = false;
 #endif
-        return TINYKILN_MODEL_INIT(arena) == 0 ? TINYKILN_DONE : TINYKILN_MODEL_FAILED;
+        return status_of(TINYKILN_MODEL_INIT(arena));
     case TINYKILN_WRITE:
         return writable() ? TINYKILN_DONE : TINYKILN_REFUSED;
 #if TINYKILN_CHECKSUMS > 0
@@ -261,7 +273,7 @@ static uint8_t carry_out(void *arena)
         tinykiln_start_cycles();
         const int result = TINYKILN_MODEL_INVOKE(arena);
         last.figure = tinykiln_stop_cycles();
-        return result == 0 ? TINYKILN_DONE : TINYKILN_MODEL_FAILED;
+        return status_of(result);
     }
     case TINYKILN_READ_STACK:
         last.figure = tinykiln_stack_peak();

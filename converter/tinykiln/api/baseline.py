@@ -88,7 +88,8 @@ class BaselinePolicy:
             accuracy = replace(accuracy, before=old.int8_accuracy, max_fall=max_fall)
         most_flash = self._allowed_growth(old.flash.used)
         most_ram = self._allowed_growth(old.ram.used)
-        change = compare(old, result.budget, result.build, most_flash, most_ram)
+        most_external = self._allowed_growth(old.external_flash.used)
+        change = compare(old, result.budget, result.build, most_flash, most_ram, most_external)
         return replace(result, notes=tuple(notes), change=change, accuracy=accuracy)
 
     def record(self, report: Report) -> None:

@@ -69,16 +69,19 @@ def build(
     data: DataLike | None = None,
     options: BuildOptions = DEFAULTS,
 ) -> Written:
-    """Writes the firmware that `flash` would, as ELF, HEX, BIN and map.
+    """Writes the firmware that `flash` would, as ELF, HEX, map, and a BIN for each flash.
 
     It has as many validation hooks as fit. Over budget raises `OverBudgetError`.
     """
     target = load_board(board)
     target.require_port()
     fitted = gate(choose_weight_bits(model, target, data=data, options=options), target, options)
-    target.require_on_chip(fitted.require().arena_bank)
+    fitted.require().require_runnable()
     firmware = _add_hooks(fitted, in_application=False)
-    files = {f"{options.name}{path.suffix}": path.read_bytes() for path in firmware.files}
+    files = {
+        options.name + path.name.removeprefix("firmware"): path.read_bytes()
+        for path in firmware.files
+    }
     paths = write_directory(
         Path(output), files, owner=f"{options.name}-firmware", executables=[f"{options.name}.elf"]
     )
@@ -148,7 +151,8 @@ def choose_weight_bits(
         return loaded
 
     def excess(candidate: Model) -> int:
-        return max(gate(candidate, board, options).budget.flash.excess for board in targets)
+        each_board = zip(targets, options.for_each(targets), strict=True)
+        return max(gate(candidate, board, own).budget.flash_excess for board, own in each_board)
 
     return replace(within_flash(loaded, options, excess), data=loaded.data, narrowed=None)
 
@@ -182,7 +186,11 @@ def _fit_to_board(
     options: BuildOptions,
 ) -> Fitted:
     limits = options.limits(board)
-    plan = _planner(model, board.priced_cpu, options, pointer_bytes(board.for_measuring()))
+    external = None
+    if limits.external_flash:
+        external = engines.ExternalMemory(board.external_prices(), limits.external_flash)
+    pointer = pointer_bytes(board.for_measuring())
+    plan = _planner(model, board.priced_cpu, options, pointer, external)
 
     def plan_extended(goal: Goal, max_arena: int | None, max_flash: int | None) -> engines.Library:
         return extend(plan(goal, max_arena, max_flash))
@@ -219,7 +227,7 @@ def _knowing_rows(fit: Callable[[BuildOptions], Fitted], options: BuildOptions) 
     @cache
     def ram_by_rows() -> int | None:
         budget = fit(replace(options, row_input=True)).budget
-        return budget.ram.used if budget.fits else None
+        return None if budget.ram.excess else budget.ram.used
 
     return replace(fitted, budget=replace(fitted.budget, ram_by_rows=ram_by_rows))
 
@@ -242,7 +250,13 @@ def _preferring_chip_ram(
     return fastest
 
 
-def _planner(model: Model, cpu: Cpu, options: BuildOptions, pointer: int = 4) -> PlanLibrary:
+def _planner(
+    model: Model,
+    cpu: Cpu,
+    options: BuildOptions,
+    pointer: int = 4,
+    external: engines.ExternalMemory | None = None,
+) -> PlanLibrary:
     """Does once all the work of compiling that no limit can change."""
     window = engines.window_of(model.graph)
     row_input = None
@@ -274,6 +288,7 @@ def _planner(model: Model, cpu: Cpu, options: BuildOptions, pointer: int = 4) ->
             dma_inputs=options.dma_inputs,
             window=window,
             row_input=row_input,
+            external=external,
         )
 
     def plan(goal: Goal, max_arena: int | None, max_flash: int | None) -> engines.Library:

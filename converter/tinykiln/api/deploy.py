@@ -36,6 +36,8 @@ Pathlike = str | PathLike[str]
 _SECONDS = 10
 _FEWEST_SAMPLES = 2
 _MOST_SAMPLES = 32
+#: A sample that takes longer than this is the only one.
+_LONG_SAMPLE_SECONDS = 30
 #: An accuracy needs more of them than a comparison does.
 _SECONDS_FOR_ACCURACY = 30
 
@@ -262,6 +264,8 @@ class Device:
         elif samples is not None:
             model = load_model(model, samples)
             count = len(model.dataset) if model.dataset else 0
+        elif seconds_each > _LONG_SAMPLE_SECONDS and not model.graph.has_state:
+            count = 1
         elif thorough and model.dataset and model.dataset.labels is not None:
             count = max(int(_SECONDS_FOR_ACCURACY / seconds_each), _FEWEST_SAMPLES)
         else:

@@ -74,6 +74,7 @@ class Candidate:
             "parameters": self.variant.parameters,
             "macs": self.variant.macs,
             "flash": self.budget.flash.used,
+            "external_flash": self.budget.external_flash.used,
             "ram": self.budget.ram.used,
             "fits": self.budget.fits,
             "measured": self.stage,

@@ -82,8 +82,7 @@ class BoardJob:
     def open(self, firmware: Firmware, model: Model, program: bool) -> Iterator[Line]:
         """Gives the line to the board. Its emulator or its lock lasts as long as the block."""
         if program or self.emulator:
-            self.board.require_port()
-            self.board.require_on_chip(firmware.arena_bank)
+            firmware.require_runnable()
         if self.emulator:
             with device.emulate(firmware) as line:
                 yield line

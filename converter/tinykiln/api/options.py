@@ -3,10 +3,11 @@
 `--help` imports this module, so whatever loads NumPy is imported where it is used.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, Self, get_args
 
 from tinykiln.errors import InputError
 from tinykiln.optimization import Goal
@@ -126,6 +127,14 @@ class BuildOptions:
         bool,
         Option(Heading.CODE, Switch(), "Push the first input by rows, so that it is never whole."),
     ] = False
+    external_flash: Annotated[
+        bool,
+        Option(
+            Heading.LIMITS,
+            Switch(),
+            "Let weights that do not fit go to the board's external flash, erasing what is there.",
+        ),
+    ] = False
 
     def __post_init__(self) -> None:
         from tinykiln.engines.names import check_name
@@ -143,6 +152,21 @@ class BuildOptions:
             raise InputError(
                 "--dma-inputs, --optimize ram and --optimize flash need the aot engine"
             )
+        if self.interpreted and self.external_flash:
+            raise InputError(
+                "--external-flash needs the aot engine",
+                hint="TFLite Micro reads a model as one array, which cannot be shared between "
+                "memories. docs/external-flash.md shows how to link all of it there yourself.",
+            )
+
+    def for_each(self, boards: Sequence["Board"]) -> list[Self]:
+        """If only some of several boards have external flash, the others go without."""
+        if not any(board.external_flash for board in boards):
+            return [self] * len(boards)
+        return [
+            self if board.external_flash else replace(self, external_flash=False)
+            for board in boards
+        ]
 
     @property
     def interpreted(self) -> bool:
@@ -157,7 +181,12 @@ class BuildOptions:
         whole_ram = board.ram.usable if board else None
         flash, spare_flash = _limit("flash", self.max_flash, self.reserve_flash, whole_flash)
         ram, spare_ram = _limit("ram", self.max_ram, self.reserve_ram, whole_ram)
-        return Limits(flash, ram, spare_flash, spare_ram, self.max_cycles)
+        external = 0
+        if self.external_flash:
+            if board is None:
+                raise InputError("--external-flash needs a --board that declares external flash")
+            external = board.require_external_flash().usable
+        return Limits(flash, ram, spare_flash, spare_ram, self.max_cycles, external)
 
 
 def _limit(

@@ -58,6 +58,7 @@ def report(
     if model is not None:
         loaded = choose_weight_bits(model, targets, data=data, options=options)
     check = _checker(loaded, None if elf is None else Path(elf), stack, options)
+    own_options = options.for_each(targets)
     accuracy = _accuracy(loaded, min_accuracy)
     if accuracy is None and max_accuracy_fall is not None:
         raise InputError(
@@ -65,7 +66,10 @@ def report(
             hint="Give a classifier --data with a label for each sample, or drop the option.",
         )
 
-    results = _side_by_side(check, targets) if len(targets) > 1 else map(check, targets)
+    if len(targets) > 1:
+        results = _side_by_side(check, targets, own_options)
+    else:
+        results = map(check, targets, own_options)
     compared = [policy.compare(replace(result, accuracy=accuracy), stored) for result in results]
     subject = loaded.name if loaded and elf is None else Path(elf or "").name
     found = Report(subject, tuple(compared), loaded.report if loaded else None)
@@ -75,12 +79,12 @@ def report(
 
 def _checker(
     model: Model | None, elf: Path | None, stack: int | str | None, options: BuildOptions
-) -> Callable[[Board], BoardResult]:
-    """The function that measures one board."""
+) -> Callable[[Board, BuildOptions], BoardResult]:
+    """The function that measures one board, with its own options."""
     if elf is not None and (model is not None or options.max_cycles is None):
-        return lambda board: _of_elf(elf, stack, board, options, model)
+        return lambda board, own: _of_elf(elf, stack, board, own, model)
     if model is not None:
-        return lambda board: _of_model(model, board, options)
+        return lambda board, own: _of_model(model, board, own)
     raise InputError(
         "check needs a MODEL" + (" to estimate cycles" if elf else ""),
         hint="Give one, or name it in tinykiln.toml.",
@@ -101,14 +105,16 @@ def _accuracy(model: Model | None, floor: float | None) -> AccuracyGate | None:
 
 
 def _side_by_side(
-    check: Callable[[Board], BoardResult], boards: list[Board]
+    check: Callable[[Board, BuildOptions], BoardResult],
+    boards: list[Board],
+    options: list[BuildOptions],
 ) -> Iterator[BoardResult]:
     """One board is planned while the compiler works on another."""
     with (
         progress.task("Checking", len(boards)) as advance,
         ThreadPoolExecutor(os.cpu_count()) as pool,
     ):
-        for result in pool.map(check, boards):
+        for result in pool.map(check, boards, options):
             advance(1)
             yield result
 
@@ -121,13 +127,15 @@ def _boards(boards: BoardLike | Iterable[BoardLike], options: BuildOptions) -> l
         board = load_board(each)
         if named.setdefault(board.name.lower(), board) != board:
             raise InputError(f"two different boards have the name {board.name}")
-        try:
-            options.limits(board)
-        except InputError as error:
-            raise InputError(f"on {board.name}, {error.message}", hint=error.hint) from None
     if not named:
         raise InputError("check needs a board", hint="Give --board, or name one in tinykiln.toml.")
-    return list(named.values())
+    targets = list(named.values())
+    for board, own in zip(targets, options.for_each(targets), strict=True):
+        try:
+            own.limits(board)
+        except InputError as error:
+            raise InputError(f"on {board.name}, {error.message}", hint=error.hint) from None
+    return targets
 
 
 def _of_model(model: Model, board: Board, options: BuildOptions) -> BoardResult:

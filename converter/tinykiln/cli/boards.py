@@ -23,6 +23,7 @@ def boards(out: Console) -> None:
             "name": board.name,
             "core": board.core,
             "flash": board.flash.usable,
+            "external_flash": board.external_flash.usable if board.external_flash else 0,
             "ram": board.ram.usable,
             "emulator": emulator_for(board).name,
             "description": board.description,

@@ -161,14 +161,19 @@ def _growth(change: "Change") -> list[str]:
     def cells(*amounts: int) -> list[str]:
         return [f"{amount:+,}" if amount else "0" for amount in amounts]
 
-    rows: list[tuple[str, ...]] = [("", "flash", "RAM", "est. cycles")]
+    titles = ["est. cycles" if name == "time" else name for name in change.totals]
+    rows: list[tuple[str, ...]] = [("", *titles)]
     rows.append(("in all", *cells(*(total.amount for total in change.totals.values()))))
     for layer in change.layers[:_LAYERS_SHOWN]:
         name = layer.name if layer.status == "changed" else f"{layer.name} ({layer.status})"
-        rows.append((name, *cells(layer.flash_bytes, layer.ram_bytes, layer.cycles)))
-    # The column of cycles goes unless both checks have an estimate.
-    columns = 1 + len(change.totals)
-    lines = ["Growth since the baseline", *table([row[:columns] for row in rows])]
+        amounts = {
+            "flash": layer.flash_bytes,
+            "RAM": layer.ram_bytes,
+            "external flash": layer.external_flash_bytes,
+            "time": layer.cycles,
+        }
+        rows.append((name, *cells(*(amounts[total] for total in change.totals))))
+    lines = ["Growth since the baseline", *table(rows)]
     if rest := change.layers[_LAYERS_SHOWN:]:
         lines.append(f"  and {len(rest)} more, which --json and --html list")
     return lines + [f"  {cause}" for cause in change.causes.values()]

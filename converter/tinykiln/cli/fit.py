@@ -122,7 +122,8 @@ def _table(candidates: Sequence["tinykiln.Candidate"]) -> reports.Section:
     rows = [tuple(heading)]
     for each in candidates:
         budget = each.budget
-        figures = [each.variant.parameters, budget.flash.used, budget.ram.used, each.variant.macs]
+        flash = budget.flash.used + budget.external_flash.used
+        figures = [each.variant.parameters, flash, budget.ram.used, each.variant.macs]
         row = [str(each.variant), *(f"{figure:,}" for figure in figures), each.stage, _fits(budget)]
         if any_trained:
             row.append(f"{each.trained.validation_accuracy:.1%}" if each.trained else "")
@@ -133,7 +134,7 @@ def _table(candidates: Sequence["tinykiln.Candidate"]) -> reports.Section:
 
 def _fits(budget: "tinykiln.Budget") -> str:
     excesses = {
-        "flash": budget.flash.excess,
+        "flash": budget.flash_excess,
         "RAM": budget.ram.excess,
         "cycles": budget.time.excess,
     }

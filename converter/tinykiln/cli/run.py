@@ -141,11 +141,13 @@ def _layer_table(
     mark = "" if result.measured else "est. "
     rows: list[tuple[str, ...]] = [(title, f"{mark}cycles", f"{mark}ms", "share", "RAM", "flash")]
     for layer in layers:
-        rows.append(row(layer.name, layer.cycles, layer.ram_bytes, layer.flash_bytes))
+        name = f"{layer.name} (external flash)" if layer.external_flash_bytes else layer.name
+        flash = layer.flash_bytes + layer.external_flash_bytes
+        rows.append(row(name, layer.cycles, layer.ram_bytes, flash))
     if rest := total - sum(layer.cycles for layer in layers):
         rows.append(row("copying and counting", rest, 0, 0))
     most_ram = max((layer.ram_bytes for layer in layers), default=0)
-    all_flash = sum(layer.flash_bytes for layer in layers)
+    all_flash = sum(layer.flash_bytes + layer.external_flash_bytes for layer in layers)
     rows.append(row("all", total, most_ram, all_flash))
     return list(table(rows))
 

@@ -39,6 +39,10 @@ class ClockError(ToolError):
     """Its firmware runs, but the clock that its board file describes did not start."""
 
 
+class ExternalFlashError(ToolError):
+    """Its external flash does not answer, or does not hold the weights of its firmware."""
+
+
 class HangError(ToolError):
     """It stopped answering."""
 

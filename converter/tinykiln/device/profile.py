@@ -17,6 +17,7 @@ class LayerProfile:
     #: The arena in use while it runs, and the size of its constants.
     ram_bytes: int
     flash_bytes: int
+    external_flash_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Profile:
             )
         step_cycles = counted if measured else [step.cycles for step in steps]
         layers = tuple(
-            LayerProfile(step.name, cycles, step.ram_bytes, step.flash_bytes)
+            LayerProfile(step.name, cycles, step.ram_bytes, step.flash_bytes, step.external_bytes)
             for step, cycles in zip(steps, step_cycles, strict=True)
         )
         push = PushTime.of(firmware.library)

@@ -11,6 +11,8 @@ MAX_REPLY = 240
 NO_STEP = 0xFFFF
 #: The size of a step's checksum.
 CHECKSUM_BYTES = 2
+#: What `FAULT` carries in place of an address when the external flash did not start.
+EXTERNAL_FLASH_FAULT = 0xFFFF_FF04
 
 #: The most bytes that COBS puts after one length byte.
 _LONGEST_RUN = 254
@@ -42,6 +44,7 @@ class ReplyStatus(IntEnum):
     FAULT = 4
     WATCHED_BYTES = 5
     OUT_OF_STEP = 6
+    STALE_WEIGHTS = 7
 
 
 class ClockFault(IntEnum):

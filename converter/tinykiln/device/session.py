@@ -11,6 +11,7 @@ from tinykiln.device import chunks
 from tinykiln.device.failures import (
     ClockError,
     CrashError,
+    ExternalFlashError,
     HangError,
     NoFirmwareError,
     NoisyLineError,
@@ -21,6 +22,7 @@ from tinykiln.device.failures import (
 from tinykiln.device.link import Line, Link
 from tinykiln.device.protocol import (
     CHECKSUM_BYTES,
+    EXTERNAL_FLASH_FAULT,
     MAX_REPLY,
     NO_STEP,
     ClockFault,
@@ -109,7 +111,7 @@ class Session:
 
     def reset(self) -> None:
         """Calls the model's `init`, which also clears its state."""
-        self._ask(Request(RequestKind.INIT))
+        self._ask(Request(RequestKind.INIT), busy=self._workload.init_seconds)
 
     @cached_property
     def checksum_capacity(self) -> int:
@@ -298,6 +300,12 @@ class Session:
             return ClockError(
                 f"the firmware on {name} runs, but its {part} did not start", hint=hint
             )
+        if address == EXTERNAL_FLASH_FAULT:
+            return ExternalFlashError(
+                f"the firmware on {name} runs, but its external flash did not start",
+                hint="It must be a Micron N25Q or a Winbond W25Q, with the size and the pins that "
+                "the board file gives. If it is, turn the board off and on again.",
+            )
         functions = [symbol for symbol, span in symbols(self.firmware.elf) if address in span]
         return CrashError(
             f"the firmware on {name} crashed at {address:#x}",
@@ -328,6 +336,13 @@ class Session:
             )
         if last.status == ReplyStatus.MODEL_FAILED:
             raise ToolError(f"{request.command.name} failed on {name}")
+        if last.status == ReplyStatus.STALE_WEIGHTS:
+            raise ExternalFlashError(
+                f"the weights in the external flash of {name} are stale or missing",
+                evidence=["their checksum is not the one that the firmware was built with"],
+                hint="Run `tinykiln flash` with the same model and options, or write both .bin "
+                "files of `build`. If they were just written, try a lower external_flash.clock_hz.",
+            )
         if last.status == ReplyStatus.OUT_OF_STEP:
             when = "early" if request.command in _PUSHES.values() else "late"
             raise GateError(

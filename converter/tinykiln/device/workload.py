@@ -7,6 +7,8 @@ from tinykiln.device.protocol import CHECKSUM_BYTES
 from tinykiln.engines import Library, Step
 
 _CYCLES_PER_CHECKSUM_BYTE = 12
+#: Enough for flash that is read a bit at a time, at half the core's clock.
+_CYCLES_PER_EXTERNAL_BYTE = 16
 
 
 def _traced_bytes(step: Step) -> int:
@@ -19,6 +21,11 @@ class Workload:
 
     library: Library
     pace: Pace
+
+    @property
+    def init_seconds(self) -> float:
+        """Init takes time only to check the weights in external flash."""
+        return self._seconds(self.library.external_bytes * _CYCLES_PER_EXTERNAL_BYTE, ())
 
     @property
     def invoke_seconds(self) -> float:

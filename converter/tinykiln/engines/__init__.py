@@ -1,6 +1,7 @@
 """A graph to C files."""
 
 from tinykiln.engines.aot.compile import Compiler, compile_graph, compile_pushed
+from tinykiln.engines.aot.kernels.external import ExternalMemory
 from tinykiln.engines.explanation import Explanation
 from tinykiln.engines.library import ArenaBlock, Library, Step
 from tinykiln.engines.pushing import Pushing
@@ -12,6 +13,7 @@ __all__ = [
     "ArenaBlock",
     "Compiler",
     "Explanation",
+    "ExternalMemory",
     "Library",
     "Pushing",
     "RowInput",

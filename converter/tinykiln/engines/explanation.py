@@ -49,6 +49,7 @@ class Explanation:
                 "estimated_cycles": step.cycles if step.variant else None,
                 "ram_bytes": step.ram_bytes,
                 "flash_bytes": step.flash_bytes,
+                "external_flash_bytes": step.external_bytes,
                 "storage": step.storage,
             }
             for number, step in enumerate(self.steps)
@@ -91,9 +92,12 @@ class Explanation:
             if variant := step.variant:
                 band = f"{variant.band} of {variant.height}"
                 chosen = (variant.function, variant.method, band, f"{step.cycles:,}")
-            stored = (f"{step.flash_bytes:,}", step.storage)
+            storage = step.storage
+            if step.external_bytes:
+                storage = f"{storage}, in external flash".removeprefix(", ")
+            stored = (f"{step.flash_bytes + step.external_bytes:,}", storage)
             rows.append((str(number), step.name, step.summary, *chosen, *stored))
-        if any(step.is_packed for step in self.steps):
+        if any(step.is_packed or step.external_bytes for step in self.steps):
             return _table(rows, "><<<<>>><")
         return _table([row[:-1] for row in rows], "><<<<>>>")
 

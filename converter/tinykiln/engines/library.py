@@ -9,6 +9,8 @@ from tinykiln.model.graph import Array, Graph, Tensor
 
 #: The storage of weights that are not packed.
 PLAIN_STORAGE = "8 bits"
+#: What init and invoke return if external flash does not hold the library's weights.
+STALE_WEIGHTS = 4
 
 
 def is_packed(storage: str) -> bool:
@@ -50,6 +52,8 @@ class Step:
     variant: StepVariant | None = None
     #: How its weights are stored, in a few words. It is empty for a step that has none.
     storage: str = ""
+    #: The bytes of its constants that lie in external flash, which `flash_bytes` leaves out.
+    external_bytes: int = 0
 
     @property
     def is_packed(self) -> bool:
@@ -119,6 +123,8 @@ class Library:
     blocks: tuple[ArenaBlock, ...] = ()
     #: None unless it has `<name>_push`.
     pushing: Pushing | None = None
+    #: The size of its section for external flash, which `<name>_external.c` fills.
+    external_bytes: int = 0
 
     @property
     def pushed_steps(self) -> int:

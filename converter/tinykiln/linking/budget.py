@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tinykiln.engines.library import is_packed
 from tinykiln.errors import GateError
 from tinykiln.linking.pace import PushTime, milliseconds_text
-from tinykiln.targets import describe_size
+from tinykiln.targets import ExternalFlash, describe_size, describe_span
 
 _LAYERS_SHOWN = 5
 #: The most that the serial runner and its port add to a `main` that only invokes the model.
@@ -29,6 +29,8 @@ class Limits:
     reserved_flash: int = 0
     reserved_ram: int = 0
     cycles: int | None = None
+    #: What weights may take of the board's external flash: nothing, unless it was asked for.
+    external_flash: int = 0
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,8 @@ class LayerCost:
     cycles: int = 0
     #: How its weights are stored, in a few words. It is empty for a layer that has none.
     storage: str = ""
+    #: Its constants in external flash, which `flash_bytes` leaves out.
+    external_flash_bytes: int = 0
 
     @property
     def is_packed(self) -> bool:
@@ -154,6 +158,10 @@ class Budget:
     estimates: tuple[str, ...] = field(default=(), kw_only=True)
     #: Where RAM comes in banks. The limit of `ram` is no more than they can hold.
     banks: Mapping[str, Usage] = field(default_factory=dict, kw_only=True)
+    #: Its limit is 0 unless weights were allowed to go there.
+    external_flash: Usage = field(default=Usage(0, {}), kw_only=True)
+    #: The board's external flash, if it has any, whether or not that was allowed.
+    external_region: ExternalFlash | None = field(default=None, kw_only=True)
     whole_tensors: tuple[WholeTensors, ...] = field(default=(), kw_only=True)
     #: If RAM is over: measures what it would be with `row_input`, or None if that would not fit.
     ram_by_rows: Callable[[], int | None] | None = field(
@@ -176,6 +184,8 @@ class Budget:
         remarks = [*self.time.pace, *self.estimates]
         if self.has_packed_weights:
             remarks.append(_packing_remark(self.layers))
+        if self.external_region and self.external_flash.limit and self.fits:
+            remarks += _external_remarks(self, self.external_region)
         if self.slowdown and self.fits:
             remarks.append(f"To fit, this plan takes an estimated {self.slowdown:.1%} more cycles.")
         return tuple(remarks)
@@ -187,16 +197,24 @@ class Budget:
     @property
     def memories(self) -> dict[str, Usage]:
         """Every memory that a report shows, by its name there."""
-        memories = {"flash": self.flash, "RAM": self.ram}
+        memories = {"flash": self.flash}
+        if self.external_flash.limit:
+            memories["external flash"] = self.external_flash
+        memories["RAM"] = self.ram
         for name, usage in self.banks.items():
             # A bank never takes the name of a whole figure.
-            label = f"{name} bank" if name in ("flash", "RAM", "time") else name
+            label = f"{name} bank" if name in ("flash", "external flash", "RAM", "time") else name
             memories[label] = usage
         return memories
 
     @property
+    def flash_excess(self) -> int:
+        """The bytes by which it is over the limits of both kinds of flash."""
+        return self.flash.excess + self.external_flash.excess
+
+    @property
     def fits(self) -> bool:
-        return not (self.flash.excess or self.ram.excess or self.time.excess)
+        return not (self.flash_excess or self.ram.excess or self.time.excess)
 
     def require(self) -> None:
         if not self.fits:
@@ -206,6 +224,7 @@ class Budget:
         return {
             "fits": self.fits,
             "flash": self.flash.as_dict(),
+            "external_flash": self.external_flash.as_dict(),
             "ram": self.ram.as_dict() | {"least": self.least_ram},
             "time": self.time.as_dict(),
             "banks": {name: usage.as_dict() for name, usage in self.banks.items()},
@@ -224,6 +243,8 @@ class OverBudgetError(GateError):
         overruns = []
         if budget.flash.excess:
             overruns.append(_flash_overrun(budget))
+        if budget.external_flash.excess:
+            overruns.append(_external_overrun(budget))
         if budget.ram.excess:
             overruns.append(_ram_overrun(budget))
         if budget.time.excess:
@@ -260,6 +281,41 @@ def _packing_remark(layers: Sequence[LayerCost]) -> str:
     )
 
 
+def _external_remarks(budget: Budget, region: ExternalFlash) -> list[str]:
+    used = budget.external_flash.used
+    count = sum(layer.external_flash_bytes > 0 for layer in budget.layers)
+    if not used:
+        return [f"Nothing needs {region.name}, so that is left as it is."]
+    layers = "1 layer" if count == 1 else f"{count} layers"
+    remark = f"The weights of {layers} are in {region.name}, whose stalls the estimate counts."
+    if region.sectors:
+        remark += f" Writing them erases {describe_span(region.erased(used))}."
+    return [remark]
+
+
+def _external_overrun(budget: Budget) -> _Overrun:
+    usage = budget.external_flash
+    evidence = [usage.reason] if usage.reason else []
+    costs = [(layer.external_flash_bytes, layer.name) for layer in budget.layers]
+    evidence += _ranking("external flash, by each layer's weights:", costs, usage.used)
+    hint = "Fewer weights in the layers at the top save most external flash."
+    if budget.int4_saving >= usage.excess:
+        hint += " With --weight-bits 4 or auto it might fit."
+    return _Overrun(f"external flash is {_of_limit(usage)}", evidence, hint)
+
+
+def _with_external_flash(budget: Budget, region: ExternalFlash) -> str:
+    """Says what the board's external flash could do, for a user who has not allowed it."""
+    room = f"{describe_size(region.usable)} of {region.name}"
+    if budget.flash.excess > region.usable:
+        return f"Even with --external-flash, the board's {room} would not hold these weights."
+    engine = " and the aot engine" if budget.interpreted else ""
+    return (
+        f"With --external-flash{engine}, weights may go to the board's {room}, "
+        "which erases what is kept there."
+    )
+
+
 def _flash_overrun(budget: Budget) -> _Overrun:
     flash = budget.flash
     evidence = [flash.reason] if flash.reason else []
@@ -272,6 +328,8 @@ def _flash_overrun(budget: Budget) -> _Overrun:
     hint = "Fewer weights in the layers at the top save most flash."
     if flash.parts.get("code", 0) > flash.used / 2:
         hint = "Most of the flash is code, which fewer layers or fewer kinds of layer would save."
+    if budget.external_region and not budget.external_flash.limit:
+        hint += f" {_with_external_flash(budget, budget.external_region)}"
     if budget.int4_saving:
         hint += f" {_with_four_bits(budget)}"
     return _Overrun(f"flash is {_qualifier(budget)}{_of_limit(flash)}", evidence, hint)
@@ -323,7 +381,7 @@ def _ram_overrun(budget: Budget) -> _Overrun:
     if by_rows:
         hint = (
             f"{least} With --row-input, firmware hands the input over a row at a time, and the "
-            f"model fits in {by_rows:,} bytes."
+            f"model fits in {by_rows:,} bytes{' of RAM' if budget.flash_excess else ''}."
         )
     # A ranking would blame whichever layers read such an input, though none of them makes it.
     if not (largest.role == "input" and exceeds_alone and takes_most):
@@ -355,6 +413,7 @@ def _might_fit_without_runner(budget: Budget) -> bool:
     return (
         budget.linked
         and not budget.time.excess
+        and not budget.external_flash.excess
         and budget.flash.excess <= RUNNER_FLASH_BYTES
         and budget.ram.excess <= RUNNER_RAM_BYTES
     )

@@ -34,10 +34,11 @@ def occupied_bytes(placements: Iterable[ElfPlacement]) -> int:
     return total
 
 
-def footprint(path: Path, *, placed: bool) -> tuple[int, int]:
+def footprint(path: Path, *, placed: bool, external: range = range(0)) -> tuple[int, int]:
     """Returns a program's bytes of flash and of RAM.
 
-    If our linker script `placed` its sections, the gaps that alignment leaves count too.
+    If our linker script `placed` its sections, the gaps that alignment leaves count too. What
+    lies at the `external` addresses does not count.
     """
     with path.open("rb") as file:
         elf = ELFFile(file)
@@ -49,7 +50,9 @@ def footprint(path: Path, *, placed: bool) -> tuple[int, int]:
         stored = [each for each in allocated if each.sh_type != "SHT_NOBITS"]
         return sum(each.sh_size for each in stored), sum(each.sh_size for each in in_ram)
 
-    in_image = [segment for segment in segments if segment.p_filesz]
+    in_image = [
+        segment for segment in segments if segment.p_filesz and segment.p_paddr not in external
+    ]
     image_start = min(segment.p_paddr for segment in in_image)
     image_end = max(segment.p_paddr + segment.p_filesz for segment in in_image)
     variables = [ElfPlacement(each.sh_addr, each.sh_size, each.sh_addralign) for each in in_ram]

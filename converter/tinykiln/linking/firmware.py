@@ -2,12 +2,14 @@
 
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tinykiln import progress
 from tinykiln.engines import Library, TflmLibrary
-from tinykiln.errors import ToolError
+from tinykiln.engines.library import STALE_WEIGHTS
+from tinykiln.errors import InputError, ToolError
 from tinykiln.linking import elf
 from tinykiln.linking.identity import Identity
 from tinykiln.linking.recipe import Command, Recipe, firmware_source
@@ -15,7 +17,7 @@ from tinykiln.linking.stack import worst_case_stack
 from tinykiln.linking.tflm import runtime_for
 from tinykiln.linking.toolchains import toolchain_for
 from tinykiln.rendering import render
-from tinykiln.targets import Bank, Board
+from tinykiln.targets import Bank, Board, ExternalFlash
 
 _COMMON_SOURCES = ("main.c", "runner/runner.c", "runner/frames.c")
 _COMMON_HEADERS = ("port.h", "runner/runner.h", "runner/frames.h")
@@ -28,15 +30,19 @@ _OVERFLOW_ROOM = 4 * 1024 * 1024
 #: The bytes of raw values that a runner may hold to push at once. The gate counts the least, and
 #: more make validation quicker.
 BLOCK_SIZES = (4096, 256, 32)
-#: The images that are made for a chip, with objcopy's name for the format of each.
-_IMAGES = {"firmware.hex": "ihex", "firmware.bin": "binary"}
+#: The images that are made for a chip, with objcopy's options for each. A binary has no addresses,
+#: so each memory has one of its own.
+_IMAGES = {"firmware.hex": ("-Oihex",), "firmware.bin": ("-Obinary", "-R.external_flash")}
+EXTERNAL_IMAGE = "firmware_external.bin"
+_EXTERNAL_IMAGES = {EXTERNAL_IMAGE: ("-Obinary", "-j.external_flash")}
 
 
 @dataclass(frozen=True)
 class Firmware:
     board: Board
     library: Library
-    #: Holds firmware.elf and firmware.map and, for a chip, firmware.hex and firmware.bin.
+    #: Holds firmware.elf and firmware.map and, for a chip, firmware.hex and firmware.bin. Any
+    #: weights in external flash are in the first three, and alone in firmware_external.bin.
     folder: Path
     flash_bytes: int
     #: The RAM for variables, arena included.
@@ -63,11 +69,23 @@ class Firmware:
 
     @property
     def files(self) -> list[Path]:
-        return [self.folder / name for name in _outputs(self.board)]
+        return [self.folder / name for name in _outputs(self.library, self.board)]
+
+    @property
+    def external_flash(self) -> ExternalFlash | None:
+        """The board's external flash, if this firmware has weights there."""
+        return _external_flash(self.library, self.board)
 
     @property
     def identity(self) -> Identity:
         return Identity.of(self.library, self.board)
+
+    def require_runnable(self) -> None:
+        """Raises if it was linked only to be measured, or needs a memory that it cannot start."""
+        self.board.require_port()
+        self.board.require_on_chip(self.arena_bank)
+        if self.external_flash:
+            self.board.external_flash_settings()
 
 
 def link(
@@ -103,9 +121,16 @@ def firmware_sources(
 ) -> dict[str, str]:
     """Returns all the C and assembly, by path. `checksums` is as for `link`."""
     sources = {f"library/{name}": text for name, text in library.files.items()}
-    for path in (*_COMMON_SOURCES, *_COMMON_HEADERS, *board.port.sources):
+    paths = [*_COMMON_SOURCES, *_COMMON_HEADERS, *board.port.sources]
+    settings = board.settings()
+    if library.external_bytes:
+        # If our port cannot start that flash, the firmware is still of use for being measured.
+        with suppress(InputError):
+            settings |= board.external_flash_settings() | {"STARTS_EXTERNAL_FLASH": 1}
+            paths += board.port.external_flash_sources
+    for path in paths:
         sources[path] = firmware_source(path)
-    settings = board.settings() | {
+    settings |= {
         # C has no empty arrays.
         "ARENA_BYTES": max(library.arena_bytes, 1),
         "PAINT": _STACK_PAINT,
@@ -121,6 +146,7 @@ def firmware_sources(
         input_bytes=[tensor.nbytes for tensor in library.graph.inputs.values()],
         output_bytes=[tensor.nbytes for tensor in library.graph.outputs.values()],
         pushing=library.pushing,
+        stale_weights=STALE_WEIGHTS if library.external_bytes else None,
         block_bytes=block_bytes,
         identity=list(Identity.of(library, board).encode()),
     )
@@ -163,7 +189,10 @@ def _link_and_measure(
 
     toolchain = toolchain_for(board)
     program = folder / "firmware.elf"
-    flash_bytes, static_bytes = elf.footprint(program, placed=not toolchain.hosted)
+    external = _external_flash(library, board)
+    flash_bytes, static_bytes = elf.footprint(
+        program, placed=not toolchain.hosted, external=external.span if external else range(0)
+    )
     if toolchain.instruction_set and not isinstance(library, TflmLibrary):
         objdump = toolchain.program("objdump")
         stack_bytes = worst_case_stack(program, objdump, toolchain.instruction_set(board))
@@ -196,18 +225,27 @@ def _link_recipe(
             toolchain.linker_script,
             board=board,
             arena_bank=board.ram.all_banks.index(bank),
+            external=_external_flash(library, board),
             spare=extra_room,
         )
         command += ["-nostartfiles", "-Tboard.ld"]
-        for image, image_format in _IMAGES.items():
+        for image, options in _images(library).items():
             objcopy = toolchain.program("objcopy")
-            conversions.append([objcopy, "-O", image_format, "firmware.elf", image])
+            conversions.append([objcopy, *options, "firmware.elf", image])
     title = f"the firmware for {board.name}"
-    return Recipe(title, sources, [[command], conversions], _outputs(board))
+    return Recipe(title, sources, [[command], conversions], _outputs(library, board))
 
 
-def _outputs(board: Board) -> list[str]:
+def _external_flash(library: Library, board: Board) -> ExternalFlash | None:
+    return board.require_external_flash() if library.external_bytes else None
+
+
+def _images(library: Library) -> Mapping[str, tuple[str, ...]]:
+    return _IMAGES | _EXTERNAL_IMAGES if library.external_bytes else _IMAGES
+
+
+def _outputs(library: Library, board: Board) -> list[str]:
     names = ["firmware.elf", "firmware.map"]
     if not toolchain_for(board).hosted:
-        names += _IMAGES
+        names += _images(library)
     return sorted(names)

@@ -54,7 +54,7 @@ def fit_board(plan: PlanLibrary, board: Board, limits: Limits, goal: Goal = "bal
     """Returns the best plan whose linked firmware fits the limits, or else the smallest."""
 
     def measure(library: Library) -> Fitted:
-        firmware = _link_unless_hopeless(library, board)
+        firmware = _link_unless_hopeless(library, board, limits)
         budget = _budget(board.name, library, firmware, limits)
         if firmware and not board.has_known_instructions:
             budget = replace(budget, linked=False, estimates=_STAND_IN_ESTIMATES)
@@ -115,8 +115,14 @@ def _within_flash(within: Callable[[int], Fitted], too_large: Fitted) -> Fitted:
         else:
             under = fitted
             low = aim
-            best = min(best, fitted, key=lambda each: (each.budget.ram.excess, each.library.cycles))
+            best = min(best, fitted, key=_shortcomings)
     return best
+
+
+def _shortcomings(fitted: Fitted) -> tuple[int, int, int | None]:
+    """Ranks plans that are within the limit on flash."""
+    budget = fitted.budget
+    return budget.external_flash.excess, budget.ram.excess, fitted.library.cycles
 
 
 def _least_ram(plan: _PlanForRam, measure: Callable[[Library], Fitted]) -> Fitted:
@@ -155,7 +161,7 @@ def _with_least_ram(measured: list[Fitted]) -> Fitted:
     return replace(best, budget=replace(best.budget, least_ram=best.budget.ram.used))
 
 
-def _link_unless_hopeless(library: Library, board: Board) -> Firmware | None:
+def _link_unless_hopeless(library: Library, board: Board, limits: Limits) -> Firmware | None:
     if isinstance(library, TflmLibrary) and library.runtime is None:
         return None
     if isinstance(library, TflmLibrary) and not board.has_known_instructions:
@@ -167,7 +173,10 @@ def _link_unless_hopeless(library: Library, board: Board) -> Firmware | None:
     flash_share = _constant_bytes(library) / board.flash.usable
     ram_share = library.arena_bytes / board.ram.usable
     share = max(flash_share, ram_share)
-    if share > _LARGEST_SHARE_TO_LINK:
+    if share > _LARGEST_SHARE_TO_LINK or library.external_bytes > limits.external_flash:
+        return None
+    if flash_share > 1 and limits.external_flash:
+        # Its weights are about to be moved, so its exact figures will never be shown.
         return None
     toolchain_for(board).compiler.require()
     try:
@@ -205,10 +214,16 @@ def _budget(target: str, library: Library, firmware: Firmware | None, limits: Li
         ram["variables"] = tflm.VARIABLES_ALLOWANCE
     layers = tuple(
         LayerCost(
-            library.label(number), step.flash_bytes, step.ram_bytes, step.cycles, step.storage
+            library.label(number),
+            step.flash_bytes,
+            step.ram_bytes,
+            step.cycles,
+            step.storage,
+            step.external_bytes,
         )
         for number, step in enumerate(library.steps)
     )
+    external = {"weights": library.external_bytes} if library.external_bytes else {}
     return Budget(
         target,
         Usage(limits.flash, flash, limits.reserved_flash),
@@ -219,6 +234,7 @@ def _budget(target: str, library: Library, firmware: Firmware | None, limits: Li
         slowdown=library.slowdown,
         estimates=tflm.estimates(library, linked=firmware is not None),
         time=Time(library.cycles, limits.cycles, push=PushTime.of(library)),
+        external_flash=Usage(limits.external_flash, external),
         whole_tensors=_whole_tensors(library),
         interpreted=isinstance(library, TflmLibrary),
     )

@@ -32,7 +32,9 @@ def measure_elf(path: Path, board: Board, limits: Limits, stack: int | None) -> 
     Nothing bounds the stack of an RTOS or of indirect calls, so only a given `stack` counts.
     """
     sections, compiler = read_sections(path, board)
-    flash = _flash_contents(sections, board)
+    region = board.external_flash if limits.external_flash else None
+    external = _stored_in(region, sections) if region else {}
+    flash = _flash_contents([each for each in sections if each not in external], board)
     banks = _ram_contents(sections, board)
     if not flash:
         raise _wrong_board(path, board, "flash", board.flash)
@@ -52,6 +54,11 @@ def measure_elf(path: Path, board: Board, limits: Limits, stack: int | None) -> 
         flash_overrun = _bytes_outside(flash.values(), board.flash.start, board.flash.end)
         flash_usage = _failing_by(flash_overrun, flash_usage, "flash")
         ram_usage = _failing_by(_ram_overrun(banks, board, stack or 0), ram_usage, "RAM")
+    external_bytes = occupied_bytes(external.values())
+    external_usage = Usage(limits.external_flash, {"sections": external_bytes} if external else {})
+    if region:
+        overrun = _bytes_outside(external.values(), region.start, region.end)
+        external_usage = _failing_by(overrun, external_usage, "external flash")
 
     in_ram = {section for contents in banks.values() for section in contents}
     layers = []
@@ -59,8 +66,15 @@ def measure_elf(path: Path, board: Board, limits: Limits, stack: int | None) -> 
     for section in sections:
         flash_bytes = section.size if section in flash else 0
         ram_bytes = section.size if section in in_ram else 0
-        if flash_bytes or ram_bytes:
+        if section in external:
+            layers.append(LayerCost(section.name, 0, ram_bytes, external_flash_bytes=section.size))
+        elif flash_bytes or ram_bytes:
             layers.append(LayerCost(section.name, flash_bytes, ram_bytes))
+        elif board.external_flash and _stored_in(board.external_flash, [section]):
+            notes.append(
+                f"The section {section.name} ({section.size:,} bytes at {section.address:#x}) "
+                "is in external flash, and is not counted without --external-flash."
+            )
         else:
             notes.append(
                 f"The section {section.name} ({section.size:,} bytes at {section.address:#x}) "
@@ -78,6 +92,7 @@ def measure_elf(path: Path, board: Board, limits: Limits, stack: int | None) -> 
         least_ram=ram_usage.used,
         slowdown=0.0,
         banks=_usage_by_bank(bank_bytes, board),
+        external_flash=external_usage,
     )
     return ForeignFirmware(budget, compiler, tuple(notes))
 
@@ -108,14 +123,20 @@ def _holds(memory: Memory, address: int) -> bool:
 
 def _flash_contents(sections: Sequence[ElfSection], board: Board) -> _Contents:
     addresses_tell = _has_memory_map(board) or toolchain_for(board).ram_window is not None
+    if addresses_tell:
+        return _stored_in(board.flash, sections)
+    return {
+        section: ElfPlacement(section.load_address, section.size, section.alignment)
+        for section in sections
+        if section.load_address is not None
+    }
+
+
+def _stored_in(region: Memory, sections: Sequence[ElfSection]) -> _Contents:
     contents = {}
     for section in sections:
         start = section.address if section.load_address is None else section.load_address
-        if addresses_tell:
-            is_in_flash = _holds(board.flash, start)
-        else:
-            is_in_flash = section.load_address is not None
-        if is_in_flash:
+        if _holds(region, start):
             contents[section] = ElfPlacement(start, section.size, section.alignment)
     return contents
 

@@ -3,19 +3,22 @@
 from dataclasses import replace
 
 from tinykiln.linking.budget import Budget, Usage
-from tinykiln.targets import Board, describe_span
+from tinykiln.targets import Board, Erasable, describe_span
 
 
 def on_board(budget: Budget, board: Board) -> Budget:
     """Adds the clock, the use of each bank, and the reason for any limit that the layout lowers."""
-    flash = replace(budget.flash, reason=_what_it_would_erase(budget.flash, board))
+    flash = replace(budget.flash, reason=_what_it_would_erase(budget.flash, board.flash))
     time = replace(budget.time, clock_hz=board.known_clock_hz)
     budget = replace(budget, flash=flash, time=time)
+    if region := board.external_flash:
+        usage = budget.external_flash
+        usage = replace(usage, reason=_what_it_would_erase(usage, region))
+        budget = replace(budget, external_flash=usage, external_region=region)
     return _by_bank(budget, board) if board.ram.banks else budget
 
 
-def _what_it_would_erase(usage: Usage, board: Board) -> str:
-    flash = board.flash
+def _what_it_would_erase(usage: Usage, flash: Erasable) -> str:
     lost = flash.endangered(max(usage.used, 1))
     # An image that is larger than the chip needs no further reason.
     if not lost or flash.start + usage.used > flash.span.stop:

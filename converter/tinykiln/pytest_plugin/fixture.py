@@ -66,6 +66,7 @@ class Kiln(ExitStack):
                 "model": device.model.name,
                 "emulator": device.emulator,
                 "flash_bytes": device.budget.flash.used,
+                "external_flash_bytes": device.budget.external_flash.used or None,
                 "ram_bytes": device.budget.ram.used,
                 **device.figures,
             }

@@ -50,6 +50,7 @@ class StoredLayer(msgspec.Struct, frozen=True):
     flash_bytes: _Count
     ram_bytes: _Count
     cycles: _Count
+    external_flash_bytes: _Count = 0
 
 
 class StoredAccuracy(msgspec.Struct, frozen=True):
@@ -75,6 +76,7 @@ class StoredBoard(msgspec.Struct, frozen=True):
     build: Build
     passed: bool = True
     int8_accuracy: StoredAccuracy | None = None
+    external_flash: _StoredUsage = _StoredUsage(used=0)
 
 
 def read_baseline(path: Path) -> dict[str, StoredBoard]:

@@ -113,7 +113,11 @@ def _labels_collide(one: ArenaBlock, other: ArenaBlock, line_height: float) -> b
 def costliest(layers: Sequence[LayerCost]) -> list[LayerCost]:
     """The layers that take most flash or most time, in the order that they run."""
     places = range(len(layers))
-    by_flash = sorted(places, key=lambda at: layers[at].flash_bytes, reverse=True)
+    by_flash = sorted(
+        places,
+        key=lambda at: layers[at].flash_bytes + layers[at].external_flash_bytes,
+        reverse=True,
+    )
     by_time = sorted(places, key=lambda at: layers[at].cycles, reverse=True)
     return [layers[at] for at in sorted({*by_flash[:_COSTLIEST], *by_time[:_COSTLIEST]})]
 

@@ -28,11 +28,13 @@ class LayerGrowth:
     flash_bytes: int
     ram_bytes: int
     cycles: int
+    external_flash_bytes: int = 0
 
 
 @dataclass(frozen=True)
 class Change:
-    #: The growth of `flash`, `RAM` and, if both sides have an estimate, `time`.
+    #: The growth of `flash` and `RAM`, of `external flash` if either side has any, and of `time` if
+    #: both have an estimate.
     totals: dict[str, Growth]
     #: The layers that differ, the greatest change of memory first.
     layers: tuple[LayerGrowth, ...]
@@ -41,7 +43,11 @@ class Change:
 
     def as_dict(self) -> dict[str, object]:
         totals = {
-            name.lower(): {"before": total.before, "growth": total.amount, "limit": total.limit}
+            name.lower().replace(" ", "_"): {
+                "before": total.before,
+                "growth": total.amount,
+                "limit": total.limit,
+            }
             for name, total in self.totals.items()
         }
         return {**totals, "changed": list(self.causes), "layers": list(map(asdict, self.layers))}
@@ -51,16 +57,26 @@ class _Cost(NamedTuple):
     flash_bytes: int = 0
     ram_bytes: int = 0
     cycles: int = 0
+    external_flash_bytes: int = 0
 
 
 def compare(
-    old: StoredBoard, budget: Budget, build: Build, most_flash: int | None, most_ram: int | None
+    old: StoredBoard,
+    budget: Budget,
+    build: Build,
+    most_flash: int | None,
+    most_ram: int | None,
+    most_external: int | None = None,
 ) -> Change:
-    """`most_flash` and `most_ram` are the bytes by which each may have grown."""
+    """The last three are the bytes by which each memory may have grown."""
     totals = {
         "flash": Growth(old.flash.used, budget.flash.used, most_flash),
         "RAM": Growth(old.ram.used, budget.ram.used, most_ram),
     }
+    if old.external_flash.used or budget.external_flash.used:
+        totals["external flash"] = Growth(
+            old.external_flash.used, budget.external_flash.used, most_external
+        )
     if old.time.cycles is not None and budget.time.cycles is not None:
         totals["time"] = Growth(old.time.cycles, budget.time.cycles)
     layers = _layer_growth(old.layers, budget.layers, timed="time" in totals)
@@ -69,7 +85,8 @@ def compare(
 
 
 def _magnitude(layer: LayerGrowth) -> tuple[int, int]:
-    return abs(layer.flash_bytes) + abs(layer.ram_bytes), abs(layer.cycles)
+    memories = (layer.flash_bytes, layer.external_flash_bytes, layer.ram_bytes)
+    return sum(map(abs, memories)), abs(layer.cycles)
 
 
 def _causes(old: StoredBoard, budget: Budget, build: Build) -> Iterator[tuple[str, str]]:
@@ -114,6 +131,7 @@ def _layer_growth(
             flash_bytes=now.flash_bytes - was.flash_bytes,
             ram_bytes=now.ram_bytes - was.ram_bytes,
             cycles=now.cycles - was.cycles,
+            external_flash_bytes=now.external_flash_bytes - was.external_flash_bytes,
         )
 
 
@@ -126,5 +144,7 @@ def _costs_by_name(
     for layer in layers:
         seen[layer.name] += 1
         cycles = layer.cycles if timed else 0
-        costs[layer.name, seen[layer.name]] = _Cost(layer.flash_bytes, layer.ram_bytes, cycles)
+        costs[layer.name, seen[layer.name]] = _Cost(
+            layer.flash_bytes, layer.ram_bytes, cycles, layer.external_flash_bytes
+        )
     return costs

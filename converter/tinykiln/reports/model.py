@@ -149,13 +149,16 @@ class BoardResult:
             for name, total in change.totals.items()
             if total.limit is not None and total.amount > total.limit
         ]
-        grown = [layer for layer in change.layers if layer.flash_bytes > 0 or layer.ram_bytes > 0]
+        evidence = []
+        for layer in change.layers:
+            if max(layer.flash_bytes, layer.external_flash_bytes, layer.ram_bytes) > 0:
+                amounts = f"flash {layer.flash_bytes:+,}, RAM {layer.ram_bytes:+,}"
+                if layer.external_flash_bytes:
+                    amounts += f", external flash {layer.external_flash_bytes:+,}"
+                evidence.append(f"{amounts}: {layer.name}")
         return GateError(
             f"the firmware has grown on {self.budget.target}: {', and '.join(causes)}",
-            evidence=[
-                f"flash {layer.flash_bytes:+,}, RAM {layer.ram_bytes:+,}: {layer.name}"
-                for layer in grown[:_LAYERS_SHOWN]
-            ],
+            evidence=evidence[:_LAYERS_SHOWN],
             hint="If that is meant, allow it with a larger --max-growth and --save the result.",
         )
 

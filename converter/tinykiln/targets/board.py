@@ -1,5 +1,6 @@
 """A board, as its file describes it."""
 
+from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 from msgspec import Meta, structs
@@ -7,7 +8,16 @@ from msgspec import Meta, structs
 from tinykiln.cpus import Cpu, MemoryPrices, cpu_named, with_prices
 from tinykiln.errors import InputError
 from tinykiln.targets.emulators import AnyEmulator
-from tinykiln.targets.memory import AnyMemory, Bank, Flash, Ram, check_regions, describe_span
+from tinykiln.targets.memory import (
+    AnyMemory,
+    Bank,
+    ExternalFlash,
+    Flash,
+    Ram,
+    check_regions,
+    describe_span,
+    overlap,
+)
 from tinykiln.targets.ports import AnyPort
 from tinykiln.targets.ports.stand_ins import AnyRv32
 from tinykiln.targets.programmers import AnyProgrammer
@@ -79,6 +89,11 @@ class Board(Table, frozen=True):
         return next(memory for memory in self.memories if isinstance(memory, Flash))
 
     @property
+    def external_flash(self) -> ExternalFlash | None:
+        """The region that weights may go to, if the user allows it."""
+        return next((each for each in self.memories if isinstance(each, ExternalFlash)), None)
+
+    @property
     def ram(self) -> Ram:
         """All the regions of RAM."""
         return Ram.of([memory for memory in self.memories if isinstance(memory, Bank)])
@@ -115,6 +130,58 @@ class Board(Table, frozen=True):
         """The `BOARD_` macros of its firmware."""
         return self.port.settings(self.clock_hz, self.serial.baud)
 
+    def require_external_flash(self) -> ExternalFlash:
+        """Raises unless it has external flash that weights can be linked for.
+
+        A file may inherit a region that does not suit it, so this is checked only on use.
+        """
+        memory = self.external_flash
+        if memory is None:
+            raise InputError(
+                f"--external-flash needs external flash, and the file of {self.name} declares none",
+                hint="If the board has some, add [external_flash] to a board file that `extends` "
+                "it, as docs/boards.md describes.",
+            )
+        if not self.for_measuring().port.maps_external_flash:
+            raise InputError(f"the {self.port.family} family cannot map external flash")
+        for other in self.memories:
+            if other is not memory and overlap(other.span, memory.span):
+                raise InputError(
+                    f"{memory.name} ({describe_span(memory.span)}) overlaps {other.name}",
+                    hint="Give each the `origin` at which the chip maps it.",
+                )
+        return memory
+
+    def external_prices(self) -> MemoryPrices:
+        """What reading its external flash costs: the core waits until all of a line has come."""
+        prices = self.priced_cpu.prices
+        cycles_per_byte = self.require_external_flash().cycles_per_byte(self.clock_hz)
+        try:
+            return replace(
+                prices,
+                flash_miss=prices.line_bytes * cycles_per_byte,
+                cache_bytes=prices.cache_bytes if self.cpu.has_data_cache else 0,
+            )
+        except ValueError:
+            raise InputError(
+                f"the external flash of {self.name} is too slow to be of use",
+                hint="Its clock_hz is in hertz, such as 108_000_000.",
+            ) from None
+
+    def external_flash_settings(self) -> dict[str, int]:
+        """The further `BOARD_` macros of firmware that starts it. Raises if ours cannot."""
+        memory = self.require_external_flash()
+        try:
+            if self.programmer and not memory.sectors:
+                raise ValueError("it has no `sectors`, to say what a write would erase")
+            return self.port.external_flash_settings(memory, self.clock_hz)
+        except ValueError as error:
+            raise InputError(
+                f"tinykiln's firmware cannot use the external flash of {self.name}: {error}",
+                hint="`check` and `export` can. Use `export --with-runner` in firmware of your "
+                "own, as docs/external-flash.md describes, and then `validate`.",
+            ) from None
+
     def for_measuring(self) -> Self:
         """The board to link firmware for: this one, or a 32-bit stand-in if its CPU is unknown."""
         if self.has_known_instructions:
@@ -122,7 +189,9 @@ class Board(Table, frozen=True):
         port = AnyRv32()
         bank = self.ram.all_banks[0]
         aligned = Size(bank.origin - bank.origin % port.bank_alignment)
-        memories = (self.flash, structs.replace(bank, origin=aligned))
+        memories: tuple[AnyMemory, ...] = (self.flash, structs.replace(bank, origin=aligned))
+        if self.external_flash:
+            memories += (self.external_flash,)
         return structs.replace(self, port=port, memories=memories, emulator=None)
 
     def with_memories_of(self, size: int) -> Self:

@@ -27,7 +27,7 @@ BoardLike = Board | str | os.PathLike[str]
 _HINT = "docs/boards.md lists every key."
 # Data sheets and tools spell the values of these keys in either case.
 _LOWER_CASE_KEYS = ("core", "fpu", "family", "chip", "tool", "part", "protocol", "kind")
-_UPPER_CASE_KEYS = ("uart", "tx", "rx")
+_UPPER_CASE_KEYS = ("uart", "tx", "rx", "clk", "ncs", "io0", "io1", "io2", "io3")
 
 
 def list_boards() -> tuple[Board, ...]:
@@ -140,7 +140,7 @@ def _check_part(board: Board) -> None:
 def _check_spelling(own: Tables) -> None:
     """A misspelt key is named before whatever is missing because of it."""
     known = [key for key in Board.__struct_fields__ if key != "memories"]
-    known += ["extends", "memory", "flash", "ram"]
+    known += ["extends", "memory", "flash", "external_flash", "ram"]
     for key in own:
         if key not in known:
             raise ValueError(unknown_key(key, known))

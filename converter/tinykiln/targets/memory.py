@@ -1,11 +1,12 @@
 """A board's memories. Each is a region, whose `kind` in a board file chooses its class."""
 
+import math
 from collections.abc import Sequence
 from itertools import combinations
-from typing import Self
+from typing import Literal, Self
 
 from tinykiln.targets.sizes import Size
-from tinykiln.targets.tables import Table
+from tinykiln.targets.tables import Positive, Table
 
 _ADDRESS_SPACE_BYTES = 1 << 32
 
@@ -75,10 +76,9 @@ class Memory(Table, frozen=True, tag_field="kind"):
         return self.end - self.start
 
 
-class Flash(Memory, frozen=True, tag="flash"):
-    """The flash that firmware is written to and runs from."""
+class Erasable(Memory, frozen=True):
+    """A region that is erased by sectors, and then written with an image from its `start` on."""
 
-    name: str = "flash"
     #: The sizes of what is erased together, from the origin on. The last one repeats.
     sectors: tuple[Size, ...] = ()
     load_address: Size | None = None
@@ -145,6 +145,28 @@ class Flash(Memory, frozen=True, tag="flash"):
         return kept
 
 
+class Flash(Erasable, frozen=True, tag="flash"):
+    """The flash that firmware is written to and runs from."""
+
+    name: str = "flash"
+
+
+class ExternalFlash(Erasable, frozen=True, kw_only=True, tag="external_flash"):
+    """A serial flash chip, which a controller maps to addresses. It holds only weights."""
+
+    name: str = "external flash"
+    #: The fastest clock at which it is read, and how many bits each cycle of that carries.
+    clock_hz: Positive
+    bits_per_clock: Literal[1, 2, 4, 8, 16] = 4
+
+    def divider(self, core_hz: int) -> int:
+        """What the core's clock is divided by, to make one that is not too fast for it."""
+        return math.ceil(core_hz / self.clock_hz)
+
+    def cycles_per_byte(self, core_hz: int) -> float:
+        return self.divider(core_hz) * 8 / self.bits_per_clock
+
+
 class Bank(Memory, frozen=True, tag="ram"):
     """A stretch of RAM with no gap in it."""
 
@@ -152,7 +174,7 @@ class Bank(Memory, frozen=True, tag="ram"):
 
 
 #: Every kind of region that a board file may list.
-AnyMemory = Flash | Bank
+AnyMemory = Flash | ExternalFlash | Bank
 
 
 class Ram(Bank, frozen=True):
@@ -205,6 +227,11 @@ def check_regions(memories: Sequence[Memory]) -> None:
     kinds = [memory.kind for memory in memories]
     if kinds.count("flash") != 1:
         raise ValueError(f"a board has one region of flash, not {kinds.count('flash')}")
+    if kinds.count("external_flash") > 1:
+        raise ValueError(
+            "a board has at most one region of external flash: [external_flash] changes the one "
+            "that it inherits"
+        )
     if "ram" not in kinds:
         raise ValueError("a board needs a region of RAM")
     for one, other in combinations(memories, 2):

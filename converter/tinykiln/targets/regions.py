@@ -1,7 +1,7 @@
 """Reading the regions of memory from a board file's tables.
 
-`[[memory]]` lists regions of any kind. `[flash]` and `[ram]` are short for the first region of
-each of those kinds, and `ram.banks` for all the other regions of RAM.
+`[[memory]]` lists regions of any kind. `[flash]`, `[external_flash]` and `[ram]` are short for the
+first region of each of those kinds, and `ram.banks` for all the other regions of RAM.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ from tinykiln.targets.memory import AnyMemory
 from tinykiln.targets.sizes import Size, parse_size
 from tinykiln.targets.tables import Tables, explain, merged
 
-_SHORT_FORMS = ("flash", "ram")
+_SHORT_FORMS = ("flash", "external_flash", "ram")
 
 
 def take_regions(tables: Tables, inherited: list[Tables]) -> list[Tables]:

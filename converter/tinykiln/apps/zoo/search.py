@@ -35,10 +35,9 @@ def largest(
     correction. Without `climb` it stops at the first that fits.
     """
     estimated = cache(estimate)
+    most_flash = None if limits.flash is None else limits.flash + limits.external_flash
     # The weights alone rule out the variants from this index up.
-    count = bisect_left(
-        variants, True, key=lambda each: _over(each.blueprint.weights, limits.flash)
-    )
+    count = bisect_left(variants, True, key=lambda each: _over(each.blueprint.weights, most_flash))
     # Those below `low` are known to fit, and those from `high` up are known not to.
     low = 0
     high = count
@@ -51,7 +50,7 @@ def largest(
         budget = estimated(variants[index])
         flash, ram, cycles = (_costs(budget) + correction).tolist()
         return _Excess(
-            flash=_over(flash, budget.flash.limit),
+            flash=_over(flash, most_flash) or budget.external_flash.excess > 0,
             ram_or_time=_over(ram, budget.ram.limit) or _over(cycles, budget.time.limit),
         )
 
@@ -92,7 +91,8 @@ def _first_over(count: int, excess: Callable[[int], _Excess], near_top: bool) ->
 
 
 def _costs(budget: Budget) -> NDArray[np.int64]:
-    return np.array([budget.flash.used, budget.ram.used, budget.time.cycles or 0], np.int64)
+    flash = budget.flash.used + budget.external_flash.used
+    return np.array([flash, budget.ram.used, budget.time.cycles or 0], np.int64)
 
 
 def _over(used: int, limit: int | None) -> bool:

@@ -19,14 +19,27 @@ class Renode(Emulator):
     # Its counters follow instructions.
     counts_cycles = False
     # An access to a peripheral that does not exist would be a bus fault on silicon.
-    fault_signs = ("There was an error", "non existing peripheral", "CPU abort", "Fatal error")
+    fault_signs = (
+        "There was an error",
+        "non existing peripheral",
+        "CPU abort",
+        "Fatal error",
+        # External flash was read before it was set up, or was set up wrongly.
+        "locked address range",
+        "QUADSPI fault",
+    )
 
     def prepare(self, firmware: Firmware, folder: Path, line: int) -> Launch:
         board = firmware.board
         shutil.copy(firmware.elf, folder)
         platform = f"firmware/renode/{board.port.family}.repl.j2"
-        write_file(folder / "board.repl", render(platform, board=board, settings=board.settings()))
-        write_file(folder / "run.resc", render("firmware/renode/run.resc.j2", line=line))
+        external = firmware.external_flash
+        settings = board.settings()
+        if external:
+            settings |= board.external_flash_settings()
+        values = {"board": board, "settings": settings, "external": external}
+        write_file(folder / "board.repl", render(platform, **values))
+        write_file(folder / "run.resc", render("firmware/renode/run.resc.j2", line=line, **values))
         # Its settings and scratch files stay in our folder, out of the way of other runs.
         private = {
             "XDG_CONFIG_HOME": str(folder),

@@ -8,11 +8,12 @@ from typing import Any
 from tinykiln import progress
 from tinykiln.device.ports import Unit
 from tinykiln.device.programmers.avrdude import Avrdude
-from tinykiln.device.programmers.base import Programmer, out_of_reach
+from tinykiln.device.programmers.base import Programmer, external_seconds, out_of_reach
 from tinykiln.device.programmers.openocd import OpenOcd
 from tinykiln.errors import GateError, InputError, ToolError
 from tinykiln.linking import Firmware
-from tinykiln.targets import Board, describe_span
+from tinykiln.linking.firmware import EXTERNAL_IMAGE
+from tinykiln.targets import Board, Erasable, describe_span
 from tinykiln.tools.tool import Tool, run
 
 _log = logging.getLogger(__name__)
@@ -55,10 +56,18 @@ def refuse_if_loaded_by_hand(firmware: Firmware) -> None:
 def program(firmware: Firmware, unit: Unit, model: str) -> None:
     """Writes firmware to a board, having said what will be written. `model` is for messages."""
     board = firmware.board
-    if lost := board.flash.endangered(firmware.flash_bytes):
-        raise GateError(f"writing {model} to {board.name} would erase {lost[0]}")
+    images: dict[Erasable, int] = {board.flash: firmware.flash_bytes}
+    if external := firmware.external_flash:
+        images[external] = firmware.library.external_bytes
+    for memory, size in images.items():
+        if lost := memory.endangered(size):
+            raise GateError(f"writing {model} to {board.name} would erase {lost[0]}")
     if unit.program:
         _log.info("Writing %s to %s with: %s", model, unit, shlex.join(unit.program))
+        if external:
+            _log.info(
+                "That must also write %s: %s", external.name, _extent(external, images[external])
+            )
         with progress.task(f"Programming {unit.name}"):
             _run_bench_command(firmware, unit)
         return
@@ -67,16 +76,20 @@ def program(firmware: Firmware, unit: Unit, model: str) -> None:
         raise out_of_reach(unit)
     programmer = programmer_for(board)
     route = programmer.route(unit)
-    _log.info("Writing %s to %s through %s: %s", model, board.name, route, _extent(firmware))
+    extent = _extent(board.flash, firmware.flash_bytes)
+    _log.info("Writing %s to %s through %s: %s", model, board.name, route, extent)
+    if external:
+        _log.info(
+            "Writing its weights to %s: %s", external.name, _extent(external, images[external])
+        )
     with progress.task(f"Programming {board.name}"):
         programmer.write(firmware, unit)
 
 
-def _extent(firmware: Firmware) -> str:
-    flash = firmware.board.flash
-    extent = describe_span(range(flash.start, flash.start + firmware.flash_bytes))
+def _extent(flash: Erasable, image_bytes: int) -> str:
+    extent = describe_span(range(flash.start, flash.start + image_bytes))
     if flash.sectors:
-        extent += f", erasing up to {flash.erased(firmware.flash_bytes)[-1]:#010x}"
+        extent += f", erasing up to {flash.erased(image_bytes)[-1]:#010x}"
     return extent
 
 
@@ -85,5 +98,13 @@ def _run_bench_command(firmware: Firmware, unit: Unit) -> None:
     for file in firmware.folder.glob("firmware.*"):
         placeholder = "{" + file.suffix.removeprefix(".") + "}"
         command = [word.replace(placeholder, str(file)) for word in command]
+    # It is empty if there is no such file, so that one command can serve every model.
+    image = str(firmware.folder / EXTERNAL_IMAGE) if firmware.external_flash else ""
+    command = [word.replace("{external}", image) for word in command]
     failure = f"cannot program {unit}"
-    run(command, cwd=unit.folder, failure=failure, timeout=_BENCH_COMMAND_SECONDS)
+    run(
+        command,
+        cwd=unit.folder,
+        failure=failure,
+        timeout=_BENCH_COMMAND_SECONDS + external_seconds(firmware),
+    )

@@ -9,6 +9,8 @@ from tinykiln.tools.tool import Tool
 
 #: How long a programmer's tool may take over one attempt.
 TIMEOUT_SECONDS = 300
+#: Serial flash may take 3 s to erase 64 KiB, and a probe as long again to write and verify them.
+_EXTERNAL_BYTES_PER_SECOND = 10_000
 
 
 class Programmer(Protocol):
@@ -23,6 +25,11 @@ class Programmer(Protocol):
 
     def write(self, firmware: Firmware, unit: Unit) -> None:
         """Writes, verifies and starts the firmware. A failure is a `ToolError` with a hint."""
+
+
+def external_seconds(firmware: Firmware) -> int:
+    """How much longer a tool may take, for the weights in external flash."""
+    return firmware.library.external_bytes // _EXTERNAL_BYTES_PER_SECOND
 
 
 def out_of_reach(unit: Unit) -> InputError:

@@ -6,9 +6,15 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from tinykiln.device.ports import Unit, attached, same_port
-from tinykiln.device.programmers.base import TIMEOUT_SECONDS, Programmer, out_of_reach
+from tinykiln.device.programmers.base import (
+    TIMEOUT_SECONDS,
+    Programmer,
+    external_seconds,
+    out_of_reach,
+)
 from tinykiln.errors import InputError, ToolError
 from tinykiln.linking import Firmware
+from tinykiln.linking.firmware import EXTERNAL_IMAGE
 from tinykiln.targets import Board
 from tinykiln.targets.programmers import OpenOcdSettings
 from tinykiln.tools import catalog
@@ -21,6 +27,9 @@ _log = logging.getLogger(__name__)
 _DENIED = ("libusb_error_access",)
 _NO_PROBE = ("open failed", "unable to find", "no device found", "no j-link device")
 _NO_TARGET = ("init mode failed", "openocd init failed", "unable to reset target")
+#: We print this once only the external flash is left to write.
+_EXTERNAL_STARTED = "** External Flash Started **"
+_OTHER_SECTORS = ("is not sector-aligned",)
 
 
 @dataclass(frozen=True)
@@ -39,15 +48,16 @@ class OpenOcd(Programmer):
         return f"the {probe} (port {unit.port})"
 
     def write(self, firmware: Firmware, unit: Unit) -> None:
-        error = self._attempt(firmware, self.command(unit))
+        weights = firmware.library.external_bytes
+        error = self._attempt(firmware, self.command(unit, external_bytes=weights))
         if error and _says(error, _NO_TARGET) and not _says(error, _DENIED + _NO_PROBE):
             # Firmware that sleeps deeply, or that takes the probe's pins, shuts the probe out.
             _log.info("The chip did not answer. Trying again while it is held in reset")
-            error = self._attempt(firmware, self.command(unit, under_reset=True))
+            error = self._attempt(firmware, self.command(unit, True, weights))
         if error:
             raise self._explained(error) from error
 
-    def command(self, unit: Unit, under_reset: bool = False) -> list[str]:
+    def command(self, unit: Unit, under_reset: bool = False, external_bytes: int = 0) -> list[str]:
         """The command, which is run in the firmware's folder so that it need not name that."""
         command = [str(catalog.OPENOCD.require())]
         # Some scripts connect as they are read, after which these settings are not allowed.
@@ -62,12 +72,41 @@ class OpenOcd(Programmer):
             command += ["-f", script]
         if under_reset:
             command += ["-c", "reset_config srst_only srst_nogate connect_assert_srst"]
-        return [*command, "-c", "program firmware.elf verify reset exit"]
+        steps = ["program firmware.elf verify reset exit"]
+        if external_bytes:
+            steps = self._steps_for_both_flashes(external_bytes)
+        for step in steps:
+            command += ["-c", step]
+        return command
+
+    def _steps_for_both_flashes(self, external_bytes: int) -> list[str]:
+        """`program` is not given the weights, for three reasons.
+
+        It would widen an erase to whatever sectors the chip turns out to have, where
+        `erase_address` refuses a range that is not made of whole ones. It would skip an address
+        that has no flash bank. And it verifies through mapped reads, which ST's errata say may
+        fail with the timeout that OpenOCD's board scripts set.
+        """
+        erased = self.board.require_external_flash().erased(external_bytes)
+        image = f"{EXTERNAL_IMAGE} {erased.start:#x} bin"
+        return [
+            f"program firmware.bin {self.board.flash.start:#x} verify reset",
+            # The new firmware brings the flash chip back from any mode that the old one left it in.
+            "sleep 500",
+            f"echo {{{_EXTERNAL_STARTED}}}",
+            "reset init",
+            f"flash erase_address {erased.start:#x} {len(erased):#x}",
+            f"flash write_image {image}",
+            f"flash verify_image {image}",
+            "reset run",
+            "shutdown",
+        ]
 
     def _attempt(self, firmware: Firmware, command: list[str]) -> ToolError | None:
         try:
             failure = f"cannot program {self.board.name}"
-            run(command, cwd=firmware.folder, failure=failure, timeout=TIMEOUT_SECONDS)
+            timeout = TIMEOUT_SECONDS + external_seconds(firmware)
+            run(command, cwd=firmware.folder, failure=failure, timeout=timeout)
         except ToolError as error:
             return error
         return None
@@ -101,6 +140,15 @@ class OpenOcd(Programmer):
         elif _says(error, _NO_PROBE):
             message += f": no probe ({probe}) is attached"
             hint = "Plug in the board, or run without one with --emulate (EMULATE=1 for make)."
+        elif _says(error, _OTHER_SECTORS):
+            message += ": its external flash has other sectors, so none of it was erased"
+            hint = "Give external_flash.sectors the size that OpenOCD's `flash info` shows."
+        elif _says(error, (_EXTERNAL_STARTED.lower(),)):
+            message += ": the firmware was written, but not its weights in external flash"
+            hint = (
+                "The script in programmer.config must declare that flash as a bank, and map it "
+                "at `reset init`. If it does, turn the board off and on again."
+            )
         else:
             hint = "Check the board's power and jumpers, and that no debugger is using the probe."
         return ToolError(message, evidence=error.evidence, hint=hint)

@@ -3,11 +3,12 @@
 import math
 from dataclasses import replace
 
-from tinykiln.cpus import Cpu
+from tinykiln.cpus import Cpu, MemoryPrices
 from tinykiln.engines.aot import pushed, receiving
 from tinykiln.engines.aot.backends import Backend, backend_for
-from tinykiln.engines.aot.goals import Chooser, PlanChoice, aimed_arena
+from tinykiln.engines.aot.goals import Chooser, MemoryChooser, PlanChoice, aimed_arena
 from tinykiln.engines.aot.joins import join_in_place
+from tinykiln.engines.aot.kernels.external import ExternalMemory
 from tinykiln.engines.aot.lowering import kernels_of, net_of
 from tinykiln.engines.aot.order import order_kernels
 from tinykiln.engines.aot.plan import Plan, check
@@ -27,13 +28,13 @@ from tinykiln.optimization import Goal
 _CACHE_LINE = 32
 
 
-def lower(graph: Graph, backend: Backend) -> Lowered:
+def lower(graph: Graph, backend: Backend, external: MemoryPrices | None = None) -> Lowered:
     """Runs the passes that do not depend on any limit."""
     # Each operator becomes one or more layers, of a few kinds.
-    return _lower_net(net_of(graph), backend)
+    return _lower_net(net_of(graph), backend, external)
 
 
-def _lower_net(net: Net, backend: Backend) -> Lowered:
+def _lower_net(net: Net, backend: Backend, external: MemoryPrices | None = None) -> Lowered:
     # Layers are rewritten into fewer and smaller ones. No rewrite changes an output byte.
     net = passes.drop_unused_layers(net)
     net = passes.transpose_sequences(net)
@@ -44,7 +45,7 @@ def _lower_net(net: Net, backend: Backend) -> Lowered:
     net = borrow.borrow_excerpts(net)
 
     # The back end offers the variants of a kernel for each layer, with their costs.
-    kernels = kernels_of(net, backend)
+    kernels = kernels_of(net, backend, external)
 
     # Kernels on vectors are put in a better order, and may write straight into a joined tensor.
     kernels = order_kernels(net, kernels)
@@ -70,12 +71,13 @@ class Compiler:
         dma_inputs: bool = False,
         window: Window | None = None,
         row_input: RowInput | None = None,
+        external: ExternalMemory | None = None,
     ) -> None:
         check_name(name)
         self._graph = graph
         self._name = name
         self._backend = backend_for(cpu)
-        self._lowered = lower(graph, self._backend)
+        self._lowered = lower(graph, self._backend, external.prices if external else None)
         if window:
             self._lowered = _behind_window(window, self._lowered, self._backend)
         if row_input:
@@ -88,6 +90,7 @@ class Compiler:
             # The default plan is to keep the RAM that the input no longer takes, and not spend it.
             aim -= row_input.input.nbytes
         self._chooser = Chooser(self._lowered, cpu, keep_input, input_line, aim)
+        self._memories = MemoryChooser(self._chooser, external.size if external else 0)
         self._libraries: dict[Plan, Library] = {}
 
     def plan(
@@ -99,9 +102,10 @@ class Compiler:
         """Chooses a variant for each kernel, the layers that stream, and every arena offset.
 
         `max_flash` bounds the plan's own estimate, which is a library's `planned_flash`. If no plan
-        fits a limit, this gives the smallest, so that a gate can give figures.
+        fits a limit, this gives the smallest, so that a gate can give figures. Weights go to
+        external flash only to meet that limit, or for the goal `flash`.
         """
-        return self._chooser.choose(optimize, max_arena, max_flash).plan
+        return self._memories.choose(optimize, max_arena, max_flash).plan
 
     def library(
         self,
@@ -110,7 +114,7 @@ class Compiler:
         max_flash: int | None = None,
     ) -> Library:
         """The C files of that plan. Each plan is rendered once, however often it is asked for."""
-        choice = self._chooser.choose(optimize, max_arena, max_flash)
+        choice = self._memories.choose(optimize, max_arena, max_flash)
         if choice.plan not in self._libraries:
             self._libraries[choice.plan] = _generate(
                 self._graph, self._name, self._backend, self._chooser, choice

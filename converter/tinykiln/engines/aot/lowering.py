@@ -8,10 +8,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from tinykiln.cpus import with_prices
+from tinykiln.cpus import MemoryPrices, with_prices
 from tinykiln.engines.aot.backends import Backend
 from tinykiln.engines.aot.backends.portable import Elementwise
 from tinykiln.engines.aot.kernels import Kernel, KernelVariant
+from tinykiln.engines.aot.kernels.external import read_externally
 from tinykiln.engines.aot.kernels.staging import Stager, field_stager, nibble_stager
 from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.model import operators
@@ -43,6 +44,8 @@ from tinykiln.model.layers import (
 
 _Filter = TypeVar("_Filter", bound=Filter)
 _PackedVariants = Callable[[Stager], Iterable[KernelVariant]]
+#: Gives variants as they are when their weights lie in some memory.
+_Placement = Callable[[Iterable[KernelVariant]], Iterable[KernelVariant]]
 
 #: A Dense layer takes its input by rows if that is this many times as large as its output. Its
 #: int32 sums are then at most half of the input that need not be kept.
@@ -71,11 +74,32 @@ def net_of(graph: Graph) -> Net:
     return replace(net.with_layers(layers), outputs=outputs)
 
 
-def kernels_of(net: Net, backend: Backend) -> tuple[Kernel, ...]:
-    """A kernel for each layer, with every variant that could be the best choice."""
+def kernels_of(
+    net: Net, backend: Backend, external: MemoryPrices | None = None
+) -> tuple[Kernel, ...]:
+    """A kernel for each layer, with every variant that could be the best choice.
+
+    `external` gives the prices of any external flash that weights may go to.
+    """
     sharers = _weight_sharers(net)
     warm = _with_warm_cache(net, backend)
-    return tuple(_kernel(warm.get(layer, backend), layer, layer in sharers) for layer in net.layers)
+    kernels = []
+    for layer in net.layers:
+        kernel = _kernel(warm.get(layer, backend), layer, layer in sharers)
+        if external:
+            offer = partial(_external_variants, backend, layer, layer in sharers, external)
+            kernel = replace(kernel, external_variants=cache(offer))
+        kernels.append(kernel)
+    return tuple(kernels)
+
+
+def _external_variants(
+    backend: Backend, layer: Layer, shares_weights: bool, prices: MemoryPrices
+) -> tuple[KernelVariant, ...]:
+    repriced = replace(backend, cpu=with_prices(backend.cpu, prices))
+    moved = partial(read_externally, layer=layer, prices=prices)
+    kernel = _kernel(repriced, layer, shares_weights, moved)
+    return kernel.variants + kernel.int4_variants + kernel.last_resorts()
 
 
 def _with_warm_cache(net: Net, backend: Backend) -> dict[Layer, Backend]:
@@ -183,7 +207,9 @@ def _pad(layer: Pad) -> Routine:
     )
 
 
-def _kernel(backend: Backend, layer: Layer, shares_weights: bool) -> Kernel:
+def _kernel(
+    backend: Backend, layer: Layer, shares_weights: bool, placed: _Placement = iter
+) -> Kernel:
     inputs = layer.inputs
     accumulators = 0
     packed_variants: _PackedVariants | None = None
@@ -242,10 +268,10 @@ def _kernel(backend: Backend, layer: Layer, shares_weights: bool) -> Kernel:
             height = routine.height
             reads = routine.reads
             variants = backend.routine(routine)
-    kept = _unbeaten(variants)
+    kept = _unbeaten(placed(variants))
     kernel = Kernel(layer.name, summary, inputs, reads, layer.output, height, kept, accumulators)
     if isinstance(layer, Filter) and packed_variants:
-        return _with_weights(kernel, backend, layer, packed_variants)
+        return _with_weights(kernel, backend, layer, lambda stager: placed(packed_variants(stager)))
     return kernel
 
 
@@ -311,6 +337,7 @@ def _unbeaten(variants: Iterable[KernelVariant]) -> tuple[KernelVariant, ...]:
             rival.scratch <= variant.scratch
             and rival.resident <= variant.resident
             and rival.flash <= variant.flash + _NEGLIGIBLE_FLASH
+            and rival.external <= variant.external + _NEGLIGIBLE_FLASH
             for rival in kept[variant.band]
         )
         if not is_beaten:

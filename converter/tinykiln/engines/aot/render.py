@@ -9,6 +9,7 @@ from tinykiln.arithmetic import round_up
 from tinykiln.engines.aot import pushed, receiving
 from tinykiln.engines.aot.arena import arena_blocks
 from tinykiln.engines.aot.backends import Backend
+from tinykiln.engines.aot.external_image import ExternalImage
 from tinykiln.engines.aot.plan import Plan, Problem
 from tinykiln.engines.aot.problem import Lowered
 from tinykiln.engines.aot.schedule import Call, RolledLoop, Schedule, Stream, each_call
@@ -19,6 +20,7 @@ from tinykiln.engines.aot.symbols import Symbols
 from tinykiln.engines.explanation import arena_map
 from tinykiln.engines.library import (
     PLAIN_STORAGE,
+    STALE_WEIGHTS,
     ArenaBlock,
     Library,
     Step,
@@ -85,6 +87,7 @@ def render_library(name: str, backend: Backend, model: Scheduled, least_arena: i
     arena_bytes = max([plan.arena, *(copy.span.stop for copy in residents)])
     stack_bytes = _stack_bytes(backend, calls, source)
     alignment = max(problem.input_line, Library.arena_alignment)
+    external = ExternalImage.of(symbols.constants.values())
 
     values = {
         "name": name,
@@ -109,6 +112,8 @@ def render_library(name: str, backend: Backend, model: Scheduled, least_arena: i
         ),
         "offset_type": offset_type(plan),
         "symbols": symbols,
+        "external": external,
+        "stale_weights": STALE_WEIGHTS,
     }
     files = {
         name + ending: backend.render(f"library/model{ending}.j2", **values)
@@ -116,6 +121,8 @@ def render_library(name: str, backend: Backend, model: Scheduled, least_arena: i
     }
     if ending := backend.assembly_file(symbols.assembly):
         files[name + ending] = backend.render("library/assembly.S.j2", **values)
+    if external:
+        files[f"{name}_external.c"] = backend.render("library/model_external.c.j2", **values)
     files.update(preprocess_header(graph, name))
     return Library(
         name=name,
@@ -128,6 +135,7 @@ def render_library(name: str, backend: Backend, model: Scheduled, least_arena: i
         cycles=pushed.invoke_cycles(lowered, plan)
         + round(backend.cpu.prices.arena_cycles(arena_bytes)),
         planned_flash=plan.flash,
+        external_bytes=external.size if external else 0,
         steps=steps,
         groups=tuple(_groups(schedule)),
         blocks=blocks,
@@ -190,6 +198,7 @@ def _steps(model: Scheduled, constants: ConstantPool, resident_bytes: int) -> It
                 scratch_bytes=call.variant.scratch,
             ),
             storage=_storage(call),
+            external_bytes=constants.own_external_bytes[call.step],
         )
 
 

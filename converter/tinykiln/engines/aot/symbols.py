@@ -48,6 +48,8 @@ class Constant(NamedTuple):
     layout: str = ""
     #: If it is several arrays end to end, the bytes of the longest.
     longest_part: int | None = None
+    #: Whether it lies in external flash.
+    external: bool = False
 
     @property
     def indexed_bytes(self) -> int:
@@ -60,7 +62,7 @@ class Symbols:
         self._name = name
         self._backend = backend
         self.definitions: dict[tuple[str, tuple[Parameter, ...]], Definition] = {}
-        self.constants: dict[tuple[str, bytes, bool], Constant] = {}
+        self.constants: dict[tuple[str, bytes, bool, bool], Constant] = {}
         #: Each assembly function, with the names of the layers that call it.
         self.assembly: dict[AssemblyFunction, list[str]] = {}
         #: The formats of packed weights, each of which has a function that unpacks it.
@@ -95,10 +97,11 @@ class Symbols:
         far: bool = False,
         layout: str = "",
         longest_part: int | None = None,
+        external: bool = False,
     ) -> Constant:
         """Gives an earlier constant, under that one's name, if it has the same values."""
-        key = (values.dtype.name, values.tobytes(), far)
-        fresh = Constant(self.prefix + name, values.ravel(), far, layout, longest_part)
+        key = (values.dtype.name, values.tobytes(), far, external)
+        fresh = Constant(self.prefix + name, values.ravel(), far, layout, longest_part, external)
         return self.constants.setdefault(key, fresh)
 
 

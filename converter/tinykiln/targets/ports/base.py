@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from tinykiln.cpus import GENERIC, RV32IMAC, Architecture, Cpu
-from tinykiln.targets.memory import Bank, Flash, Ram, contains, overlap
+from tinykiln.targets.memory import Bank, ExternalFlash, Flash, Ram, contains, overlap
 from tinykiln.targets.sizes import describe_size
 from tinykiln.targets.tables import Table
 
@@ -52,6 +52,10 @@ class Port(Table, frozen=True, tag_field="family", tag=str.lower):
     stack_alignment: ClassVar[int] = 1
     #: Where a memory controller maps RAM that is outside the chip.
     external_ram: ClassVar[range] = range(0)
+    #: Whether its linker script can put weights in external flash.
+    maps_external_flash: ClassVar[bool] = False
+    #: The further files of firmware that starts that.
+    external_flash_sources: ClassVar[tuple[str, ...]] = ()
     #: Where an unaligned access faults, unless firmware has said that the memory is ordinary.
     device_memory: ClassVar[range] = range(0)
 
@@ -72,6 +76,10 @@ class Port(Table, frozen=True, tag_field="family", tag=str.lower):
     def settings(self, clock_hz: int, baud: int) -> dict[str, int]:
         """The `BOARD_` macros for its C. Raises ValueError for what the chip cannot do."""
         return {}
+
+    def external_flash_settings(self, memory: ExternalFlash, clock_hz: int) -> dict[str, int]:
+        """The `BOARD_` macros for starting it. Raises ValueError, to say why that cannot be."""
+        raise ValueError(f"the port of the {self.family} family has no driver for it")
 
     def chip_memory(self) -> ChipMemory | None:
         """None where the family is no real chip, and so can have any memory."""
@@ -132,6 +140,7 @@ class _Port32(Port, frozen=True):
     """A family whose firmware is linked by `32_bit.ld`."""
 
     has_banks = True
+    maps_external_flash = True
     # A line of the Cortex-M7's cache, and the stack alignment of RISC-V's calling convention.
     bank_alignment = 32
     stack_alignment = 16

@@ -5,10 +5,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar, NamedTuple
 
+from msgspec import structs
+
 from tinykiln.cpus import CORTEX_M0PLUS, CORTEX_M4, CORTEX_M7, Cpu
+from tinykiln.targets.memory import ExternalFlash
 from tinykiln.targets.ports import stm32_uarts
 from tinykiln.targets.ports.base import ChipMemory, CortexM, span
 from tinykiln.targets.ports.clocks import MHZ, Pll, uart_divisor
+from tinykiln.targets.ports.stm32_quadspi import QuadSpiPins
 from tinykiln.targets.sizes import KIB, MIB
 
 _SHARED = (*CortexM.sources, "ports/stm32.h", "ports/stm32.c")
@@ -99,10 +103,7 @@ class _Stm32(CortexM, frozen=True):
             if pin not in functions:
                 choices = ", ".join(functions)
                 raise ValueError(f"port.{role.lower()} of {self.uart} must be one of {choices}")
-            # A pin such as PB7 is number 7 of port B, and port A is the first.
-            settings[f"{role}_PORT"] = ord(pin[1]) - ord("A")
-            settings[f"{role}_PIN"] = int(pin[2:])
-            settings[f"{role}_FUNCTION"] = functions[pin]
+            settings |= stm32_uarts.pin_settings(role, pin, functions[pin])
         return settings
 
 
@@ -171,6 +172,18 @@ class Stm32f7(Stm32f4, frozen=True):
             span(0x4002_4000, 4 * KIB),  # Backup SRAM
         ),
     )
+    external_flash_sources = ("ports/stm32f7_quadspi.c",)
+
+    #: The pins of the external flash, if the board has any.
+    quadspi: QuadSpiPins | None = None
+
+    def external_flash_settings(self, memory: ExternalFlash, clock_hz: int) -> dict[str, int]:
+        if self.quadspi is None:
+            raise ValueError("[port.quadspi] is needed, to give its pins")
+        for pin in (self.tx, self.rx):
+            if pin in structs.astuple(self.quadspi):
+                raise ValueError(f"QUADSPI and {self.uart} both have the pin {pin}")
+        return self.quadspi.settings(memory, clock_hz)
 
 
 class Stm32h743(_Stm32, frozen=True):

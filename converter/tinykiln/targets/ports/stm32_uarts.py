@@ -113,3 +113,12 @@ L4R = {
         is_low_power=True,
     ),
 }
+
+
+def pin_settings(role: str, pin: str, function: int) -> dict[str, int]:
+    """The `BOARD_` macros of a pin. One such as PB7 is number 7 of port B, and A is the first."""
+    return {
+        f"{role}_PORT": ord(pin[1]) - ord("A"),
+        f"{role}_PIN": int(pin[2:]),
+        f"{role}_FUNCTION": function,
+    }

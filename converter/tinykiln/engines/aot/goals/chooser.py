@@ -65,6 +65,19 @@ class Chooser:
         """The least arena of any plan whose kernels are tuned."""
         return self._menu("widened").smallest
 
+    def price(self, goal: Goal) -> float:
+        """The cycles that a goal gives for a byte of flash."""
+        return self._menu(FREEDOM_OF_GOAL[goal]).price(goal)
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        return self._lowered.kernels
+
+    def with_kernels(self, kernels: tuple[Kernel, ...]) -> "Chooser":
+        """One for the same layers, which have other variants."""
+        lowered = replace(self._lowered, kernels=kernels)
+        return Chooser(lowered, *self._problem_options, self._aimed_arena)
+
     def choose(self, goal: Goal, max_arena: int | None, max_flash: int | None) -> PlanChoice:
         """`max_flash` bounds a plan's own estimate. A limit that nothing fits gives the least."""
         menu = self._menu(FREEDOM_OF_GOAL[goal])

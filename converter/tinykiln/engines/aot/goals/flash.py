@@ -41,7 +41,7 @@ def balanced_price(kernels: Sequence[Kernel]) -> float:
     cycles = sum(cheapest(kernel, 0).cycles for kernel in kernels)
     flash = 0
     for first, *_ in sharing_weights(kernels):
-        flash += min(variant.flash for variant in kernels[first].variants)
+        flash += min(variant.flash + variant.external for variant in kernels[first].variants)
     price = _BALANCED_ELASTICITY * cycles / max(flash, 1)
     compact = flash_at(kernels, _COMPACT_FACTOR * price)
     return max(price, _price_within(kernels, compact + _MOST_SPARE_FLASH))
@@ -65,8 +65,19 @@ def _price_within(kernels: Sequence[Kernel], max_flash: int) -> float:
 def kernels_within(kernels: Sequence[Kernel], price: float, max_flash: int) -> Iterator[Kernel]:
     """Shares a limit among the kernels, and leaves each the variants within its share.
 
-    Each starts with its least. The rest goes first to where it saves most for each byte. A layer is
-    packed further than its file has it only if its share leaves no better way.
+    A layer is packed further than its file has it only if its share leaves no better way.
+    """
+    for kernel, share in zip(kernels, shares_of(kernels, price, max_flash), strict=True):
+        kept = [variant for variant in kernel.variants if variant.flash <= share.flash]
+        if not is_last_resort(kernel, share):
+            kept = [variant for variant in kept if not is_last_resort(kernel, variant)]
+        yield replace(kernel, variants=tuple(kept))
+
+
+def shares_of(kernels: Sequence[Kernel], price: float, max_flash: int) -> list[KernelVariant]:
+    """For each kernel, the largest variant that it can afford.
+
+    Each starts with its least. The rest goes first to where it saves most for each byte.
     """
     shares = []
     enlargements = []
@@ -83,22 +94,17 @@ def kernels_within(kernels: Sequence[Kernel], price: float, max_flash: int) -> I
         if 0 < added <= spare:
             spare -= added
             shares[enlargement.kernel] = enlargement.variant
-
-    for kernel, share in zip(kernels, shares, strict=True):
-        kept = [variant for variant in kernel.variants if variant.flash <= share.flash]
-        if not is_last_resort(kernel, share):
-            kept = [variant for variant in kept if not is_last_resort(kernel, variant)]
-        yield replace(kernel, variants=tuple(kept))
+    return shares
 
 
 def _gain(kernel: Kernel, smaller: KernelVariant, larger: KernelVariant, price: float) -> float:
     """What the larger variant saves for each byte that it adds."""
 
     def cost_within_limit(variant: KernelVariant) -> float:
-        """What packing saves as a last resort is worth nothing, once the limit is met."""
+        """What a last resort or external flash saves is worth nothing, once the limit is met."""
         if variant.storage and is_last_resort(kernel, variant):
             return cost(variant, price) + price * variant.storage.saved_bytes
-        return cost(variant, price)
+        return cost(variant, price) + price * variant.external
 
     saving = cost_within_limit(smaller) - cost_within_limit(larger)
     return saving / (larger.flash - smaller.flash)

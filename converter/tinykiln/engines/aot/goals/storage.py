@@ -22,7 +22,9 @@ FREEDOM_OF_GOAL: dict[Goal, Freedom] = {
 
 
 def is_last_resort(kernel: Kernel, variant: KernelVariant) -> bool:
-    """Whether the variant packs the weights further than the model's file does."""
+    """Whether the variant saves flash by packing the weights further than the model's file does."""
+    if variant.external:
+        return False
     return variant.storage is not None and variant not in kernel.int4_variants
 
 

@@ -73,6 +73,10 @@ class KernelVariant:
     work: Work | None = None
     #: None unless it has packed weights.
     storage: Storage | None = None
+    #: The bytes of its array of plain weights, if its cycles count the stalls of reading them.
+    priced_bytes: int = 0
+    #: If its largest array is in external flash: about the bytes of that, which `flash` leaves out.
+    external: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +103,8 @@ class Kernel:
     #: Gives the variants that pack the weights further than the file does. It is called only when
     #: flash is short, since finding them takes time.
     last_resorts: Callable[[], tuple[KernelVariant, ...]] = tuple
+    #: Likewise gives the variants, plain and packed, that read their weights from external flash.
+    external_variants: Callable[[], tuple[KernelVariant, ...]] = tuple
 
 
 class PointerRun(NamedTuple):

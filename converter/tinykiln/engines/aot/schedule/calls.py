@@ -4,6 +4,7 @@ import numpy as np
 
 from tinykiln.arithmetic import round_up
 from tinykiln.engines.aot.kernels import pointer_count, pointer_runs
+from tinykiln.engines.aot.kernels.external import largest_array
 from tinykiln.engines.aot.plan import Plan, Slot
 from tinykiln.engines.aot.problem import Lowered
 from tinykiln.engines.aot.schedule.tree import Call, FlashArray, RowLayout, Stream
@@ -82,11 +83,13 @@ def _call(
     place("out", kernel.output, kernel.height, by_rows=not kernel.accumulators)
 
     args: dict[str, int | FlashArray] = {}
+    external, _ = largest_array(code) if variant.external else ("", 0)
     for name, value in code.args.items():
         if isinstance(value, int):
             args[name] = value
         else:
-            args[name] = FlashArray(value, name in code.far_args, code.layouts.get(name, ""))
+            layout = code.layouts.get(name, "")
+            args[name] = FlashArray(value, name in code.far_args, layout, name == external)
             if name in code.resident_args:
                 offsets[name] = residents.offset_of(value)
     return Call(

@@ -17,8 +17,9 @@ from tinykiln.engines.names import words
 #: Kernels may read any constant a word at a time.
 _ALIGNMENT = 4
 
-#: Arrays that have the same type and bytes, and are read in the same way, are one array.
-_Key = tuple[str, bytes, bool]
+#: Arrays that have the same type and bytes, and are read in the same way from the same memory, are
+#: one array.
+_Key = tuple[str, bytes, bool, bool]
 
 
 class ArrayPlace(NamedTuple):
@@ -40,13 +41,15 @@ class ConstantPool:
         self._arrays: dict[_Key, FlashArray] = {}
         self._keys: dict[tuple[Call, str], _Key] = {}
         #: For each step, the bytes of the arrays that no earlier step reads, and their constants.
+        #: Those in external flash are counted apart.
         self.own_bytes: dict[int, int] = defaultdict(int)
+        self.own_external_bytes: dict[int, int] = defaultdict(int)
         self.own_names: dict[int, dict[str, None]] = defaultdict(dict)
 
         first_uses: dict[_Key, tuple[Call, str]] = {}
         for call in each_call(schedule):
             for name, array in call.arrays.items():
-                key = (array.values.dtype.name, array.values.tobytes(), array.far)
+                key = (array.values.dtype.name, array.values.tobytes(), array.far, array.external)
                 self._keys[call, name] = key
                 self._arrays.setdefault(key, array)
                 first_uses.setdefault(key, (call, name))
@@ -56,7 +59,9 @@ class ConstantPool:
         for key, (call, name) in first_uses.items():
             if key not in self._places:
                 self._store(f"{step_name(call)}_{name}", groups[key])
-            self.own_bytes[call.step] += self._arrays[key].values.nbytes
+            array = self._arrays[key]
+            own = self.own_external_bytes if array.external else self.own_bytes
+            own[call.step] += array.values.nbytes
             self.own_names[call.step][self._places[key].constant.name] = None
 
     def place(self, call: Call, name: str) -> ArrayPlace:
@@ -90,7 +95,9 @@ class ConstantPool:
     def _store(self, name: str, keys: Sequence[_Key]) -> None:
         first = self._arrays[keys[0]]
         if len(keys) == 1:
-            constant = self._symbols.constant(name, first.values, first.far, first.layout)
+            constant = self._symbols.constant(
+                name, first.values, first.far, first.layout, external=first.external
+            )
             self._places[keys[0]] = ArrayPlace(constant, 0)
             return
         parts = []
@@ -102,7 +109,9 @@ class ConstantPool:
         if first.layout:
             layout += f". Each holds {first.layout}"
         longest = max(part.nbytes for part in parts)
-        constant = self._symbols.constant(name, np.concatenate(parts), first.far, layout, longest)
+        constant = self._symbols.constant(
+            name, np.concatenate(parts), first.far, layout, longest, first.external
+        )
         start = 0
         for key, part in zip(keys, parts, strict=True):
             self._places[key] = ArrayPlace(constant, start)

@@ -85,7 +85,7 @@ def _shape(node: Call | Stream) -> Hashable:
         return tuple((_shape(call), call.start, call.period) for call in node.calls)
     kernel = node.kernel
     layouts = tuple(node.layouts.items())
-    places = (node.output_bytes, layouts, tuple(node.offsets))
+    places = (node.output_bytes, layouts, tuple(node.offsets), node.external_arrays)
     return kernel.summary, kernel.height, kernel.accumulators, node.variant.band, places
 
 

@@ -35,6 +35,8 @@ class FlashArray(NamedTuple):
     far: bool = False
     #: What it holds, for people who read the generated code.
     layout: str = ""
+    #: Whether it lies in external flash.
+    external: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -77,6 +79,11 @@ class Call:
             if isinstance(value, FlashArray):
                 arrays[name] = value
         return arrays
+
+    @property
+    def external_arrays(self) -> tuple[str, ...]:
+        """The names of those that lie in external flash."""
+        return tuple(name for name, array in self.arrays.items() if array.external)
 
     @property
     def resident_arrays(self) -> dict[str, FlashArray]:

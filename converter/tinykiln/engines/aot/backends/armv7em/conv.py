@@ -122,6 +122,7 @@ def variant_of(method: ConvMethod, calls: int, code: Callable[[], Code]) -> Kern
         scratch=4 * method.scratch["end"],
         flash=method.flash,
         resident=method.main.weight_bytes if method.place == "resident" else 0,
+        priced_bytes=method.main.weight_bytes,
         code=code,
     )
 
@@ -287,6 +288,7 @@ def rows_variants(
         cycles=round(cycles + stalls),
         scratch=0 if tile.direct else 4 * im2col.steps,
         flash=constant_bytes + nest.code_bytes + TYPICAL_CODE_BYTES,
+        priced_bytes=weight_bytes,
         code=lambda: code(resident=False),
     )
     yield in_flash

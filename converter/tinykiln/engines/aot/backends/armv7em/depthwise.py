@@ -256,5 +256,6 @@ def variants(cpu: Cpu, layer: Depthwise, traversal: Traversal) -> Iterator[Kerne
                 scratch=weight_bytes if place == "staged" else 0,
                 flash=weight_bytes + costs.code_bytes,
                 resident=weight_bytes if place == "resident" else 0,
+                priced_bytes=weight_bytes,
                 code=partial(tiles_code, layer, tiling, place, layer.source.channels),
             )

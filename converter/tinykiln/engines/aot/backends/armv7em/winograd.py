@@ -106,6 +106,7 @@ def variants(cpu: Cpu, layer: Conv, traversal: Traversal) -> Iterator[KernelVari
                 scratch=4 * _scratch(inputs)["end"],
                 flash=weight_bytes + _CHANNEL_BYTES * outputs + nest.code_bytes + _C_BYTES,
                 resident=weight_bytes if resident else 0,
+                priced_bytes=weight_bytes,
                 code=partial(_code, layer, traversal, requantizer, nest, resident),
             )
 
