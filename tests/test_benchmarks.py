@@ -14,6 +14,8 @@ from tinykiln.errors import InputError
         ("docs/performance.md", "records"),
         ("docs/performance.md", "helium"),
         ("docs/performance.md", "estimates"),
+        ("docs/packing.md", "int4"),
+        ("docs/packing.md", "generated"),
     ],
 )
 def test_a_table_replaces_only_its_own_section(page, section, tmp_path):
