@@ -19,6 +19,9 @@ from tinykiln.engines.aot.plan.segment import MOST_SCATTERED_ROWS, Ring, Segment
 _RING_ALLOWANCE = 0.02
 #: A tight placement scatters every ring of the segments that take more than this share of the most.
 _TIGHT_SHARE = 0.8
+#: It packs towards an upper end that is each of these shares of the way from what the other
+#: segments need to what a plain packing took. Scattered rows fit best if that end is near theirs.
+_TOP_SHARES = (0, 0.7)
 #: Scratch that takes more than this share of the data cache competes with the weights for it.
 _CROWDING_SHARE = 0.5
 #: How often such a kernel misses in RAM for each cycle of its own, as on the modelled STM32F746.
@@ -66,8 +69,11 @@ def allocate(
             for builder, used in zip(builders, usage, strict=True)
             if to_scatter.isdisjoint(builder.rings)
         ]
-        other = placer.place_from_both_ends(max(firm, default=goal))
-        placement = min(placement, other, key=lambda each: each.arena)
+        least = max(firm, default=goal)
+        room = max(placement.arena - least, 0)
+        for top in sorted({least + int(share * room) for share in _TOP_SHARES}):
+            other = placer.place_from_both_ends(top)
+            placement = min(placement, other, key=lambda each: each.arena)
     scattered = placement.scattered
     arena = placement.arena
 
