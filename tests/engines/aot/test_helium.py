@@ -15,6 +15,7 @@ from tests.support.random_graphs import COMMON, random_graph
 from tests.support.small_cores import each_step_once
 from tinykiln.cpus import CORTEX_M55
 from tinykiln.engines import compile_graph
+from tinykiln.engines.aot.backends.helium import conv
 from tinykiln.model.graph import parse
 from tinykiln.optimization import Goal
 
@@ -58,6 +59,32 @@ def test_a_sequence_of_few_channels_is_exact_for_any_window_stride_and_padding()
         b = Builder(number)
         x = b.conv(b.input((1, 1, 131, channels)), 7, (1, size), (1, stride), padding=padding)
         libraries.append(compile_graph(parse(b.build(b.mean(x))), CORTEX_M55, name=f"m{number}"))
+    assert_exact_on_helium(libraries)
+
+
+def test_a_row_that_is_taken_in_parts_is_exact_and_needs_less_scratch(monkeypatch):
+    def only_in_parts(cpu, layer, traversal):
+        whole, in_parts, *_ = conv.methods(layer, traversal)
+        assert in_parts.parts > 1 and in_parts.scratch < 0.7 * whole.scratch
+        return [in_parts.variant(cpu)]
+
+    monkeypatch.setattr(conv, "variants", only_in_parts)
+    windows = [
+        # The width and channels of the input, and a size, stride, dilation and padding.
+        (96, 3, 3, 2, 1, "SAME"),
+        (45, 1, 5, 1, 1, "SAME"),
+        (40, 20, 3, 1, (1, 7), "SAME"),
+        (44, 5, (2, 3), 1, 1, "VALID"),
+        (101, 4, (1, 3), 2, 1, "VALID"),
+        (38, 8, 1, 1, 1, "SAME"),
+    ]
+    libraries = []
+    for number, (width, channels, size, stride, dilation, padding) in enumerate(windows):
+        b = Builder(number)
+        x = b.input((1, 5, width, channels))
+        b.conv(x, 7, size=size, stride=stride, dilation=dilation, padding=padding)
+        libraries.append(compile_graph(parse(b.build()), CORTEX_M55, name=f"m{number}"))
+    assert all("conv_dots" in library.files[f"{library.name}.c"] for library in libraries)
     assert_exact_on_helium(libraries)
 
 

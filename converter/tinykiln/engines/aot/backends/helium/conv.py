@@ -35,6 +35,10 @@ from tinykiln.model.layers import Code, Conv
 _UNROLLED_STEPS = (16, 4)
 #: The most pixels that one call takes of a line which has no windows to share. Each needs scratch.
 _LONGEST_LINE = 48
+#: A kernel that makes one row with more scratch than this may also take its lines in parts.
+_MUCH_SCRATCH = 512
+#: How many equal parts there may be, the most useful first.
+_PART_COUNTS = (4, 5, 3, 2)
 #: What C takes: to make a call, to requantize a sum, to add one to a total, and to fill a vector.
 CALL_CYCLES = 12
 _EPILOGUE_CYCLES = 30
@@ -63,6 +67,17 @@ class _LineOfPixels(NamedTuple):
         return (self.pixels - 1) * self.dots.stride + self.dots.inputs
 
 
+class _PartOfRow(NamedTuple):
+    """The columns under one line of windows that lie side by side."""
+
+    #: What copies those that are not padding, unless they are read in place.
+    strip: Strip | None
+    #: Where the first of those is, in bytes from the start of the strip or else of the input's row.
+    start: int
+    #: The bytes of the strip that are columns of padding.
+    fills: list[range]
+
+
 @dataclass(frozen=True, eq=False)
 class DotMethod:
     """One way to run a convolution, for one height of band."""
@@ -76,6 +91,8 @@ class DotMethod:
     pitch: int
     #: Gives the form of the dot products that packed weights need.
     adapt: _Adapter | None = None
+    #: Each line is cut into this many, which is a little slower and needs a share of the scratch.
+    parts: int = 1
 
     @cached_property
     def window(self) -> WindowGeometry:
@@ -94,43 +111,60 @@ class DotMethod:
         """How many lines of each length the layer has."""
         longest = self.traversal.line_pixels(self.band)
         if self.traversal.kind == "across":
-            return self.traversal.tiling(longest, self.band)
+            return self.traversal.tiling(longest // self.parts, self.band)
         # A length that divides the band leaves no rest, which would need a function of its own.
         lengths = range(min(longest, _LONGEST_LINE), _LONGEST_LINE // 3, -1)
         length = next((each for each in lengths if longest % each == 0), _LONGEST_LINE)
-        return self.traversal.tiling(min(length, longest), self.band)
+        return self.traversal.tiling(min(length, longest) // self.parts, self.band)
 
     @cached_property
     def lines(self) -> list[_LineOfPixels]:
         """The longest first."""
         return [self._line(pixels) for pixels in sorted(self.line_counts, reverse=True)]
 
+    @cached_property
+    def columns(self) -> list[range]:
+        """For each part of a row, the columns that its windows reach, padding included."""
+        lefts = self.window.lefts
+        pixels = len(lefts) // self.parts
+        return [
+            range(lefts[first], lefts[first + pixels - 1] + self.window.x.span)
+            for first in range(0, len(lefts), pixels)
+        ]
+
     @property
-    def columns(self) -> range:
-        """The columns of a row that some window reaches, padding included."""
-        return range(self.window.lefts[0], self.window.lefts[-1] + self.window.x.span)
+    def has_part_in_padding(self) -> bool:
+        if self.traversal.kind != "across":
+            return False
+        return self.columns[0].stop <= 0 or self.columns[-1].start >= self.window.width
 
     @property
     def strip_bytes(self) -> int:
         if self.reads_in_place:
             return 0
         if self.traversal.kind == "across":
-            return len(self.columns) * self.pitch
+            return len(self.columns[0]) * self.pitch
         return self.lines[0].reach
 
     @property
-    def fills(self) -> list[range]:
-        """The bytes of the strip that are columns of padding."""
-        if self.traversal.kind != "across" or self.reads_in_place:
-            return []
-        left = self.window.x.pad * self.pitch
-        right = left + self.window.width * self.pitch
-        return [each for each in (range(left), range(right, self.strip_bytes)) if each]
+    def scratch(self) -> int:
+        return self.lines[0].dots.sum_bytes + round_up(self.strip_bytes, 4)
+
+    @cached_property
+    def row_parts(self) -> list[_PartOfRow]:
+        """There are none unless the pixels of a line lie across a row."""
+        return list(map(self._row_part, self.columns)) if self.traversal.kind == "across" else []
+
+    @property
+    def strips(self) -> list[Strip]:
+        """Those of the parts of a row, or else those of the lines."""
+        strips = [part.strip for part in self.row_parts] or [line.strip for line in self.lines]
+        return [strip for strip in strips if strip]
 
     @property
     def functions(self) -> list[TimedFunction]:
         dots = [dot_function(line.dots) for line in self.lines]
-        strips = [strip_function(line.strip) for line in self.lines if line.strip]
+        strips = [strip_function(strip) for strip in self.strips]
         return list(dict.fromkeys([*dots, *strips]))
 
     def variant(self, cpu: Cpu) -> KernelVariant:
@@ -139,7 +173,9 @@ class DotMethod:
         cycles = call_cycles(cpu, traversal.height, self.band, traversal.reads)
         calls = len(range(0, traversal.height, self.band))
         cycles += calls * sum(
-            CALL_CYCLES + divide_up(len(fill), VECTOR_BYTES) * _FILL_CYCLES for fill in self.fills
+            CALL_CYCLES + divide_up(len(fill), VECTOR_BYTES) * _FILL_CYCLES
+            for part in self.row_parts
+            for fill in part.fills
         )
         for line in self.lines:
             each = line.pixels // line.dots.pixels * (dot_function(line.dots).cycles + CALL_CYCLES)
@@ -156,10 +192,20 @@ class DotMethod:
             method=f"VMLAVA {place}, {dots.pixels} pixels to a call",
             band=self.band,
             cycles=cycles,
-            scratch=dots.sum_bytes + round_up(self.strip_bytes, 4),
+            scratch=self.scratch,
             flash=dots.weight_bytes + scales * round_up(outputs, LANES) + code_bytes,
             code=self._code,
         )
+
+    def _row_part(self, columns: range) -> _PartOfRow:
+        strip = self.lines[0].strip
+        if strip is None:
+            return _PartOfRow(None, columns.start * self.pitch, [])
+        inside = range(max(columns.start, 0), min(columns.stop, self.window.width))
+        left = (inside.start - columns.start) * self.pitch
+        right = left + len(inside) * self.pitch
+        fills = [each for each in (range(left), range(right, self.strip_bytes)) if each]
+        return _PartOfRow(replace(strip, width=len(inside), skipped=inside.start), left, fills)
 
     def _line(self, pixels: int) -> _LineOfPixels:
         window = self.window
@@ -173,7 +219,7 @@ class DotMethod:
         elif self.traversal.kind == "across":
             inputs = (window.x.span - 1) * self.pitch + y.size * channels
             stride = window.x.stride * self.pitch
-            width = min(window.width, self.columns.stop)
+            width = min(window.width, self.columns[0].stop)
             if not self.reads_in_place:
                 strip = Strip(y.size, y.dilation, width, channels, self.pitch, window.rows_overhang)
         elif self.traversal.kind == "along":
@@ -245,18 +291,15 @@ class DotMethod:
             "outputs": dots.outputs,
             "epilogue": epilogue,
             "sum_bytes": dots.sum_bytes,
-            "fills": self.fills,
+            "row_parts": self.row_parts,
             "has_strip": not self.reads_in_place,
             "source_bytes": self.layer.inputs[0].size,
-            "first_column": self.window.x.pad * self.pitch,
             "padding": "padding" if "padding" in args else "NULL",
             "pattern": "pattern" if "pattern" in args else "NULL",
             "lines": self.lines,
             "staging": None,
             "dot_names": [dot_function(line.dots).function.name for line in self.lines],
-            "strip_names": [
-                strip_function(line.strip).function.name for line in self.lines if line.strip
-            ],
+            "strip_names": [strip_function(each).function.name for each in self.strips],
         }
         return AssemblyCode(
             "conv_dots",
@@ -279,7 +322,7 @@ def methods(
     layer: Conv, traversal: Traversal, adapt: _Adapter | None = None
 ) -> Iterator[DotMethod]:
     first = DotMethod(layer, traversal, VectorRequantizer.of(layer), 1, 0, 0, adapt)
-    if traversal.kind == "across" and first.columns.stop <= 0:
+    if first.has_part_in_padding:
         return
     column_bytes = layer.y.size * layer.source.channels
     pitches = {column_bytes}
@@ -289,7 +332,22 @@ def methods(
     for pitch in sorted(pitches):
         for steps in _UNROLLED_STEPS:
             for band in bands(traversal.height, traversal.reads):
-                yield replace(first, band=band, unrolled_steps=steps, pitch=pitch)
+                method = replace(first, band=band, unrolled_steps=steps, pitch=pitch)
+                yield method
+                if band == 1 and (in_parts := _in_parts(method)):
+                    yield in_parts
+
+
+def _in_parts(method: DotMethod) -> DotMethod | None:
+    """In a stream of few rows, the scratch for a whole line may be what the arena is sized by."""
+    line = method.lines[0]
+    if method.scratch <= _MUCH_SCRATCH:
+        return None
+    for parts in _PART_COUNTS:
+        if line.pixels % parts == 0 and line.pixels > parts:
+            in_parts = replace(method, parts=parts)
+            return None if in_parts.has_part_in_padding else in_parts
+    return None
 
 
 def dense_by_rows(cpu: Cpu, layer: Conv, traversal: Traversal) -> Iterator[KernelVariant]:

@@ -52,6 +52,8 @@ class Strip:
     may_pad: bool
     #: How many pixels are loaded at once. Several are then scattered to their columns.
     pixels_to_a_load: int = 1
+    #: The pixels at the start of each row that it leaves out.
+    skipped: int = 0
 
     def quickest(self) -> "Strip":
         within_reach = (_MOST_OFFSET - self.channels) // self.pitch + 1
@@ -85,9 +87,11 @@ def strip_function(strip: Strip) -> TimedFunction:
         *advance(_ROW_START, strip.channels),
     ]
     if strip.may_pad:
+        start.append(HeliumInstruction("cmp.w number", _FROM, 0))
+    start += advance(_FROM, strip.skipped * strip.channels)
+    if strip.may_pad:
         # Every pass reads the same bytes of padding.
         setup += set_constant(_PADDING_STEP, -moved)
-        start.append(HeliumInstruction("cmp.w number", _FROM, 0))
         start.append(HeliumInstruction("csel", _FROM, _FROM, _PADDING))
         start.append(HeliumInstruction("csel", _STEP, _ROW_STEP, _PADDING_STEP))
     if strip.pixels_to_a_load > 1:
