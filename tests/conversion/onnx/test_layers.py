@@ -226,6 +226,13 @@ def test_a_model_that_was_exported_with_a_batch_takes_one_sample(s, tmp_path, sh
     assert original.predict([np.ones((3, 6, 2))])[0].shape == (3, 2)
 
 
+def test_a_model_that_was_exported_with_a_whole_data_set_runs_one_sample(s, tmp_path):
+    original = opened(
+        s.save(tmp_path, s.linear(s.Reshape(s.input([10**8, 16, 1]), [10**8, -1]), 16, 2))
+    )
+    assert original.step([np.ones(16)])[0].shape == (2,)
+
+
 def test_a_fixed_batch_is_taken_out_of_tokens_and_of_heads(s, tmp_path):
     token = np.repeat(s.random(1, 1, 4), 2, axis=0)
     x = s.Concat(token, s.input([2, 2, 4]), axis=1)

@@ -108,6 +108,13 @@ def test_external_data_counts_against_the_limit_on_bytes(s, tmp_path):
     assert "the limit is 67,108,864" in refused(path).message
 
 
+def many_views(s, x):
+    x = s.Tile(x, [1, 1, 2**9, 2**9])
+    for _ in range(1000):
+        x = s.Transpose(x)
+    return x
+
+
 def endless_loop(s, x):
     body = OnnxSketch()
     body.prefix = "body/"
@@ -128,6 +135,7 @@ def endless_loop(s, x):
         lambda s, x: s.ConvTranspose(x, s.random(1, 1, 2, 2), dilations=[2**20, 2**20]),
         lambda s, x: s.Expand(x, [2] * 4 + [1] * 4),
         endless_loop,
+        many_views,
     ],
 )
 def test_a_small_file_that_asks_for_too_much_is_refused(s, tmp_path, layer):

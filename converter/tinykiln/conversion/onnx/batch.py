@@ -11,11 +11,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto, NodeProto, numpy_helper
 
 from tinykiln.conversion.onnx.folding import result_types
 from tinykiln.conversion.onnx.ports import InputPort
 from tinykiln.conversion.onnx.values import ComputedValue, KnownValue, Value, known
+from tinykiln.model.graph import Array
 
 #: The operators whose operands line up, axis for axis, from the last.
 _ALIGNED = ("Add", "Concat", "Div", "Max", "Min", "Mul", "Sub", "Sum", "Where")
@@ -33,11 +34,33 @@ class FixedBatch:
         #: A reshape may merge the batch into the middle of an axis. For the length of each such
         #: axis, this is the product of the sizes that were merged ahead of the batch.
         self._merged_ahead: dict[int, int] = {}
+        #: The constants that were changed, by the output of their node and their place in it.
+        self._constants: dict[tuple[str, int], Array] = {}
 
     def inputs(self, node: NodeProto, given: _Inputs) -> _Inputs:
         """The node's inputs as they would be had the model been exported with a batch of 1."""
         if self._size == 1 or not any(isinstance(each, ComputedValue) for each in given):
             return given
+        changed = self._changed(node, given)
+        for position, (old, new) in enumerate(zip(given, changed, strict=False)):
+            if new is not old and isinstance(new, KnownValue):
+                self._constants[node.output[0], position] = new.data
+        return changed
+
+    def for_one_sample(self) -> ModelProto:
+        """A copy of the model that has the constants which `inputs` has given so far."""
+        model = ModelProto()
+        model.CopyFrom(self._model)
+        for node in model.graph.node:
+            for position in range(len(node.input)):
+                if (data := self._constants.get((node.output[0], position))) is not None:
+                    node.input[position] = f"{node.output[0]}/one sample/{position}"
+                    model.graph.initializer.append(
+                        numpy_helper.from_array(data, node.input[position])
+                    )
+        return model
+
+    def _changed(self, node: NodeProto, given: _Inputs) -> _Inputs:
         wholes = [self._whole(*pair) for pair in zip(node.input, given, strict=True)]
         if node.op_type in ("Shape", "Size"):
             return wholes

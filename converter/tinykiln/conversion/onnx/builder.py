@@ -69,6 +69,7 @@ class GraphBuilder:
 
     def _append(self, node: Node) -> None:
         self.tally.add(limits.OPERATORS, 1)
+        self.tally.add(limits.USED_VALUES, sum(each.size for each in node.inputs if each))
         self.nodes.append(node)
         self._makers[node.outputs[0]] = node
 

@@ -56,6 +56,7 @@ def load(path: Path, name: str) -> LoadedModel:
         if 0 < opset_of(model) < _OLDEST_OPSET:
             model = _upgraded(model, name)
         _simplify(model)
+    limits.PORTS.enforce(len(model.graph.input) + len(model.graph.output))
     return LoadedModel(model, tuple(sorted(files)))
 
 

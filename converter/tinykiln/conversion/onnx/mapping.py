@@ -69,6 +69,8 @@ class GraphMapper:
         self._builder = builder
         self._batch = batch
         self._folder = ConstantFolder(model, builder)
+        #: A view takes time and memory too, though it adds no tensor to the builder's tally.
+        self._tally = limits.Tally()
         self._values: dict[str, Value] = {}
         self._makers: dict[Value, Operation] = {}
         nodes = list(all_nodes(model.graph.node))
@@ -90,8 +92,8 @@ class GraphMapper:
         outputs = [each.name for each in graph.output]
         hint = f"Check any --input-shape against the model. {CORRUPT}"
         for node in needed_nodes(graph.node, outputs):
-            self._builder.tally.add(limits.UNROLLED_OPERATORS, 1)
-            self._builder.tally.add(limits.UNROLLED_OPERANDS, len(node.input))
+            self._tally.add(limits.UNROLLED_OPERATORS, 1)
+            self._tally.add(limits.UNROLLED_OPERANDS, len(node.input))
             layer = self._builder.layer = self._names.of(node)
             title = f"{layer} ({node.op_type})"
             count = len(self._builder.nodes)
@@ -109,6 +111,7 @@ class GraphMapper:
 
     def _add(self, node: NodeProto, title: str) -> None:
         given = [self._value(name) if name else None for name in node.input]
+        self._tally.add(limits.USED_VALUES, sum(value.size for value in given if value))
         op = Operation(
             kind=node.op_type,
             inputs=self._batch.inputs(node, given),
@@ -129,6 +132,7 @@ class GraphMapper:
             results = self._stand_ins(node, op, f"{title} {error}")
         for name, value in zip(node.output, results, strict=False):
             if name and value is not None:
+                self._tally.add(limits.ALL_VALUES, value.size)
                 self._values[name] = value
                 self._makers.setdefault(value, op)
 
@@ -179,7 +183,7 @@ class GraphMapper:
                 raise UnmappableError("ends on a computed value; give it a fixed number of steps")
             if op.optional(1) and not goes_on.data.all():
                 break
-            self._builder.tally.add(limits.LOOP_STEPS, 1)
+            self._tally.add(limits.LOOP_STEPS, 1)
             given = [known(len(steps), np.int64), goes_on, *carried]
             self._values.update(zip((each.name for each in body.input), given, strict=True))
             goes_on, *results = self._walk(body, len(steps))

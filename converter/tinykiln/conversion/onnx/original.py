@@ -22,7 +22,10 @@ from tinykiln.conversion.quantize.original import FloatInterpreter, Traced
 from tinykiln.conversion.runtimes import explained, litert_interpreter
 from tinykiln.conversion.samples import Shapes
 from tinykiln.errors import InputError
-from tinykiln.model.graph import Array, limits
+from tinykiln.model.graph import Array
+
+#: A batch whose tensors hold more values than this is never run.
+_MOST_VALUES_IN_A_BATCH = 2**26
 
 
 def convert(job: Job) -> Conversion:
@@ -84,8 +87,6 @@ class OnnxOriginal:
         self._needs_whole_batch = False
         # This comes before the model is run, so that one beyond the limits on size never is.
         self._reading = read(proto, name, ports)
-        values = sum(node.outputs[0].size for node in self._reading.graph.nodes)
-        limits.ALL_VALUES.enforce(values * max(port.batch for port in ports), "one batch")
 
     @property
     def name(self) -> str:
@@ -132,13 +133,24 @@ class OnnxOriginal:
 
         It also finds out whether a sample can be run alone, which is much quicker.
         """
+        batch = max(port.batch for port in self._ports)
+        tensors = [*self._reading.graph.inputs.values()]
+        tensors += [node.outputs[0] for node in self._reading.graph.nodes]
+        if batch * sum(tensor.size for tensor in tensors) > _MOST_VALUES_IN_A_BATCH:
+            # The model was exported with a whole data set as its example.
+            self._proto = self._reading.batch.for_one_sample()
+            hint = "Export it again, with a batch of 1."
+            with explained(
+                f"{self.name} takes only a batch of {batch:,}, which is too large", hint
+            ):
+                self.step([np.zeros(shape) for shape in self.shapes.values()])
+            return True
         generator = np.random.default_rng(0)
         varied = [generator.random(port.with_batch(port.batch)) for port in self._ports]
         last = [
             array[_last(port.with_batch(1))]
             for port, array in zip(self._ports, varied, strict=True)
         ]
-        batch = max(port.batch for port in self._ports)
         outputs = self._reading.outputs
         copied = self._run(self._copies(last))
         if any(

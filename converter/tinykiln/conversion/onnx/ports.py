@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -49,11 +50,17 @@ class InputPort:
         """The port if what looked like a batch is a part of each sample."""
         if self.batch == 1:
             return self
-        return replace(self, shape=self.with_batch(self.batch), batch_axis=None, batch=1)
+        assert self.shape is not None
+        shape = (*self.shape[: self.batch_axis], self.batch, *self.shape[self.batch_axis :])
+        return replace(self, shape=shape, batch_axis=None, batch=1)
 
 
 def input_ports(graph: GraphProto) -> list[InputPort]:
-    return [_port(graph, each) for each in graph.input]
+    ports = [_port(graph, each) for each in graph.input]
+    if len({port.batch for port in ports if port.batch_axis is not None}) > 1:
+        # The inputs of a batch would all be equally long.
+        return [port.without_batch() for port in ports]
+    return ports
 
 
 def _port(graph: GraphProto, given: ValueInfoProto) -> InputPort:
@@ -114,6 +121,7 @@ def carried_states(graph: GraphProto) -> dict[str, str]:
     """For each input that a recurrent layer starts from, the output that is its last state."""
     moving = (*_SELECTING, *_RESHAPING, "Concat", "Gather", "Transpose")
 
+    @cache
     def moved(name: str) -> set[str]:
         return downstream(graph.node, name, lambda node: node.op_type in moving)
 

@@ -39,6 +39,7 @@ class OnnxReading:
     kinds: Mapping[str, str]
     layouts: Mapping[str, Layout]
     outputs: Sequence[OutputPort]
+    batch: FixedBatch
 
     @property
     def moved_values(self) -> int:
@@ -85,7 +86,8 @@ def _read(
         inputs[port.name] = builder.new_tensor((1, *layout.shape), dtype)
         view = builder.view(inputs[port.name], _with_batch(layout))
         values[port.name] = reshaped(view, port.with_batch(1))
-    mapper = GraphMapper(model, name, builder, FixedBatch(model, ports))
+    batch = FixedBatch(model, ports)
+    mapper = GraphMapper(model, name, builder, batch)
     results = mapper.run(values)
 
     like_inputs = {port.with_batch(1): layouts[port.name] for port in reversed(ports)}
@@ -111,7 +113,7 @@ def _read(
     every = {**{port.name: port.layout for port in output_ports}, **layouts}
     moved = {port: each for port, each in every.items() if list(each.order) != sorted(each.order)}
     graph = replace(fused(graph), metadata={Record.KEY: Record(layouts=moved).encode()})
-    return OnnxReading(graph, mapper.kinds, layouts, output_ports)
+    return OnnxReading(graph, mapper.kinds, layouts, output_ports, batch)
 
 
 def _output_layout(value: ComputedValue) -> Layout:
