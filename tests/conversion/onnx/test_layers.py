@@ -46,6 +46,16 @@ def test_pytorchs_padding_is_same_only_where_it_is_the_same(s, tmp_path, size, e
     assert kinds(assert_maps(s.save(tmp_path, y))) == expected
 
 
+def test_a_spectrogram_that_the_model_transposes_turns_the_windows_instead(s, tmp_path):
+    x = s.Unsqueeze(s.Transpose(s.input([1, 9, 6]), perm=[0, 2, 1]), [1])
+    x = s.conv(x, 1, 4, 3, 2, pads=[1, 0, 1, 1], strides=[2, 1])
+    x = s.MaxPool(x, kernel_shape=[1, 3], strides=[1, 3])
+    steps = s.Reshape(s.Transpose(x, perm=[3, 0, 1, 2]), [3, 1, 12])
+    graph = assert_maps(s.save(tmp_path, s.recurrent("LSTM", steps, 12, 2)[0]))
+    assert graph.inputs["x"].shape == (1, 9, 6)
+    assert kinds(graph) == ["PAD", "CONV_2D", "MAX_POOL_2D", "UNIDIRECTIONAL_SEQUENCE_LSTM"]
+
+
 def test_a_squeeze_excite_block_with_a_written_out_hard_swish(s, tmp_path):
     x = s.conv(s.input([1, 3, 6, 6]), 3, 4, 1, 1)
     x = s.Mul(x, s.HardSigmoid(x, alpha=1 / 6))

@@ -11,6 +11,7 @@ from tinykiln.conversion.onnx.operators.windows import (
     IMAGE,
     SlidingWindow,
     as_image,
+    either_way_round,
     like_input,
     margins,
     spatial,
@@ -36,6 +37,7 @@ def _bias(op: Operation, channels: int) -> Tensor:
 
 
 @maps("Conv")
+@either_way_round
 def _convolution(op: Operation) -> Value:
     builder = op.builder
     weights = _filters(op)
@@ -69,6 +71,7 @@ def _convolution(op: Operation) -> Value:
 
 
 @maps("ConvTranspose")
+@either_way_round
 def _transposed_convolution(op: Operation) -> Value:
     builder = op.builder
     strides = spatial(op, "strides", 1)

@@ -9,6 +9,7 @@ from tinykiln.conversion.onnx.operators.windows import (
     SlidingWindow,
     WindowAxis,
     as_image,
+    either_way_round,
     like_input,
     spatial,
 )
@@ -45,6 +46,7 @@ def _pool(
 
 
 @maps("MaxPool", integers=True)
+@either_way_round
 def _max_pool(op: Operation) -> Value:
     if 1 in op.wanted:
         raise UnmappableError("gives the indices of its maxima; use Upsample, not MaxUnpool")
@@ -59,6 +61,7 @@ def _max_pool(op: Operation) -> Value:
 
 
 @maps("AveragePool")
+@either_way_round
 def _average_pool(op: Operation) -> Value:
     window = _window(op)
     counts_padding = bool(op.attribute("count_include_pad"))

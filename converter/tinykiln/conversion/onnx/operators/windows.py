@@ -1,19 +1,53 @@
 """What convolution and pooling share: ONNX's sliding window, and TFLite's padding for it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from tinykiln.arithmetic import divide_up
 from tinykiln.conversion.onnx.builder import GraphBuilder
 from tinykiln.conversion.onnx.operation import Operation, UnmappableError
 from tinykiln.conversion.onnx.parts import padded
-from tinykiln.conversion.onnx.values import ComputedValue, channels_last, reshaped
+from tinykiln.conversion.onnx.values import (
+    ComputedValue,
+    Value,
+    channels_last,
+    reshaped,
+    transposed,
+)
 from tinykiln.model.graph import Tensor
 from tinykiln.model.operators.window import slide
 
 #: How the device holds an image.
 IMAGE = channels_last(4)
+#: Swaps an image's height and width, and those of a convolution's weights.
+_TURNED = (0, 1, 3, 2)
+_BY_DIMENSION = ("dilations", "kernel_shape", "output_padding", "output_shape", "strides")
+
+
+def either_way_round(mapper: Callable[[Operation], Value]) -> Callable[[Operation], Value]:
+    """Lets a window read an image whose columns lie as rows, by turning the window instead.
+
+    So it is with a spectrogram that comes a time step at a time, and that the model transposes.
+    """
+
+    def mapped(op: Operation) -> Value:
+        x = op.x
+        if len(x.shape) != 4 or x.lies_in(IMAGE) or not transposed(x, _TURNED).lies_in(IMAGE):
+            return mapper(op)
+        inputs = [
+            transposed(each, _TURNED) if each and len(each.shape) == 4 else each
+            for each in op.inputs
+        ]
+        attributes = dict(op.attributes)
+        for name in attributes.keys() & _BY_DIMENSION:
+            attributes[name] = attributes[name][:-3:-1]
+        if "pads" in attributes:
+            top, left, bottom, right = attributes["pads"]
+            attributes["pads"] = [left, top, right, bottom]
+        return transposed(mapper(replace(op, inputs=inputs, attributes=attributes)), _TURNED)
+
+    return mapped
 
 
 class WindowAxis(NamedTuple):
