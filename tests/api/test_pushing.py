@@ -125,6 +125,16 @@ def test_an_avr_measures_a_row_and_an_invoke_apart_and_near_their_estimates():
     assert text.index("each pushed row") < text.index("reading") < text.rindex("each invoke")
 
 
+def test_a_limit_on_cycles_counts_the_rows_that_are_pushed_between_invokes():
+    line = f"check net.tflite --board stm32f7 {SOUND}"
+    time = fields(line)["time"]
+    push = time["push"]
+    assert time["cycles"] == push["invoke_cycles"] + push["stride"] * push["row_cycles"]
+    run(f"{line} --max-cycles {time['cycles']}")
+    error = run(f"{line} --max-cycles {time['cycles'] - 1}", 1).stderr
+    assert "an invoke with its" in error
+
+
 def test_every_report_says_whether_the_board_keeps_up():
     result = run(f"check net.tflite --board stm32f7 {SOUND} --html r.html --markdown r.md")
     for text in (result.stdout, Path("r.html").read_text(), Path("r.md").read_text()):

@@ -9,12 +9,12 @@ PUSH = PushTime(row_cycles=20_000, stride=10, stride_may_change=True, rows_per_s
 
 
 def verdict(cycles, clock_hz, push=PUSH):
-    time = Time(cycles, clock_hz=clock_hz, push=push)
+    time = replace(Time.of(cycles, None, push), clock_hz=clock_hz)
     return time.pace[-1], time.as_dict()["push"]
 
 
 def test_the_load_counts_every_row_and_one_invoke_for_each_stride():
-    time = Time(1_000_000, clock_hz=60_000_000, push=PUSH)
+    time = replace(Time.of(1_000_000, None, PUSH), clock_hz=60_000_000)
     assert time.pace == (
         "Each pushed row takes an estimated 20,000 cycles (0.333 ms), and an invoke is due every "
         "10 rows (200 ms).",
@@ -23,6 +23,13 @@ def test_the_load_counts_every_row_and_one_invoke_for_each_stride():
     )
     assert time.as_dict()["push"]["load"] == pytest.approx(0.1)
     assert "estimated" not in " ".join(replace(time, measured=True).pace)
+
+
+def test_a_device_s_counts_replace_both_estimates_under_the_same_limit():
+    time = Time.of(1_000_000, 1_250_000, PUSH)
+    assert (time.cycles, time.invoke_cycles, time.excess) == (1_200_000, 1_000_000, 0)
+    assert time.as_measured(1_000_000, 30_000).excess == 50_000
+    assert time.as_measured(None, None) == time
 
 
 def test_a_board_that_falls_behind_is_told_the_least_stride_that_would_do():

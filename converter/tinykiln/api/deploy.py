@@ -201,6 +201,14 @@ class Device:
         return self._cycles
 
     @property
+    def row_cycles(self) -> int | None:
+        """The cycles of pushing one row of a window. None without a window or a counter."""
+        if "row_cycles" not in self.figures and self._pushing and self._pushing.has_window:
+            self._time(next(self.model.samples(1)))
+            self.reset()
+        return self._row_cycles
+
+    @property
     def stack_peak(self) -> int | None:
         """The most stack that the firmware has used since reset, or None if it is not painted."""
         return self._session.stack_peak()

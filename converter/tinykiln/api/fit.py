@@ -293,11 +293,10 @@ class _Trials:
         time = budget.time
         if not (self.in_real_time and time.push and time.push.rows_per_second and time.clock_hz):
             return budget
-        spare_in_row = time.clock_hz / time.push.rows_per_second - time.push.row_cycles
-        limit = max(int(spare_in_row * time.push.stride), 1)
+        limit = max(int(time.clock_hz * time.push.stride / time.push.rows_per_second), 1)
         if not self.seen:
             _log.info(
-                f"to keep up with real time, an invoke may take {limit:,} cycles; "
+                f"to keep up with real time, {time.subject} may take {limit:,} cycles; "
                 "a longer --stride, or --max-cycles, allows more"
             )
         return replace(budget, time=replace(time, limit=limit))

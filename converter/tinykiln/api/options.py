@@ -121,7 +121,9 @@ class BuildOptions:
     ] = 0
     max_cycles: Annotated[
         int | None,
-        Option(Heading.LIMITS, Cycles(), "The most cycles for one invoke, such as 2.5M."),
+        Option(
+            Heading.LIMITS, Cycles(), "The most cycles for one invoke and its pushes, such as 2.5M."
+        ),
     ] = None
     row_input: Annotated[
         bool,

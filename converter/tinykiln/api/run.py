@@ -135,15 +135,11 @@ def _run(
         result = device.validate(samples, replay=replay, failures=failures, thorough=not program)
 
     limit = job.options.max_cycles
-    time = replace(device.budget.time, limit=limit)
-    if result.cycles is not None:
-        time = replace(time, cycles=result.cycles, measured=True)
-        if time.push and result.row_cycles is not None:
-            time = replace(time, push=replace(time.push, row_cycles=result.row_cycles))
+    time = replace(device.budget.time, limit=limit).as_measured(result.cycles, result.row_cycles)
     counted_idle_hooks = time.measured and job.emulator is None and result.layers > 0
     if time.excess and counted_idle_hooks and program:
-        result = replace(result, cycles=_cycles_without_hooks(loaded, job, settings))
-        time = replace(time, cycles=result.cycles)
+        result = _timed_without_hooks(result, loaded, job, settings)
+        time = time.as_measured(result.cycles, result.row_cycles)
     elif time.excess and counted_idle_hooks:
         _log.warning("these cycles include idle validation hooks, which `flash` would leave out")
     if limit is not None and time.cycles is None and result.passed:
@@ -151,9 +147,11 @@ def _run(
     return Run(replace(device.budget, time=time), result)
 
 
-def _cycles_without_hooks(model: Model, job: BoardJob, settings: Settings) -> int | None:
+def _timed_without_hooks(
+    result: Validation, model: Model, job: BoardJob, settings: Settings
+) -> Validation:
     """Programs a real board again, so that the calls of idle hooks fail no limit on cycles."""
     _log.info("Over --max-cycles with validation hooks, so timing the firmware without them")
     settings = settings | {"on_budget": lambda _: None}
     with deploy(model, job.board, hooks=False, **settings) as device:
-        return device.cycles
+        return replace(result, cycles=device.cycles, row_cycles=device.row_cycles)

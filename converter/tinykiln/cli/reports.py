@@ -28,7 +28,7 @@ def budget(result: "Budget") -> Section:
     if (cycles := result.time.cycles) is not None:
         remark = f"estimated: {result.time.duration}" if result.time.duration else "estimated"
         if result.time.push:
-            remark += ", for each invoke"
+            remark += f", for {result.time.subject}"
         lines.append(f"  {'cycles':{width}} {_share(cycles, result.time.limit):33}   {remark}")
     lines += [f"  {sentence}" for sentence in result.remarks]
     return lines, {"target": result.target, **result.as_dict()}

@@ -6,7 +6,7 @@ from typing import Self
 
 from tinykiln.engines import TflmLibrary
 from tinykiln.errors import InputError
-from tinykiln.linking import Firmware, Time
+from tinykiln.linking import Firmware
 from tinykiln.linking.pace import PushTime
 
 
@@ -70,7 +70,9 @@ class Profile:
     @property
     def pace(self) -> tuple[str, ...]:
         """Sentences on what a pushed row takes, and on whether the board keeps up."""
-        return Time(self.cycles, None, self.measured, self.clock_hz, self.push).pace
+        if self.push is None:
+            return ()
+        return self.push.sentences(self.cycles, self.clock_hz, measured=self.measured)
 
     def as_dict(self) -> dict[str, object]:
         """An estimate never goes under the name of a measurement."""

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import NamedTuple
+from dataclasses import asdict, dataclass, field, replace
+from typing import NamedTuple, Self
 
 from tinykiln.engines.library import is_packed
 from tinykiln.errors import GateError
@@ -63,7 +63,10 @@ class Usage:
 
 @dataclass(frozen=True)
 class Time:
-    """The cycles of one invoke: the plan's estimate, unless a device has `measured` them."""
+    """The cycles of one invoke, with those of all that is pushed since the one before.
+
+    They are the plan's estimate, unless a device has `measured` them.
+    """
 
     cycles: int | None = None
     limit: int | None = None
@@ -72,6 +75,36 @@ class Time:
     clock_hz: int | None = None
     #: None unless the input is a window, whose rows take time outside the invoke.
     push: PushTime | None = None
+
+    @classmethod
+    def of(cls, invoke_cycles: int | None, limit: int | None, push: PushTime | None) -> Self:
+        if invoke_cycles is None or push is None:
+            return cls(invoke_cycles, limit, push=push)
+        return cls(invoke_cycles + push.cycles_between_invokes, limit, push=push)
+
+    def as_measured(self, invoke_cycles: int | None, row_cycles: int | None) -> Self:
+        """With a device's counts in place of the estimates, if it has any."""
+        if invoke_cycles is None:
+            return self
+        push = self.push
+        if push and row_cycles is not None:
+            push = replace(push, row_cycles=row_cycles)
+        counted = self.of(invoke_cycles, self.limit, push)
+        return replace(counted, measured=True, clock_hz=self.clock_hz)
+
+    @property
+    def invoke_cycles(self) -> int | None:
+        if self.cycles is None or self.push is None:
+            return self.cycles
+        return self.cycles - self.push.cycles_between_invokes
+
+    @property
+    def subject(self) -> str:
+        """What the cycles are those of, in words."""
+        if self.push is None:
+            return "invoke"
+        stride = self.push.stride
+        return f"an invoke with its {f'{stride:,} rows' if stride > 1 else 'row'}"
 
     @property
     def milliseconds(self) -> float | None:
@@ -92,7 +125,7 @@ class Time:
         """Sentences on what a pushed row takes, and on whether the board keeps up."""
         if self.push is None:
             return ()
-        return self.push.sentences(self.cycles, self.clock_hz, measured=self.measured)
+        return self.push.sentences(self.invoke_cycles, self.clock_hz, measured=self.measured)
 
     def as_dict(self) -> dict[str, object]:
         fields: dict[str, object] = {
@@ -102,7 +135,7 @@ class Time:
             "measured": self.measured,
         }
         if self.push:
-            fields["push"] = self.push.as_dict(self.cycles, self.clock_hz)
+            fields["push"] = self.push.as_dict(self.invoke_cycles, self.clock_hz)
         return fields
 
     @property
@@ -393,9 +426,11 @@ def _ram_overrun(budget: Budget) -> _Overrun:
 def _time_overrun(budget: Budget) -> _Overrun:
     time = budget.time
     how = "a measured" if time.measured else "an estimated"
-    invoked = budget.layers[time.push.steps if time.push else 0 :]
-    costs = [(layer.cycles, layer.name) for layer in invoked]
-    total = sum(layer.cycles for layer in invoked)
+    costs = []
+    for step, layer in enumerate(budget.layers):
+        runs = time.push.stride if time.push and step < time.push.steps else 1
+        costs.append((runs * layer.cycles, layer.name))
+    total = sum(cycles for cycles, _ in costs)
     evidence = list(_ranking("estimated cycles:", costs, total, "{:,}".format))
     hints = []
     if budget.slowdown:
@@ -405,7 +440,7 @@ def _time_overrun(budget: Budget) -> _Overrun:
             "--optimize speed gives the fastest plan within the limits on memory. "
             "To be faster than that, the layers at the top must do less."
         )
-    cause = f"invoke takes {how} {time.cycles:,} cycles of {time.limit:,}"
+    cause = f"{time.subject} takes {how} {time.cycles:,} cycles of {time.limit:,}"
     return _Overrun(cause, evidence, " ".join(hints))
 
 

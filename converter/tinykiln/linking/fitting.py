@@ -233,7 +233,7 @@ def _budget(target: str, library: Library, firmware: Firmware | None, limits: Li
         least_ram=sum(ram.values()) - library.arena_bytes + library.least_arena_bytes,
         slowdown=library.slowdown,
         estimates=tflm.estimates(library, linked=firmware is not None),
-        time=Time(library.cycles, limits.cycles, push=PushTime.of(library)),
+        time=Time.of(library.cycles, limits.cycles, PushTime.of(library)),
         external_flash=Usage(limits.external_flash, external),
         whole_tensors=_whole_tensors(library),
         interpreted=isinstance(library, TflmLibrary),

@@ -38,6 +38,10 @@ class PushTime:
             steps=pushing.steps,
         )
 
+    @property
+    def cycles_between_invokes(self) -> int:
+        return self.stride * self.row_cycles
+
     def load(self, invoke_cycles: int | None, clock_hz: int | None) -> float | None:
         """The share of the CPU that pushes and invokes take in real time, if that is known."""
         if invoke_cycles is None or clock_hz is None or self.rows_per_second is None:
@@ -47,6 +51,7 @@ class PushTime:
     def as_dict(self, invoke_cycles: int | None, clock_hz: int | None) -> dict[str, object]:
         load = self.load(invoke_cycles, clock_hz)
         return {
+            "invoke_cycles": invoke_cycles,
             "row_cycles": self.row_cycles,
             "row_milliseconds": None if clock_hz is None else 1000 * self.row_cycles / clock_hz,
             "stride": self.stride,
