@@ -10,6 +10,7 @@ from benchmarks.measure import run_on_chip
 from benchmarks.pages import ROOT, markdown_table, write_section
 from tests.support.builder import Builder
 from tinykiln.arithmetic import round_up
+from tinykiln.conversion.inputs import with_camera
 from tinykiln.conversion.samples import Camera
 from tinykiln.cpus import CORTEX_M4
 from tinykiln.engines import Library, compile_pushed, row_input_of
@@ -46,8 +47,8 @@ def camera_library(camera: str, channels: int, side: int = _SIDE) -> Library:
     """The part of a library that fills a square input, with no network behind it."""
     b = Builder(0)
     image = b.input((1, side, side, channels), quantization=(1.0, -128))
-    graph = parse(b.build(b.mean(image)))
-    return compile_pushed(graph, CORTEX_M4, row_input_of(graph, Camera.of(camera, None)))
+    graph = with_camera(parse(b.build(b.mean(image))), Camera.of(camera, None))
+    return compile_pushed(graph, CORTEX_M4, row_input_of(graph))
 
 
 def frame_cycles(library: Library) -> int:

@@ -50,6 +50,39 @@ def test_a_project_file_can_name_the_camera():
     assert report["passed"] and "80x64:uyvy frames, cropped to 50x50+1+2" in report["raw"]
 
 
+def camera_of(model, **options):
+    camera = tinykiln.load_model(model, options=tinykiln.ConvertOptions(**options)).camera
+    return camera and (str(camera), camera.crop and str(camera.crop))
+
+
+def test_a_converted_model_keeps_its_camera_until_an_option_replaces_it():
+    run(f"convert net.tflite {CAMERA} --crop 50x50+1+2 -o eye.tflite")
+    assert (
+        "80x64:yuyv frames, cropped to 50x50+1+2" in fields("flash eye.tflite --board host")["raw"]
+    )
+    assert camera_of("eye.tflite", camera="80x64:grey") == ("80x64:grey", "50x50+1+2")
+    assert camera_of("eye.tflite", camera="96x64:grey") == ("96x64:grey", None)
+    assert camera_of("eye.tflite", crop="60x60") == ("80x64:yuyv", "60x60+10+2")
+    run("convert eye.tflite --camera none -o whole.tflite")
+    assert camera_of("whole.tflite") is None
+    assert "smaller than" in run("convert eye.tflite --camera 8x8:grey -o no.tflite", 2).stderr
+
+    Path("bad.tflite").write_bytes(Path("eye.tflite").read_bytes().replace(b'"yuyv"', b'"jpeg"'))
+    assert "corrupt" in run("check bad.tflite --board host", 2).stderr
+
+
+def test_recording_a_camera_or_class_names_changes_no_byte_that_a_uint8_input_gets():
+    b = Builder(0)
+    image = b.input((1, 4, 4, 3), np.uint8, quantization=(1 / 128, 128))
+    image = b.op("QUANTIZE", [image], dtype=np.int8, quantization=(1 / 128, 0))
+    Path("bytes.tflite").write_bytes(b.build(b.dense(b.flatten(image), 2)))
+    pictures = np.random.default_rng(0).integers(0, 256, (1, 4, 4, 3), np.uint8)
+    for option in ("--camera 4x4:rgb888", "--class-names no,yes"):
+        run(f"convert bytes.tflite {option} -o recorded.tflite")
+        [sample] = tinykiln.load_model("recorded.tflite", pictures).samples(1)
+        assert np.array_equal(sample.inputs[0], pictures)
+
+
 @pytest.mark.parametrize(
     ("options", "level"), [("--row-input", "-O0"), (CAMERA, "-O0"), (CAMERA, "-Os")]
 )
@@ -97,9 +130,10 @@ def test_a_device_takes_pictures_frames_and_rows_alike(tmp_path):
             device.invoke(*samples[0].inputs)
         assert device.validate(pictures[::-1]).passed
 
-        saved = save_replay(samples, model.graph, tmp_path, model.camera)
-        assert np.array_equal(read_replay(saved, model.graph, model.camera)[1].raw, samples[1].raw)
+        saved = save_replay(samples, model.graph, tmp_path)
+        assert np.array_equal(read_replay(saved, model.graph)[1].raw, samples[1].raw)
         assert device.validate(replay=saved).passed
+    assert fields(f"flash net.tflite --board host {CAMERA} --replay {saved}")["samples"] == 2
 
 
 def test_a_cortex_m4_converts_a_frame_in_about_the_estimated_time():

@@ -7,6 +7,7 @@ from tests.support import windows
 from tests.support.builder import Builder
 from tests.support.random_graphs import random_graph
 from tinykiln import device
+from tinykiln.conversion.inputs import with_camera
 from tinykiln.conversion.samples import Camera, Preprocessing, Record, random_samples
 from tinykiln.cpus import GENERIC
 from tinykiln.engines import compile_graph, row_input_of
@@ -31,7 +32,8 @@ def image_model(shape=(13, 11, 3), dtype=np.int8, step=None):
 
 
 def by_rows(graph, camera=None, cpu=GENERIC, **options):
-    return compile_graph(graph, cpu, row_input=row_input_of(graph, camera), **options)
+    graph = with_camera(graph, camera)
+    return compile_graph(graph, cpu, row_input=row_input_of(graph), **options)
 
 
 def raw_of(sample):
@@ -43,9 +45,9 @@ def in_blocks(values, seed):
     return np.split(values, np.sort(cuts))
 
 
-def assert_exact_when_pushed(library, folder, camera=None):
+def assert_exact_when_pushed(library, folder):
     """Frames in blocks of any length, and whole, give the reference's bytes at every step."""
-    samples = list(random_samples(library.graph, 2, 0, camera))
+    samples = list(random_samples(library.graph, 2, 0))
     reference = LibraryReference(library)
     runs = [
         {tensor: value.copy() for tensor, value in reference.run(each.inputs).items()}
@@ -94,9 +96,9 @@ def test_rows_save_most_of_the_ram_that_the_input_took():
 
 def test_a_kept_input_shows_what_the_camera_gave(tmp_path):
     camera = Camera.of("32x24:uyvy", None)
-    library = by_rows(graph := image_model(), camera, keep_input=True)
-    records = assert_exact_when_pushed(library, tmp_path, camera)
-    inputs = [sample.inputs[0].tobytes() for sample in random_samples(graph, 2, 0, camera)]
+    library = by_rows(image_model(), camera, keep_input=True)
+    records = assert_exact_when_pushed(library, tmp_path)
+    inputs = [sample.inputs[0].tobytes() for sample in random_samples(library.graph, 2, 0)]
     assert records[windows.INPUT_TAG] == b"".join(inputs)
 
 
@@ -115,11 +117,11 @@ def test_a_camera_frame_gives_the_hosts_input_to_the_byte(camera, crop, shape, d
     camera = Camera.of(camera, crop)
     by_channel = Preprocessing((1 / 255, 1 / 300, 1 / 400)[: shape[2]], (0.0, 0.1, 0.2)[: shape[2]])
     graph = image_model(shape, dtype, by_channel)
-    assert_exact_when_pushed(by_rows(graph, camera), tmp_path, camera)
+    assert_exact_when_pushed(by_rows(graph, camera), tmp_path)
 
 
-def validate(firmware, camera=None):
-    samples = list(random_samples(firmware.library.graph, 2, 0, camera))
+def validate(firmware):
+    samples = list(random_samples(firmware.library.graph, 2, 0))
     with device.emulate(firmware) as line:
         return device.compare(device.connect(line, firmware), lambda: samples, len(samples))
 
@@ -130,7 +132,7 @@ def test_validation_sends_a_cameras_rows(board):
     camera = Camera.of("24x20:yuyv", None)
     library = by_rows(image_model(), camera, board.cpu, optimize="ram")
     firmware = link(library, board)
-    result = validate(firmware, camera)
+    result = validate(firmware)
     assert result.passed and result.layers == len(library.steps)
 
 
@@ -148,5 +150,5 @@ def test_another_input_may_be_written_before_the_rows_come():
 def test_an_input_that_was_made_for_scaled_pixels_needs_their_range():
     graph = replace(image_model(), metadata={})
     with pytest.raises(InputError, match="cannot hold a camera's pixels") as raised:
-        row_input_of(graph, Camera.of("40x30:grey", None))
+        by_rows(graph, Camera.of("40x30:grey", None))
     assert "--input-range" in raised.value.hint

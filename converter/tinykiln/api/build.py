@@ -261,7 +261,7 @@ def _planner(
     window = engines.window_of(model.graph)
     row_input = None
     if options.row_input or model.camera:
-        row_input = engines.row_input_of(model.graph, model.camera)
+        row_input = engines.row_input_of(model.graph)
     if options.interpreted:
         with progress.task("Generating C"):
             pushed = None

@@ -13,7 +13,13 @@ from tinykiln.conversion import importers, playback, unquantized
 from tinykiln.conversion.accuracy import AccuracyLimits, AccuracyReport, MeasuredAccuracy, measure
 from tinykiln.conversion.accuracy.measured import sample_shape
 from tinykiln.conversion.accuracy.structure import weight_bits
-from tinykiln.conversion.inputs import check_samples, data_source, with_options
+from tinykiln.conversion.inputs import (
+    camera_of,
+    check_samples,
+    data_source,
+    with_camera,
+    with_options,
+)
 from tinykiln.conversion.options import ConvertOptions
 from tinykiln.conversion.quantize.requantize import requantize
 from tinykiln.conversion.quantize.weights import int4
@@ -30,6 +36,7 @@ from tinykiln.conversion.samples import (
     random_samples,
 )
 from tinykiln.conversion.sources import KerasModel, format_of, importer_for
+from tinykiln.conversion.wake_words import with_manifest_hop
 from tinykiln.errors import InputError
 from tinykiln.files import write_file
 from tinykiln.model import graph as graphs
@@ -53,11 +60,14 @@ class Model:
     data: DataSource | None = None
     #: What converting it read besides the model and the data, such as modules of custom layers.
     other_files: tuple[Path, ...] = ()
-    #: The camera whose rows its library takes, and through which its data is seen.
-    camera: Camera | None = field(default=None, kw_only=True)
     #: With `weight_bits="auto"`, until `choose_weight_bits` has met a limit: gives the model with
     #: 4 bits in enough layers to save so many bytes.
     narrowed: "Callable[[int], Model] | None" = field(default=None, repr=False)
+
+    @property
+    def camera(self) -> Camera | None:
+        """The camera whose rows its library takes, and through which its data is seen."""
+        return Record.of(self.graph).camera
 
     @property
     def weight_bits(self) -> dict[str, int]:
@@ -72,7 +82,7 @@ class Model:
         shapes = {name: sample_shape(tensor) for name, tensor in self.graph.inputs.items()}
         record = Record.of(self.graph)
         window = WindowRequest(recorded=record.window)
-        data = replace(self.data, camera=self.camera) if self.camera else self.data
+        data = replace(self.data, camera=record.camera)
         dataset = playback.read_for(
             data, shapes, self.graph, record.states, record.headings, window
         )
@@ -87,7 +97,7 @@ class Model:
                 hint="Give sound or logs with --data, for a model with --features or --stride.",
             )
         if record.window.front_end:
-            [port] = record.sampled(self.graph)
+            port, _ = record.first_sampled(self.graph)
             return self.data.sound(record.window.front_end, port).items
         return self.data.readings(record.window.width, record.headings).items
 
@@ -102,7 +112,7 @@ class Model:
         A model with state gets whole recordings, in order, with the state that each step leaves.
         """
         if self.dataset is None:
-            return random_samples(self.graph, count, seed, self.camera)
+            return random_samples(self.graph, count, seed)
         selection = playback.select(self.graph, self.dataset, count, seed)
         return playback.device_samples(self.graph, selection)
 
@@ -127,23 +137,18 @@ def load_model(
         min_accuracy=options.min_accuracy,
         accept=options.accept,
     )
-    camera = Camera.of(options.camera, options.crop)
-    if isinstance(model, Model):
-        camera = camera or model.camera
-    source = None if data is None else data_source(data, options, camera)
+    source = None if data is None else data_source(data, options)
 
     def load(saving: int | None) -> Model:
         """`saving` is the bytes that 4-bit weights are to save, or None for nearly all they can."""
         if isinstance(model, Model):
             given = model if source is None else replace(model, data=source)
-            loaded = _requantized(given, saving, options, limits)
+            loaded = _requantized(_with_camera(given, options), saving, options, limits)
         elif isinstance(model, str | PathLike) and importer_for(Path(model)) is None:
             given = _read_tflite(Path(model), source, options)
             loaded = _requantized(given, saving, options, limits)
         else:
             loaded = _quantized(model, source, saving, options, limits)
-        if loaded.camera != camera:
-            loaded = replace(loaded, camera=camera)
         if limits.min_accuracy is not None:
             limits.enforce_floor(loaded.name, loaded.accuracy, loaded.report)
         return loaded
@@ -154,6 +159,13 @@ def load_model(
     if options.weight_bits == 4 and 4 not in loaded.weight_bits.values():
         _log.warning("%s has no layer whose weights can have 4 bits in TFLite Micro", loaded.name)
     return loaded
+
+
+def _with_camera(model: Model, options: ConvertOptions) -> Model:
+    camera = Camera.of(options.camera, options.crop, model.camera)
+    if camera == model.camera:
+        return model
+    return replace(model, graph=with_camera(model.graph, camera))
 
 
 def _requantized(
@@ -192,12 +204,16 @@ def _quantized(
             f"{name} {_description(model)}, and quantizing it needs samples",
             hint="Give a few hundred typical inputs with --data (DATA= for make).",
         )
-    held_out = None if options.eval_data is None else data_source(options.eval_data, options)
+    camera = camera_of(options, model)
+    source = replace(source, camera=camera)
+    held_out = None
+    if options.eval_data is not None:
+        held_out = data_source(options.eval_data, options, camera)
     conversion = quantize(model, source, held_out, options, saving)
     for warning in conversion.report.warnings:
         _log.warning(warning)
     limits.enforce(name, conversion.report)
-    graph = graphs.parse(conversion.tflite)
+    graph = with_camera(graphs.parse(conversion.tflite), camera)
     operators.check(graph)
     other_files = tuple(Path(os.fsdecode(path)) for path in conversion.other_files)
     return Model(name, graph, conversion.report, held_out or source, other_files)
@@ -219,7 +235,7 @@ def convert(
         _log.warning("--weight-bits auto has no limit on flash to meet, so it changes no weights")
     record = loaded.graph.metadata.get(Record.KEY)
     if record and record != graphs.parse(loaded.graph.source).metadata.get(Record.KEY):
-        # The options have told something new of a model that was quantized already.
+        # The options have told something that the model's own bytes lack.
         content = with_metadata(loaded.graph.source, Record.KEY, record)
         loaded = replace(loaded, graph=graphs.parse(content))
     claim(path, loaded.graph.source)
@@ -259,7 +275,9 @@ def _name_of(model: KerasModel) -> str:
 def _read_tflite(path: Path, data: DataSource | None, options: ConvertOptions) -> Model:
     graph = graphs.read(path)
     operators.check(graph)
-    model = Model(path.stem, with_options(graph, options, str(path), data), None, data)
+    options, manifests = with_manifest_hop(path, graph, options)
+    model = Model(path.stem, with_options(graph, options, str(path), data), None, data, manifests)
+    model = _with_camera(model, options)
     if model.dataset is not None:
         check_samples(model.graph, model.dataset)
     return model

@@ -141,7 +141,7 @@ class Device:
         a mismatch are saved in the folder `failures`, as a file to `replay`.
         """
         model, count = self._choose_samples(samples, thorough)
-        saved = read_replay(replay, model.graph, model.camera) if replay else []
+        saved = read_replay(replay, model.graph) if replay else []
 
         pushing = self._pushing
         # Random samples are one stream, and so are the steps of a model with state.
@@ -288,7 +288,7 @@ class Device:
         """Saves the samples that lead to a mismatch, and notes in it where they are."""
         history = device.leading_up_to(mismatch.sample, source(), self.model.graph)
         try:
-            path = save_replay(history, self.model.graph, folder, self.model.camera)
+            path = save_replay(history, self.model.graph, folder)
         except TinykilnError as error:
             # The verdict matters more than the file.
             _log.warning("the input that failed was not saved: %s", error.message)

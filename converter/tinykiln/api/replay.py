@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinykiln.cache import cache_directory
-from tinykiln.conversion.samples import Camera, DataSource, Record, Sample
+from tinykiln.conversion.samples import DataSource, Record, Sample
 from tinykiln.errors import InputError
 from tinykiln.files import write_file
 from tinykiln.model.graph import Array, Graph, Tensor
@@ -34,19 +34,17 @@ class _RawColumn(NamedTuple):
         return Tensor(self.name, (max(self.first, self.later),), self.dtype)
 
 
-def _raw_column(graph: Graph, camera: Camera | None) -> _RawColumn | None:
+def _raw_column(graph: Graph) -> _RawColumn | None:
     record = Record.of(graph)
-    if camera:
-        size = math.prod(camera.frame_shape)
-        return _RawColumn(next(iter(record.sampled(graph))), np.dtype(np.uint8), size, size)
+    name, tensor = record.first_sampled(graph)
+    if record.camera:
+        size = math.prod(record.camera.frame_shape)
+        return _RawColumn(name, np.dtype(np.uint8), size, size)
     window = record.window
     if window is None:
         return None
-    [(name, tensor)] = record.sampled(graph).items()
-    rows = tensor.size // window.width
-    first = window.raw_values_for(rows)
-    later = window.raw_values_for(rows + window.stride) - first
-    return _RawColumn(name, window.raw_type, first, later)
+    first = window.raw_values_for(tensor.size // window.width)
+    return _RawColumn(name, window.raw_type, first, window.raw_values_in_stride)
 
 
 def _stored(sample: Sample, graph: Graph, raw: _RawColumn | None) -> list[Array]:
@@ -57,13 +55,10 @@ def _stored(sample: Sample, graph: Graph, raw: _RawColumn | None) -> list[Array]
 
 
 def save_replay(
-    samples: Sequence[Sample],
-    graph: Graph,
-    folder: str | PathLike[str] | None,
-    camera: Camera | None = None,
+    samples: Sequence[Sample], graph: Graph, folder: str | PathLike[str] | None
 ) -> Path:
     """The file is named by its content, so it replaces nothing but itself."""
-    raw = _raw_column(graph, camera)
+    raw = _raw_column(graph)
     rows = [_stored(sample, graph, raw) for sample in samples]
     columns = [np.stack(column) for column in zip(*rows, strict=True)]
     content = io.BytesIO()
@@ -74,10 +69,8 @@ def save_replay(
     return path
 
 
-def read_replay(
-    path: str | PathLike[str], graph: Graph, camera: Camera | None = None
-) -> list[Sample]:
-    raw = _raw_column(graph, camera)
+def read_replay(path: str | PathLike[str], graph: Graph) -> list[Sample]:
+    raw = _raw_column(graph)
     tensors = {**graph.inputs, raw.name: raw.tensor} if raw else graph.inputs
     dataset = DataSource.of(path).read({name: tensor.shape for name, tensor in tensors.items()})
     for array, (name, tensor) in zip(dataset[0], tensors.items(), strict=True):

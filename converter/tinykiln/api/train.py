@@ -12,7 +12,7 @@ from tinykiln.api.convert import ConvertOptions, DataLike, Model, claim, convert
 from tinykiln.apps.training import DataSplit, Epoch, TrainingData, TrainOptions, archive
 from tinykiln.conversion import training_record
 from tinykiln.conversion.importers import KERAS
-from tinykiln.conversion.inputs import InputOptions, check_window, data_source
+from tinykiln.conversion.inputs import InputOptions, camera_of, check_window, data_source
 from tinykiln.conversion.job import ModelFile
 from tinykiln.conversion.samples import DataSource, Preprocessing, Shapes, require_eight_bit
 from tinykiln.conversion.sources import KerasModel, importer_for
@@ -59,7 +59,7 @@ def train(
     is trained in place. A call that was cut short carries on from its last epoch.
     """
     path = claimed(output, trained=True)
-    source = labelled(data, conversion)
+    source = labelled(data, conversion, model)
     inputs = InputOptions.of(conversion, model)
     network = _network(model, conversion)
     shapes = inputs.shapes({network.inputs[0].name: tuple(network.inputs[0].shape[1:])})
@@ -118,7 +118,8 @@ def train_and_quantize(
         else:
             epochs = Trainer(network, data, unit_step, options).run()
     classes = dataset.classes or tuple(conversion.class_names)
-    record = training_record.TrainingRecord(step, dataset.headings, dataset.window, classes)
+    camera = camera_of(conversion, network)
+    record = training_record.TrainingRecord(step, dataset.headings, dataset.window, classes, camera)
     training_record.remember(network, record)
     if path:
         # Ahead of the conversion, which may refuse the model.
@@ -148,13 +149,14 @@ def _trained_bits(conversion: ConvertOptions) -> int:
     return conversion.weight_bits
 
 
-def labelled(data: DataLike, conversion: ConvertOptions) -> DataSource:
+def labelled(data: DataLike, conversion: ConvertOptions, model: Any = None) -> DataSource:
+    """`model` is the one to be trained, if there is one yet."""
     if conversion.eval_data is not None:
         raise InputError(
             "training measures on a tenth of --data that it sets aside, and takes no --eval-data",
             hint="To measure on other samples, give them to convert afterwards.",
         )
-    return data_source(data, conversion)
+    return data_source(data, conversion, camera_of(conversion, model))
 
 
 def claimed(output: str | PathLike[str] | None, *, trained: bool) -> Path | None:
@@ -198,6 +200,8 @@ def _network(model: str | PathLike[str] | KerasModel, conversion: ConvertOptions
         script = None if conversion.custom_layers is None else Path(conversion.custom_layers)
         trusted = conversion.trust_code or script is not None
         network = load(ModelFile(Path(model), str(model), trusted, script)).keras
+        if record := training_record.recall(model):
+            training_record.remember(network, record)
     if not isinstance(network, keras.Model) or len(getattr(network, "inputs", None) or ()) != 1:
         raise InputError(
             "train takes a Keras 3 model that starts with one keras.Input",

@@ -275,19 +275,35 @@ def with_options(
     sampled = without_states(shapes, own.states)
     steps = given.preprocessing(sampled)
     record = own
-    if Record.KEY in graph.metadata:
+    if not own.foreign:
         _require_as_recorded(steps, own, name, "convert the float model again")
-    else:
-        record = Record(steps)
+    elif steps or given.window.is_made:
+        record = replace(own, preprocessing=steps, foreign=False)
     check_class_names(given.classes, graph)
     record = replace(record, classes=given.classes or own.classes)
 
     if given.window.is_made:
         record = replace(record, window=_window_for(graph, sampled, record, given.window, data))
         check_window(record.window, record.preprocessing)
-    if record == own:
-        return graph
-    return replace(graph, metadata={**graph.metadata, Record.KEY: record.encode()})
+    return record.put_in(graph)
+
+
+def with_camera(graph: Graph, camera: Camera | None) -> Graph:
+    """Records the camera that fills a quantized model's first input, or that there is none."""
+    record = Record.of(graph)
+    if camera:
+        require_no_window(record)
+        _, tensor = record.first_sampled(graph)
+        camera.view(tensor.shape[1:])
+    return replace(record, camera=camera).put_in(graph)
+
+
+def require_no_window(record: Record) -> None:
+    if record.window:
+        raise InputError(
+            "the model takes sound or readings, which are pushed a row at a time already",
+            hint="Leave out --row-input and --camera.",
+        )
 
 
 def _window_for(
@@ -311,16 +327,22 @@ def _window_for(
     return request.for_readings(shape, None, decimals=decimals, stateful=stateful)
 
 
+def camera_of(options: ConvertOptions, model: Any = None) -> Camera | None:
+    """For a float model: the camera of the options, or else the one that it was trained for."""
+    trained = training_record.recall(model)
+    return Camera.of(options.camera, options.crop, trained.camera if trained else None)
+
+
 def data_source(
     data: DataLike, options: ConvertOptions, camera: Camera | None = None
 ) -> DataSource:
-    """`camera` is the one that a model has already, which holds if the options name none."""
+    """A quantized model needs no `camera` here, since it reads data through the one it records."""
     return DataSource.of(
         data,
         label_column=options.label_column,
         ignore_column=options.ignore_column,
         resize=options.resize,
-        camera=Camera.of(options.camera, options.crop) or camera,
+        camera=camera,
     )
 
 
@@ -343,7 +365,7 @@ def check_samples(graph: Graph, dataset: Dataset) -> None:
 
 def _check_range(samples: Array, graph: Graph, name: str, subject: str) -> None:
     tensor = graph.inputs[name]
-    takes_raw = Record.KEY in graph.metadata
+    takes_raw = not Record.of(graph).foreign
     may_be_quantized = samples.dtype == tensor.dtype and len(tensor.scales) > 0
     if samples.dtype == tensor.dtype and not takes_raw:
         return

@@ -142,7 +142,7 @@ class ConvertOptions:
             Heading.CONVERSION,
             Text("WxH:FORMAT"),
             "Push takes a camera's rows, and --data is seen through it. The format is rgb565be, "
-            "rgb565le, yuyv, uyvy, rgb888 or grey.",
+            "rgb565le, yuyv, uyvy, rgb888 or grey. none drops the camera that a model records.",
         ),
     ] = None
     crop: Annotated[

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from tinykiln.conversion.samples import Preprocessing, Windowing
+from tinykiln.conversion.samples import Camera, Preprocessing, Windowing
 from tinykiln.errors import InputError
 
 #: The comment of the zip archive. Keras drops it when someone saves the model again.
@@ -33,6 +33,8 @@ class TrainingRecord:
     #: If it was trained on sound or on a log, how its input was filled from that.
     window: Windowing | None = None
     classes: tuple[str, ...] = ()
+    #: If it was trained on what a camera would give, that camera.
+    camera: Camera | None = None
 
 
 def mark(path: str | PathLike[str]) -> bytes:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tinykiln.conversion.samples import Camera, CameraView, Record, clipped_share, quantized_pixels
+from tinykiln.conversion.inputs import require_no_window
+from tinykiln.conversion.samples import CameraView, Record, clipped_share, quantized_pixels
 from tinykiln.engines.pushing import Pushing, PushResult
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array, Graph, Tensor
@@ -68,19 +69,15 @@ class CameraInput(RowInput):
         return self._pushing(description, np.dtype(np.uint8), lines * width * pixel_bytes, lines)
 
 
-def row_input_of(graph: Graph, camera: Camera | None = None) -> RowInput:
-    """The first input that takes samples, to be filled by a camera or with its own values."""
+def row_input_of(graph: Graph) -> RowInput:
+    """The first input that takes samples, to be filled by its camera or with its own values."""
     record = Record.of(graph)
-    if record.window:
-        raise InputError(
-            "the model takes sound or readings, which are pushed a row at a time already",
-            hint="Leave out --row-input and --camera.",
-        )
-    name, tensor = next(iter((record.sampled(graph) or graph.inputs).items()))
+    require_no_window(record)
+    name, tensor = record.first_sampled(graph)
     index = list(graph.inputs).index(name)
-    if camera is None:
+    if record.camera is None:
         return RowInput(tensor, index)
-    view = camera.view(tensor.shape[1:])
+    view = record.camera.view(tensor.shape[1:])
     step = record.step(name)
     if view.channels % step.period:
         raise InputError(f"--camera cannot fill '{name}', which has a scale for each of its pixels")
@@ -94,8 +91,7 @@ def row_input_of(graph: Graph, camera: Camera | None = None) -> RowInput:
 def _require_room_for(pixels: Array, graph: Graph, name: str) -> None:
     """Refuses an input that was made for scaled pixels, if nothing says how they are scaled."""
     tensor = graph.inputs[name]
-    is_foreign = Record.KEY not in graph.metadata
-    if is_foreign and tensor.dtype == np.uint8:
+    if Record.of(graph).foreign and tensor.dtype == np.uint8:
         return
     if tensor.dtype.kind == "f":
         # It has the range that it is quantized to at once.

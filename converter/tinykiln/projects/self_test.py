@@ -11,7 +11,6 @@ import numpy as np
 from tinykiln.conversion.samples import random_samples
 from tinykiln.engines import Library, Pushing
 from tinykiln.engines.reference import LibraryReference
-from tinykiln.engines.row_input import CameraInput
 from tinykiln.model.graph import Array, Tensor
 from tinykiln.rendering import render
 
@@ -132,8 +131,6 @@ def self_test(library: Library) -> str:
         tensors[pushing.input] = Tensor("raw", (sum(_pushes(pushing)),), pushing.raw)
         if sample.raw is not None:
             typical[pushing.input] = sample.raw
-        elif isinstance(pushing.source, CameraInput):
-            typical[pushing.input] = np.array([0, 255])
     output_values = sum(math.prod(tensor.shape) for tensor in graph.outputs.values())
     enough = min(output_values, _ENOUGH_VALUES)
     trials: list[_TestVector] = []

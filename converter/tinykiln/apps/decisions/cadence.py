@@ -30,13 +30,13 @@ class Cadence:
         window = record.window
         if window is None:
             return cls()
-        [tensor] = record.sampled(graph).values()
+        _, tensor = record.first_sampled(graph)
         rows = tensor.size // window.width
         front_end = window.front_end
         if front_end is None:
             return cls(rows, window.stride, math.ceil(rows / window.stride), window.sample_rate)
         first = front_end.samples_for(rows)
-        step = window.stride * front_end.hop
+        step = window.raw_values_in_stride
         remembered = first
         if graph.has_state or record.states:
             remembered = max(first, _REMEMBERED_SECONDS * front_end.sample_rate)

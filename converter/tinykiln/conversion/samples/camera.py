@@ -5,7 +5,7 @@ camera's own components, and only then converted to the model's colours.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
@@ -93,32 +93,52 @@ class Camera:
     #: None is the largest part in the middle that has the model's proportions.
     crop: Crop | None = None
 
+    def __post_init__(self) -> None:
+        if self.format not in FORMATS:
+            raise InputError(
+                f"--camera has no format called {self.format!r}",
+                hint=_AMBIGUOUS.get(self.format, f"Use one of {', '.join(FORMATS)}."),
+            )
+        if not (0 < self.width <= _LONGEST_SIDE and 0 < self.height <= _LONGEST_SIDE):
+            raise InputError(f"--camera takes a width and a height from 1 to {_LONGEST_SIDE:,}")
+        if self.width % self.layout.group_pixels:
+            raise InputError(
+                f"the pixels of {self.format} come in pairs, and a width of {self.width} is odd"
+            )
+        crop = self.crop
+        if crop and (min(crop) < 0 or crop.right > self.width or crop.bottom > self.height):
+            raise InputError(
+                f"--crop {crop.width}x{crop.height} does not lie in a frame of "
+                f"{self.width}x{self.height}",
+                evidence=[f"it starts at column {crop.left} and line {crop.top}"],
+            )
+
     @classmethod
-    def of(cls, camera: str | None, crop: str | None) -> Self | None:
-        """Reads the text of the options `--camera` and `--crop`."""
-        if camera is None:
+    def of(cls, camera: str | None, crop: str | None, recorded: Self | None = None) -> Self | None:
+        """Reads the text of `--camera` and `--crop`, which replace what a model has `recorded`."""
+        chosen = recorded if camera is None else cls._named(camera)
+        if chosen is None:
             if crop is not None:
                 raise InputError("--crop needs --camera, which gives the frame to crop")
+            return None
+        if crop is not None:
+            return replace(chosen, crop=_crop(crop, chosen.width, chosen.height))
+        if recorded and (recorded.width, recorded.height) == (chosen.width, chosen.height):
+            return replace(chosen, crop=recorded.crop)
+        return chosen
+
+    @classmethod
+    def _named(cls, camera: str) -> Self | None:
+        if str(camera).strip().lower() == "none":
             return None
         match = _CAMERA.fullmatch(str(camera).strip().lower())
         if match is None:
             raise InputError(
                 f"cannot read --camera {camera!r}",
-                hint="Give the width, the height and the format, like 320x240:rgb565be.",
+                hint="Give the width, the height and the format, like 320x240:rgb565be, or none.",
             )
         name = match["format"].replace("gray", "grey")
-        if name not in FORMATS:
-            raise InputError(
-                f"--camera has no format called {name!r}",
-                hint=_AMBIGUOUS.get(name, f"Use one of {', '.join(FORMATS)}."),
-            )
-        width = int(match["width"])
-        height = int(match["height"])
-        if not (0 < width <= _LONGEST_SIDE and 0 < height <= _LONGEST_SIDE):
-            raise InputError(f"--camera takes a width and a height from 1 to {_LONGEST_SIDE:,}")
-        if width % FORMATS[name].group_pixels:
-            raise InputError(f"the pixels of {name} come in pairs, and a width of {width} is odd")
-        return cls(width, height, name, None if crop is None else _crop(crop, width, height))
+        return cls(int(match["width"]), int(match["height"]), name)
 
     def __str__(self) -> str:
         return f"{self.width}x{self.height}:{self.format}"
@@ -298,6 +318,4 @@ def _crop(text: str, frame_width: int, frame_height: int) -> Crop:
     crop = _centred(int(match["width"]), int(match["height"]), frame_width, frame_height)
     if match["left"]:
         crop = crop._replace(left=int(match["left"]), top=int(match["top"]))
-    if crop.right > frame_width or crop.bottom > frame_height:
-        raise InputError(f"--crop {text} does not lie in a frame of {frame_width}x{frame_height}")
     return crop

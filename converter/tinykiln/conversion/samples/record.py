@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 import msgspec
 import numpy as np
 
+from tinykiln.conversion.samples.camera import Camera
 from tinykiln.conversion.samples.layout import Layout
 from tinykiln.conversion.samples.preprocessing import Preprocessing
 from tinykiln.conversion.samples.windowing import Windowing
@@ -37,12 +38,19 @@ class Record:
     layouts: dict[str, Layout] = field(default_factory=dict, kw_only=True)
     #: If the model is given a stream of sound or readings, how its input is filled from that.
     window: Windowing | None = field(default=None, kw_only=True)
+    #: If the model is given a camera's rows, the camera that fills its first input.
+    camera: Camera | None = field(default=None, kw_only=True)
+    #: Whether the model was quantized elsewhere, and nothing has said what its raw values are.
+    #: Integers of an input's own type are then taken as they are.
+    foreign: bool = field(default=False, kw_only=True)
 
     @classmethod
     def of(cls, graph: Graph) -> Self:
         """Reads a model's record. That of a model from elsewhere is empty."""
+        if cls.KEY not in graph.metadata:
+            return cls(foreign=True)
         try:
-            record = msgspec.json.decode(graph.metadata.get(cls.KEY, b"{}"), type=cls)
+            record = msgspec.json.decode(graph.metadata[cls.KEY], type=cls)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise _damaged(str(error)) from error
         except InputError as error:
@@ -72,10 +80,14 @@ class Record:
         """The inputs that take samples, and not state."""
         return {name: tensor for name, tensor in graph.inputs.items() if name not in self.states}
 
+    def first_sampled(self, graph: Graph) -> tuple[str, Tensor]:
+        """The input that a window, a camera or `--row-input` fills, with its name."""
+        return next(iter((self.sampled(graph) or graph.inputs).items()))
+
     def _window_fits(self, graph: Graph, window: Windowing) -> bool:
         if len(self.sampled(graph)) != 1:
             return False
-        [(name, tensor)] = self.sampled(graph).items()
+        name, tensor = self.first_sampled(graph)
         is_int8 = tensor.dtype == np.int8 and len(tensor.scales) > 0
         return is_int8 and window.fits(tensor.size) and window.width % self.step(name).period == 0
 
@@ -85,7 +97,14 @@ class Record:
     def encode(self) -> bytes:
         """What a model lacks is left out, since TFLite Micro keeps the whole file in flash."""
         fields = msgspec.to_builtins(replace(self, version=_VERSION))
-        return msgspec.json.encode({key: each for key, each in fields.items() if each is not None})
+        kept = {key: each for key, each in fields.items() if each not in (None, False)}
+        return msgspec.json.encode(kept)
+
+    def put_in(self, graph: Graph) -> Graph:
+        """The graph with this record. The bytes of its file stay as they were."""
+        if self == self.of(graph):
+            return graph
+        return replace(graph, metadata={**graph.metadata, self.KEY: self.encode()})
 
 
 def _upgraded(step: Preprocessing) -> Preprocessing:

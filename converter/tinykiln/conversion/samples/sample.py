@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tinykiln.conversion.samples.camera import Camera
 from tinykiln.conversion.samples.clips import window_of
 from tinykiln.conversion.samples.dataset import fitted
 from tinykiln.conversion.samples.preprocessing import (
@@ -39,10 +38,9 @@ def quantized(raw: tuple[Array, ...], graph: Graph, record: Record) -> tuple[Arr
 
     For a model with a front end, `raw` holds the features that it made.
     """
-    foreign = Record.KEY not in graph.metadata
     tensors = []
     for array, (name, tensor) in zip(raw, graph.inputs.items(), strict=True):
-        if foreign and array.dtype == tensor.dtype:
+        if record.foreign and array.dtype == tensor.dtype:
             values = array
         elif record.window and name not in record.states:
             values = quantized_rows(array, record.window, record.step(name), tensor)
@@ -55,7 +53,7 @@ def quantized(raw: tuple[Array, ...], graph: Graph, record: Record) -> tuple[Arr
 def quantized_pixels(pixels: Array, graph: Graph) -> Array:
     """Any number of pixels, with the values that the first input which takes samples gives them."""
     record = Record.of(graph)
-    name, tensor = next(iter(record.sampled(graph).items()))
+    name, tensor = record.first_sampled(graph)
     only_pixels = replace(graph, inputs={name: replace(tensor, shape=pixels.shape)})
     return quantized((pixels,), only_pixels, record)[0]
 
@@ -77,7 +75,7 @@ def stream_samples(raw: Array, graph: Graph) -> Iterator[Sample]:
     record = Record.of(graph)
     window = record.window
     assert window
-    [(port, tensor)] = record.sampled(graph).items()
+    port, tensor = record.first_sampled(graph)
     length = tensor.size // window.width
     values = np.asarray(raw, window.raw_type).reshape(-1)
     if window.front_end:
@@ -100,7 +98,7 @@ def sample_of(raw: Array, graph: Graph) -> Sample:
     record = Record.of(graph)
     window = record.window
     assert window
-    [(port, tensor)] = record.sampled(graph).items()
+    port, tensor = record.first_sampled(graph)
     subject = f"input '{port}'"
     if window.front_end:
         clip = clip_as_pcm(raw, subject)
@@ -112,9 +110,7 @@ def sample_of(raw: Array, graph: Graph) -> Sample:
     return next(stream_samples(values, graph))
 
 
-def random_samples(
-    graph: Graph, count: int, seed: int, camera: Camera | None = None
-) -> Iterator[Sample]:
+def random_samples(graph: Graph, count: int, seed: int) -> Iterator[Sample]:
     generator = np.random.default_rng(seed)
     record = Record.of(graph)
     if record.window:
@@ -123,9 +119,9 @@ def random_samples(
     for _ in range(count):
         inputs = {name: _random(graph, tensor, generator) for name, tensor in graph.inputs.items()}
         frame = None
-        if camera:
-            name, tensor = next(iter(record.sampled(graph).items()))
-            view = camera.view(tensor.shape[1:])
+        if record.camera:
+            name, tensor = record.first_sampled(graph)
+            view = record.camera.view(tensor.shape[1:])
             frame = view.noise(generator).ravel()
             inputs[name] = quantized_pixels(view.pixels(frame), graph).reshape(tensor.shape)
         yield Sample(tuple(inputs.values()), raw=frame)
@@ -135,7 +131,7 @@ def _random_stream(
     graph: Graph, record: Record, window: Windowing, count: int, generator: np.random.Generator
 ) -> Iterator[Sample]:
     """One stream, so that the rows which a device keeps between invokes are tried too."""
-    [(port, tensor)] = record.sampled(graph).items()
+    port, tensor = record.first_sampled(graph)
     rows = tensor.size // window.width + (count - 1) * window.stride
     size = window.raw_values_for(rows)
     if window.front_end:

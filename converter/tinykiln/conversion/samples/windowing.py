@@ -46,6 +46,11 @@ class Windowing:
         """How many raw values it takes to make the first so many rows."""
         return self.front_end.samples_for(rows) if self.front_end else rows * self.width
 
+    @property
+    def raw_values_in_stride(self) -> int:
+        """How many raw values come between one invoke and the next."""
+        return self.stride * (self.front_end.hop if self.front_end else self.width)
+
     def fits(self, size: int) -> bool:
         """Whether a record that was read from a file makes sense for an input of `size` values."""
         if self.front_end and (self.decimals or self.front_end.bands != self.width):
