@@ -35,7 +35,7 @@ def test_the_gate_names_row_input_only_where_that_would_fit():
     used = fields(f"{line} --row-input")["ram"]["used"]
     error = run(line, 1).stderr
     assert "--row-input" in error and f"{used:,} bytes" in error and "No plan can fit" not in error
-    assert "--row-input" not in run(f"{line} --max-flash 1KiB", 1).stderr
+    assert f"{used:,} bytes of RAM" in run(f"{line} --max-flash 1KiB", 1).stderr
 
     line = "export net.tflite --cpu cortex-m4 -o out --max-ram"
     assert "--row-input" in run(f"{line} 4KiB", 1).stderr
