@@ -1,4 +1,6 @@
-"""Prints the table of docs/applications.md: each published size, beside its linked firmware."""
+"""Prints the tables of docs/applications.md: each published size, beside its linked firmware."""
+
+from dataclasses import replace
 
 import tinykiln
 from tinykiln.apps.zoo import Variant, mock_up
@@ -18,9 +20,17 @@ PUBLISHED = {
     Variant("posture", 1, (256, 256, 3), 2): "6.4 MB",
     Variant("yolov4-tiny", 1, (416, 416, 3), 2): "not given",
 }
+_EXTERNAL = tinykiln.BuildOptions(external_flash=True)
+#: The two networks that are too large for the chip's own flash, each beside what `fit` makes of it.
+FULL_AND_SHRUNKEN = {
+    Variant("posture", 1, (256, 256, 3), 2): _EXTERNAL,
+    Variant("posture", 0.4, (256, 256, 3), 2): tinykiln.BuildOptions(),
+    Variant("yolov4-tiny", 1, (416, 416, 3), 2): replace(_EXTERNAL, row_input=True),
+    Variant("yolov4-tiny", 0.40625, (224, 224, 3), 2): tinykiln.BuildOptions(),
+}
 
 
-def main() -> None:
+def print_published() -> None:
     print("| Network | Parameters | Paper's size | Flash | RAM | Fits |")
     print("|---|--:|--:|--:|--:|---|")
     for variant, size in PUBLISHED.items():
@@ -32,5 +42,20 @@ def main() -> None:
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
+def print_full_and_shrunken() -> None:
+    print("| Network | Input | Flash | External flash | RAM | Estimated seconds a frame |")
+    print("|---|---|--:|--:|--:|--:|")
+    for variant, options in FULL_AND_SHRUNKEN.items():
+        model = tinykiln.Model(str(variant), mock_up(variant.blueprint))
+        budget = tinykiln.check(model, "stm32f7", options=options)
+        budget.require()
+        shape = "x".join(map(str, variant.input_shape))
+        sizes = [f"{usage.used:,}" for usage in (budget.flash, budget.external_flash, budget.ram)]
+        seconds = f"{(budget.time.milliseconds or 0) / 1000:.2f}"
+        print(f"| {' | '.join([str(variant), shape, *sizes, seconds])} |", flush=True)
+
+
 if __name__ == "__main__":
-    main()
+    print_published()
+    print()
+    print_full_and_shrunken()

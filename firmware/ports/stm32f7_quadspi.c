@@ -245,7 +245,6 @@ static void map_chip(uint32_t dummy_cycles)
     wait_until_free();
     QUADSPI_AR = 0;
     QUADSPI_CR |= QUADSPI_CR_ABORT;
-    wait_until(&QUADSPI_CR, QUADSPI_CR_ABORT, 0);
     wait_until_free();
 
     /* The first two dummy cycles carry ones, so that noise cannot start a continuous read. */

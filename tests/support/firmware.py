@@ -79,6 +79,8 @@ def with_wrong_weight(firmware, layer, folder):
     shutil.copytree(firmware.folder, folder)
     copy = replace(firmware, folder=folder)
     names = {name for step in firmware.library.steps if layer in step.name for name in step.symbols}
+    if any(step.external_bytes for step in firmware.library.steps if layer in step.name):
+        names = {"model_external_weights"}
     spans = [span for name, span in symbols(copy.elf) if name in names]
     weights = max(spans, key=len)
     with copy.elf.open("r+b") as file:

@@ -227,7 +227,7 @@ def _knowing_rows(fit: Callable[[BuildOptions], Fitted], options: BuildOptions) 
     @cache
     def ram_by_rows() -> int | None:
         budget = fit(replace(options, row_input=True)).budget
-        return None if budget.ram.excess else budget.ram.used
+        return None if budget.ram.excess or budget.time.excess else budget.ram.used
 
     return replace(fitted, budget=replace(fitted.budget, ram_by_rows=ram_by_rows))
 
