@@ -45,7 +45,9 @@ def _desk(tmp_path, monkeypatch):
 def test_it_is_never_used_unasked_and_the_refusal_names_it():
     refused = fields("check m.tflite --board stm32f7 --max-flash 16KiB", status=1)
     assert refused["external_flash"]["used"] == 0
-    assert "--external-flash" in refused["error"]["hint"]
+    assert "With --external-flash" in refused["error"]["hint"]
+    hopeless = fields("check m.tflite --board stm32f7 --max-flash 1KiB", status=1)
+    assert "not fit even with --external-flash" in hopeless["error"]["hint"]
     elsewhere = fields("check m.tflite --board nucleo_f767zi --max-flash 16KiB", status=1)
     assert "--external-flash" not in elsewhere["error"]["hint"]
 

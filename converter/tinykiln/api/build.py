@@ -227,7 +227,9 @@ def _knowing_rows(fit: Callable[[BuildOptions], Fitted], options: BuildOptions) 
     @cache
     def ram_by_rows() -> int | None:
         budget = fit(replace(options, row_input=True)).budget
-        return None if budget.ram.excess or budget.time.excess else budget.ram.used
+        flash_can_fit = not budget.flash_excess or budget.external_flash_would_help
+        can_fit = flash_can_fit and not (budget.ram.excess or budget.time.excess)
+        return budget.ram.used if can_fit else None
 
     return replace(fitted, budget=replace(fitted.budget, ram_by_rows=ram_by_rows))
 

@@ -246,6 +246,14 @@ class Budget:
         return self.flash.excess + self.external_flash.excess
 
     @property
+    def external_flash_would_help(self) -> bool:
+        """Whether flash is over by no more than the constants that the unused region could take."""
+        if self.external_region is None or self.external_flash.limit:
+            return False
+        movable = min(self.flash.parts.get("constants", 0), self.external_region.usable)
+        return 0 < self.flash.excess <= movable
+
+    @property
     def fits(self) -> bool:
         return not (self.flash_excess or self.ram.excess or self.time.excess)
 
@@ -340,8 +348,8 @@ def _external_overrun(budget: Budget) -> _Overrun:
 def _with_external_flash(budget: Budget, region: ExternalFlash) -> str:
     """Says what the board's external flash could do, for a user who has not allowed it."""
     room = f"{describe_size(region.usable)} of {region.name}"
-    if budget.flash.excess > region.usable:
-        return f"Even with --external-flash, the board's {room} would not hold these weights."
+    if not budget.external_flash_would_help:
+        return f"It would not fit even with --external-flash, and the board's {room}."
     engine = " and the aot engine" if budget.interpreted else ""
     return (
         f"With --external-flash{engine}, weights may go to the board's {room}, "
