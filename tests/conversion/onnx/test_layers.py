@@ -134,6 +134,16 @@ def test_old_operator_sets_give_their_settings_as_attributes(tmp_path):
     assert_maps(s.save(tmp_path, s.Softmax(s.Squeeze(x, axes=[1]), axis=2)))
 
 
+def test_a_model_that_is_too_old_for_onnx_runtime_is_upgraded(tmp_path):
+    s = OnnxSketch(opset=1)
+    bias = s.Reshape(np.array([[1.0, 2.0, 3.0]]), shape=[3])
+    model = s.model(s.Add(s.input([1, 3]), bias, broadcast=1, axis=1))
+    del model.opset_import[1:]
+    path = tmp_path / "net.onnx"
+    path.write_bytes(model.SerializeToString())
+    assert opened(path).step([np.ones(3)])[0].tolist() == [2, 3, 4]
+
+
 def test_masked_attention_with_einsum(s, tmp_path):
     x = s.input([1, 4, 2, 3])
     scores = s.Einsum(x, s.Tanh(x), equation="bqhd,bkhd->bhqk")

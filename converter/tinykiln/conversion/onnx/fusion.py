@@ -65,12 +65,10 @@ def _merged(first: Node, second: Node) -> Node | None:
         return _picked(first, operand.data) if _reads_every_channel(first) else None
     if second.kind not in ("ADD", "MUL") or has_activation:
         return None
+    source = second.inputs[0]
+    keeps_size = source is not None and source.size == second.outputs[0].size
     is_by_channel = operand.shape in ((1,), shape[-1:])
-    if (
-        not is_by_channel
-        or second.inputs[0] is None
-        or second.inputs[0].size != second.outputs[0].size
-    ):
+    if not (keeps_size and is_by_channel):
         return None
     values = np.broadcast_to(operand.data, shape[-1])
     weights, bias, axis = _parameters(first)

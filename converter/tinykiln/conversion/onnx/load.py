@@ -69,7 +69,10 @@ def opset_of(model: ModelProto, domain: str = "") -> int:
 def _upgraded(model: ModelProto, name: str) -> ModelProto:
     message = f"{name} has operator set {opset_of(model)}, which is too old for ONNX Runtime"
     with explained(message, f"Export it again, with operator set {_OLDEST_OPSET} or a later one."):
-        return version_converter.convert_version(model, _UPGRADED_OPSET)
+        # A step may need shapes, which ONNX can tell only once the step before it is done.
+        for version in range(opset_of(model) + 1, _UPGRADED_OPSET + 1):
+            model = version_converter.convert_version(model, version)
+    return model
 
 
 def _not_whole(name: str) -> InputError:

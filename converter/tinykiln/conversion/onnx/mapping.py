@@ -159,7 +159,10 @@ class GraphMapper:
             raise UnmappableError("works on quantized integers; put DequantizeLinear ahead of it")
         result = MAPPERS[op.kind](op)
         results = result if isinstance(result, Sequence) else [result]
-        if scaling is None or op.kind == "DequantizeLinear" or op.kind.startswith("Q"):
+        states_its_scales = op.kind == "DequantizeLinear" or op.kind.startswith(
+            ("QLinear", "QGemm")
+        )
+        if scaling is None or states_its_scales:
             return results
         # The operator only moves or picks values, so its results are quantized as its inputs are.
         return [
