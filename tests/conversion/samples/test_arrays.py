@@ -1,5 +1,6 @@
 import itertools
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -185,3 +186,11 @@ def test_names_are_matched_to_the_classes_of_the_model_or_said_not_to_be():
     dataset = DataSource.of((X, np.array(["Cat", "ant", "bee"])[Y])).read(ONE)
     assert dataset.numbered_as(("ant", "bee", "cat")).labels[:3].tolist() == [2, 0, 1]
     assert "no class 'Cat'" in dataset.numbered_as(("ant", "bee", "dog")).notes[0]
+
+
+def test_samples_from_memory_last_as_long_as_any_copy_of_their_source():
+    source = replace(DataSource.of(np.ones((2, 3))), name="a copy")
+    path = source.path
+    assert len(source.read({"x": (3,)})) == 2
+    del source
+    assert not path.exists()

@@ -5,7 +5,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import partial
 from os import PathLike
@@ -40,6 +40,10 @@ class DataKind(Enum):
     TABLES = auto()
 
 
+class _FileLease:
+    """A temporary file lasts as long as this does. Every copy of its `DataSource` holds it."""
+
+
 @dataclass(frozen=True)
 class DataSource:
     """Always a file or folder, so that it can be hashed, and read by another process."""
@@ -56,6 +60,7 @@ class DataSource:
     notes: tuple[str, ...] = ()
     #: The camera that the first input's samples are seen through.
     camera: Camera | None = None
+    lease: _FileLease = field(default_factory=_FileLease, repr=False, compare=False)
 
     @classmethod
     def of(
@@ -94,7 +99,7 @@ class DataSource:
         source = cls(
             path, "the data", label_column, batched=writer.batched, notes=notes, camera=camera
         )
-        weakref.finalize(source, shutil.rmtree, folder, ignore_errors=True)
+        weakref.finalize(source.lease, shutil.rmtree, folder, ignore_errors=True)
         return source
 
     def files(self) -> list[Path]:
