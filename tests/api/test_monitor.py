@@ -42,6 +42,39 @@ def test_a_report_that_differs_fails_and_names_its_frame():
         replace(watched, reports=reports).require()
 
 
+@pytest.mark.parametrize("classes", [1, 5])
+def test_scores_that_are_given_as_floats_lead_to_the_same_reports(classes):
+    def reports(as_floats):
+        b = Builder(0)
+        scores = b.dense(b.flatten(b.input((1, 4, 4, 1))), classes)
+        if as_floats:
+            scores = b.op("DEQUANTIZE", [scores], dtype=np.float32)
+        model = tinykiln.Model("classifier", parse(b.build(scores)))
+        settings = tinykiln.MonitorOptions(threshold=0.4, smoothing=2)
+        watched = tinykiln.watch(model, "host", data=frames(4), settings=settings)
+        assert watched.passed
+        return watched.reports
+
+    assert reports(as_floats=True) == reports(as_floats=False)
+
+
+def test_automatic_weight_bits_leave_room_for_the_monitor():
+    b = Builder(0)
+    hidden = b.dense(b.flatten(b.input((1, 8, 8, 1))), 96)
+    model = tinykiln.Model("classifier", parse(b.build(b.dense(hidden, 4))))
+    smallest = tinykiln.BuildOptions(optimize="flash")
+    alone = tinykiln.check(model, "atmega328p", options=smallest).flash.used
+    auto = tinykiln.ConvertOptions(weight_bits="auto", accept=["all"])
+    data = np.random.default_rng(0).integers(-128, 128, (40, 8, 8, 1), np.int8)
+    watched = tinykiln.watch(
+        tinykiln.load_model(model, data, auto),
+        "atmega328p",
+        options=replace(smallest, max_flash=alone),
+        emulate=True,
+    )
+    assert watched.passed and 4 in watched.budget.weight_bits.values()
+
+
 def test_monitors_of_two_models_export_into_one_folder_and_link(tmp_path):
     for name in ("left", "right"):
         tinykiln.export(detector(), tmp_path, cpu="generic", options=tinykiln.BuildOptions(name))

@@ -6,18 +6,19 @@ from os import PathLike
 from pathlib import Path
 
 from tinykiln import device, progress
-from tinykiln.api.build import DEFAULTS, choose_weight_bits, gate
+from tinykiln.api.build import DEFAULTS, gate
 from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
 from tinykiln.api.job import BoardJob
+from tinykiln.api.narrowing import within_flash
 from tinykiln.api.options import BuildOptions
 from tinykiln.apps.decisions import FrameReport, Monitor, MonitorOptions
 from tinykiln.apps.decisions.frames import host_frames
 from tinykiln.conversion.samples import Record, Sample, stream_samples
 from tinykiln.errors import GateError, InputError
 from tinykiln.files import write_directory
-from tinykiln.linking import Budget, with_long_blocks
+from tinykiln.linking import Budget, Fitted, with_long_blocks
 from tinykiln.model.reference import Reference
-from tinykiln.targets import BoardLike, load_board
+from tinykiln.targets import Board, BoardLike, load_board
 
 __all__ = ["MonitorOptions", "Watched", "export_monitor", "watch"]
 
@@ -89,7 +90,7 @@ def watch(
     Only the frames go to the board, and only its reports come back. A mismatch is a result.
     """
     job = BoardJob(load_board(board), options, port, emulate)
-    loaded = choose_weight_bits(model, job.board, data=data, options=options)
+    loaded = with_room_for_monitor(load_model(model, data), job.board, settings, options)
     if loaded.data is None:
         raise InputError("there are no frames to watch", hint="Give them, in order, with --data.")
     monitor = Monitor.of(loaded.graph, settings)
@@ -104,9 +105,7 @@ def watch(
     if not expected:
         raise InputError("no recording of --data is as long as the model's window")
 
-    if monitor.reads_input:
-        options = replace(options, keep_input=True)
-    fitted = gate(loaded, job.board, options, monitor.around)
+    fitted = _gate_with(monitor, loaded, job.board, options)
     firmware = with_long_blocks(fitted.require())
     reports = []
     with (
@@ -122,6 +121,26 @@ def watch(
                 advance(1)
     emulator = job.emulator.name if job.emulator else None
     return Watched(monitor, fitted.budget, tuple(reports), tuple(expected), emulator)
+
+
+def with_room_for_monitor(
+    model: Model, board: Board, settings: MonitorOptions, options: BuildOptions
+) -> Model:
+    """Settles `weight_bits="auto"` for firmware that holds the monitor too."""
+    if model.narrowed is None:
+        return model
+
+    def excess(candidate: Model) -> int:
+        monitor = Monitor.of(candidate.graph, settings)
+        return _gate_with(monitor, candidate, board, options).budget.flash_excess
+
+    return replace(within_flash(model, options, excess), data=model.data, narrowed=None)
+
+
+def _gate_with(monitor: Monitor, model: Model, board: Board, options: BuildOptions) -> Fitted:
+    if monitor.reads_input:
+        options = replace(options, keep_input=True)
+    return gate(model, board, options, monitor.around)
 
 
 def _runs(model: Model) -> Iterator[Iterator[Sample]]:

@@ -11,7 +11,14 @@ from tinykiln.apps.options import MonitorOptions
 from tinykiln.cli import reports
 from tinykiln.cli.command import Subcommand
 from tinykiln.cli.console import Console
-from tinykiln.cli.options import BOARD, Emulate, ModelSource, Port, output_option
+from tinykiln.cli.options import (
+    BOARD,
+    Emulate,
+    ModelSource,
+    Port,
+    output_option,
+    reporting_inaccuracy,
+)
 from tinykiln.cli.project import Defaults
 from tinykiln.cli.unused import Unused, Values
 from tinykiln.errors import InputError
@@ -44,6 +51,8 @@ def monitor(
     plot: _Plot = None,
 ) -> None:
     """Turn a model's outputs into decisions: as C, on a board, or at a range of thresholds."""
+    from tinykiln.api.monitor import with_room_for_monitor
+
     if (output and board) or not (output or board or recordings):
         raise InputError(
             "monitor takes either -o or --board, or --recordings",
@@ -51,7 +60,11 @@ def monitor(
             "--recordings counts misses and false alarms.",
         )
     target = None if board is None else tinykiln.load_board(board)
-    model = source.load(out, [target] if target else [], options)
+    with reporting_inaccuracy(out):
+        model = tinykiln.load_model(source.model, source.data, source.conversion)
+        if target is not None:
+            model = with_room_for_monitor(model, target, settings, options)
+    out.report(*reports.accuracy(model))
     if recordings is not None:
         sweep = tinykiln.sweep_thresholds(
             model,

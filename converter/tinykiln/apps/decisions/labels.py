@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -32,13 +32,19 @@ class ClassDecoder:
     complementary: bool = False
     #: Where logits are made probabilities: e to the minus d steps, for each d until that is 0.
     exponential: Array | None = None
+    #: Where the output is floats: the 8-bit tensor that they were made from, and are turned into.
+    dequantized: Tensor | None = None
 
     @classmethod
     def of(cls, graph: Graph, *, probabilities: bool = False) -> Self:
         """With `probabilities`, the scores are those even if the model gives logits."""
         output = _only_vector(graph)
+        decoder = cls._of_bytes(output, Record.of(graph).classes, probabilities)
+        return decoder if output in graph.outputs.values() else replace(decoder, dequantized=output)
+
+    @classmethod
+    def _of_bytes(cls, output: Tensor, names: tuple[str, ...], probabilities: bool) -> Self:
         count = max(output.size, 2)
-        names = Record.of(graph).classes
         if len(names) != count:
             names = tuple(map(str, range(count)))
         offset = 128 if output.dtype == np.int8 else 0
@@ -61,7 +67,10 @@ class ClassDecoder:
         return cls(names, offset, output.scale, min(midpoint, _TOP_SCORE))
 
     def scores(self, outputs: Sequence[Array]) -> Array:
-        values = outputs[0].ravel().astype(np.int64) + self.offset
+        steps = outputs[0].ravel()
+        if self.dequantized:
+            steps = np.rint(steps / self.dequantized.scale) + self.dequantized.zero_point
+        values = steps.astype(np.int64) + self.offset
         if self.first_value is not None:
             first = self.first_value - values[0] if self.complementary else self.first_value
             values = np.array([np.clip(first, 0, _TOP_SCORE), values[0]])
@@ -79,13 +88,17 @@ class ClassDecoder:
 
 
 def _only_vector(graph: Graph) -> Tensor:
+    """The 8-bit scores, which the model may give out as floats."""
     state_outputs = Record.of(graph).states.values()
-    output, *others = graph.outputs.values()
+    output = next(iter(graph.outputs.values()))
+    for node in graph.nodes:
+        if node.kind == "DEQUANTIZE" and node.outputs[0] is output and node.inputs[0]:
+            output = node.inputs[0]
     has_others = any(name not in state_outputs for name in list(graph.outputs)[1:])
     is_vector = output.size == max(output.shape, default=1)
     is_quantized = output.dtype in (np.int8, np.uint8) and len(output.scales) > 0
     if has_others or not is_quantized or not is_vector:
-        shapes = (f"{each.dtype} {describe(each.shape)}" for each in (output, *others))
+        shapes = (f"{each.dtype} {describe(each.shape)}" for each in graph.outputs.values())
         raise InputError(
             "the model is neither a classifier with one 8-bit output, nor an autoencoder, "
             "nor a YOLO detector",
