@@ -5,8 +5,9 @@ order, and is reset before each. State that it passes out is given back to it at
 """
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
@@ -195,19 +196,37 @@ class Played(Generic[_Result]):
     result: _Result
 
 
+class CarriedState:
+    """The state that a model passes out, on its way from one invoke to the next."""
+
+    def __init__(self, states: States) -> None:
+        self._states = states
+        self._held: dict[str, Array] = {}
+
+    def clear(self) -> None:
+        self._held = {}
+
+    def given_to(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """The inputs, with any state from the last invoke in place of their own."""
+        held = {name: state.reshape(inputs[name].shape) for name, state in self._held.items()}
+        return {**inputs, **held}
+
+    def take_from(self, output_named: Callable[[str], Array]) -> None:
+        self._held = {name: output_named(output) for name, output in self._states.items()}
+
+
 def play(
     player: Player[_Result], selection: Selection, states: States
 ) -> Iterator[Played[_Result]]:
     """The closed loop. A recording starts from its first sample's state, if the data has any."""
-    carried: dict[str, Array] = {}
+    carried = CarriedState(states)
     for invocation in selection.invocations():
-        inputs = player.inputs(selection.dataset, invocation.row)
         if invocation.first:
             player.reset()
-        else:
-            inputs |= {name: state.reshape(inputs[name].shape) for name, state in carried.items()}
+            carried.clear()
+        inputs = carried.given_to(player.inputs(selection.dataset, invocation.row))
         result = player.invoke(inputs)
-        carried = {name: player.output(result, output) for name, output in states.items()}
+        carried.take_from(partial(player.output, result))
         yield Played(invocation, inputs, result)
 
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tinykiln.conversion.playback import CarriedState
 from tinykiln.conversion.samples import Record, Sample
 from tinykiln.device.session import InvokeResult, Session
 from tinykiln.engines import Pushing
@@ -26,10 +28,11 @@ class PushedStream:
         #: Whether values have been pushed since the last invoke.
         self.is_midway = False
         graph = session.firmware.library.graph
-        self._states = Record.of(graph).states
-        self._output_names = list(graph.outputs)
+        states = Record.of(graph).states
+        self._carried = CarriedState(states)
+        self._outputs = graph.outputs
         pushed = list(graph.inputs)[pushing.input]
-        if others := [name for name in graph.inputs if name not in (pushed, *self._states)]:
+        if others := [name for name in graph.inputs if name not in (pushed, *states)]:
             raise InputError(f"the model also takes '{others[0]}', which cannot be pushed")
         #: State that goes round starts from its zero point.
         self._inputs = {
@@ -45,18 +48,18 @@ class PushedStream:
         results = []
         while len(raw) >= self._until_due:
             part, raw = np.split(raw, [self._until_due])
-            results.append(self._session.run(list(self._inputs.values()), part, trace=False))
+            inputs = self._carried.given_to(self._inputs)
+            results.append(self._session.run(list(inputs.values()), part, trace=False))
             self._until_due = self._pushing.values_before_invoke(first=False)
-            self._carry_state(results[-1])
+            self._carried.take_from(partial(self._output, results[-1]))
         self._session.push(raw)
         self.is_midway = len(raw) > 0 or (self.is_midway and not results)
         self._until_due -= len(raw)
         return results
 
-    def _carry_state(self, result: InvokeResult) -> None:
-        for name, output in self._states.items():
-            content = result.outputs[self._output_names.index(output)]
-            self._inputs[name] = np.frombuffer(content, self._inputs[name].dtype)
+    def _output(self, result: InvokeResult, name: str) -> Array:
+        content = result.outputs[list(self._outputs).index(name)]
+        return np.frombuffer(content, self._outputs[name].dtype)
 
 
 def _as_raw(values: Array, pushing: Pushing) -> Array:

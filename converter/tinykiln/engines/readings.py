@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinykiln.conversion.samples import Preprocessing, fixed_point
-from tinykiln.conversion.samples.preprocessing import float_line, from_floats
+from tinykiln.conversion.samples.preprocessing import float_line, from_readings
 from tinykiln.engines.window import RowFunction, Window
 from tinykiln.model.graph import Array, Tensor
 from tinykiln.model.layers import WHOLE, Code, Routine, Scan, Work
@@ -73,8 +73,6 @@ class ReadingWindow(Window):
 
     def row_function(self) -> RowFunction:
         def scaled(reading: Array) -> Array:
-            if self.raw.kind == "f":
-                return from_floats(reading, self.step, self.input)
-            return fixed_point(self.step, self.input.scale, self.input.zero_point)(reading).ravel()
+            return from_readings(reading, self.step, self.input, decimals=self.raw.kind == "f")
 
-        return lambda reading: {self.row: scaled(reading)}
+        return lambda reading: {self.row: scaled(reading).ravel()}

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from tinykiln.conversion.playback import CarriedState
 from tinykiln.conversion.samples import Record, Sample
 from tinykiln.model.graph import Array
 from tinykiln.model.reference import Reference
@@ -21,14 +22,12 @@ def host_frames(
 ) -> Iterator[HostFrame]:
     """Resets the model, and then runs the samples in order."""
     graph = reference.graph
-    states = Record.of(graph).states
-    wanted = [*graph.outputs.values(), *(graph.inputs.values() if with_inputs else ())]
+    carried = CarriedState(Record.of(graph).states)
     reference.reset()
-    carried: dict[str, Array] = {}
     for sample in samples:
-        inputs = dict(zip(graph.inputs, sample.inputs, strict=True))
-        inputs |= {name: state.reshape(inputs[name].shape) for name, state in carried.items()}
+        inputs = carried.given_to(dict(zip(graph.inputs, sample.inputs, strict=True)))
         values = reference.run(list(inputs.values()))
-        carried = {name: values[graph.outputs[output]] for name, output in states.items()}
-        run = replace(sample, inputs=tuple(inputs.values()))
-        yield HostFrame(run, [values[tensor] for tensor in wanted])
+        outputs = {name: values[tensor] for name, tensor in graph.outputs.items()}
+        carried.take_from(outputs.__getitem__)
+        tensors = [*outputs.values(), *(inputs.values() if with_inputs else ())]
+        yield HostFrame(replace(sample, inputs=tuple(inputs.values())), tensors)

@@ -185,6 +185,15 @@ def from_floats(raw: Array, preprocessing: Preprocessing, tensor: Tensor) -> Arr
     return np.asarray(np.clip(steps, 0, 255).astype(np.int16) - 128, np.int8).reshape(raw.shape)
 
 
+def from_readings(
+    raw: Array, preprocessing: Preprocessing, tensor: Tensor, *, decimals: bool
+) -> Array:
+    """The bytes that a device makes of a sensor's readings, as floats or else as counts."""
+    if decimals:
+        return from_floats(raw, preprocessing, tensor)
+    return fixed_point(preprocessing, tensor.scale, tensor.zero_point)(raw)
+
+
 def dequantize(values: Array, tensor: Tensor) -> Array:
     if not len(tensor.scales):
         return values.astype(np.float32)

@@ -9,8 +9,7 @@ from tinykiln.conversion.samples.clips import window_of
 from tinykiln.conversion.samples.dataset import fitted
 from tinykiln.conversion.samples.preprocessing import (
     Preprocessing,
-    fixed_point,
-    from_floats,
+    from_readings,
     input_tensor,
 )
 from tinykiln.conversion.samples.record import Record
@@ -62,9 +61,7 @@ def quantized_rows(rows: Array, window: Windowing, step: Preprocessing, tensor: 
     """The bytes that a device makes of readings, or of a front end's features."""
     if window.front_end:
         return quantize_features(window.front_end, rows, tensor.scale, tensor.zero_point)
-    if window.decimals:
-        return from_floats(rows, step, tensor)
-    return fixed_point(step, tensor.scale, tensor.zero_point)(rows)
+    return from_readings(rows, step, tensor, decimals=window.decimals)
 
 
 def stream_samples(raw: Array, graph: Graph) -> Iterator[Sample]:

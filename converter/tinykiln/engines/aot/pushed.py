@@ -1,10 +1,8 @@
 """Joins the steps that make a window's rows ahead of the network, so that one plan has both."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
-
-import numpy as np
 
 from tinykiln.cpus import Cpu
 from tinykiln.engines.aot.kernels import Kernel
@@ -12,16 +10,12 @@ from tinykiln.engines.aot.kernels.prices import work_cycles
 from tinykiln.engines.aot.lowering import net_of
 from tinykiln.engines.aot.plan import Plan
 from tinykiln.engines.aot.problem import Lowered, PushedPart
-from tinykiln.engines.library import ArenaBlock, Step
+from tinykiln.engines.aot.progress import COUNTING_A_ROW, new_counters
+from tinykiln.engines.library import Step
 from tinykiln.engines.pushing import Pushing
 from tinykiln.engines.window import Window
 from tinykiln.model.graph import Graph, Tensor
 from tinykiln.model.layers import Net, Places, Work, copy_work
-
-#: The `int`s of the C struct `push_progress`.
-_COUNTERS = 4
-#: The calls and the counting that `model_push` does for a row, priced as this many kernels' calls.
-_CALLS_FOR_A_ROW = 3
 
 
 class PushPlaces(NamedTuple):
@@ -53,8 +47,7 @@ def joined(window: Window, front: Lowered, network: Lowered) -> Lowered:
         kept={**front.net.kept, **network.net.kept},
         starts={**front.net.starts, **network.net.starts},
     )
-    zeros = np.zeros(_COUNTERS, np.int32)
-    progress = Tensor("progress", zeros.shape, zeros.dtype, initial=zeros)
+    progress = new_counters()
     part = PushedPart(window, len(front.kernels), window.frame, front.net.outputs[0], progress)
     kernels = [_repeated(kernel, window.stride) for kernel in front.kernels]
     return Lowered(net, (*kernels, *network.kernels), part)
@@ -135,21 +128,16 @@ def _copying_cycles(window: Window, cpu: Cpu) -> float:
     hop_bytes = window.hop * window.frame.dtype.itemsize
     row_bytes = window.row.nbytes
     stride_bytes = window.stride * row_bytes
-    work = Work({"schedule: call": _CALLS_FOR_A_ROW})
-    work += copies(frame_bytes, hop_bytes) + copies(row_bytes, row_bytes)
+    work = COUNTING_A_ROW + copies(frame_bytes, hop_bytes) + copies(row_bytes, row_bytes)
     work += copies(window.input.nbytes - stride_bytes, stride_bytes) * (1 / window.stride)
     return work_cycles(cpu, work)
 
 
-def named_blocks(blocks: Iterable[ArenaBlock], places: PushPlaces | None) -> Iterator[ArenaBlock]:
+def block_kinds(places: PushPlaces) -> dict[tuple[str, int], str]:
     """To the planner, what pushing keeps is inputs, an output and state like any other."""
-    kinds = {}
-    if places:
-        kinds = {
-            ("state", places.progress): "counters",
-            ("input", places.frame): "frame",
-            ("input", places.window): "window",
-            ("output", places.row): "tensor",
-        }
-    for block in blocks:
-        yield replace(block, kind=kinds.get((block.kind, block.span.start), block.kind))
+    return {
+        ("state", places.progress): "counters",
+        ("input", places.frame): "frame",
+        ("input", places.window): "window",
+        ("output", places.row): "tensor",
+    }

@@ -5,7 +5,6 @@ a few rows. `model_push` gathers each row where the step's output is due, and th
 up to the next row.
 """
 
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,17 +15,13 @@ from tinykiln.cpus import Cpu
 from tinykiln.engines.aot.kernels import Kernel, KernelVariant, c_variants, work_variants
 from tinykiln.engines.aot.plan import Plan
 from tinykiln.engines.aot.problem import Lowered, ReceivedPart
+from tinykiln.engines.aot.progress import COUNTING_A_ROW, new_counters
 from tinykiln.engines.aot.schedule import Schedule, Stream
-from tinykiln.engines.library import ArenaBlock
 from tinykiln.engines.pushing import Pushing
 from tinykiln.engines.row_input import CameraInput, RowInput
 from tinykiln.model.graph import Tensor
-from tinykiln.model.layers import Code, Places, Work, copy_work, height_of
+from tinykiln.model.layers import Code, Places, copy_work, height_of
 
-#: The words of the C struct `push_progress`.
-_PROGRESS_WORDS = 4
-#: The calls and the counting that `model_push` does for a row, priced as this many kernels' calls.
-_CALLS_FOR_A_ROW = 3
 #: What a Cortex-M4 takes to add one component of a camera's pixel to a sum, to start and end
 #: the sum of one box in one line, to make one value of the input, and to be given a line.
 _CYCLES_FOR_COMPONENT = 5
@@ -71,10 +66,8 @@ def with_receiver(row_input: RowInput, network: Lowered, cpu: Cpu) -> Lowered:
         summary = "rows as they are pushed"
         variant = _copying_variant(tensor, height, cpu)
     receiver = Kernel("input", summary, (), (), tensor, height, (variant,))
-    zeros = np.zeros(_PROGRESS_WORDS, np.int32)
-    progress = Tensor("progress", zeros.shape, zeros.dtype, initial=zeros)
     kernels = (receiver, *_own_layers_first(tensor, network))
-    return replace(network, kernels=kernels, received=ReceivedPart(row_input, progress))
+    return replace(network, kernels=kernels, received=ReceivedPart(row_input, new_counters()))
 
 
 def _own_layers_first(tensor: Tensor, network: Lowered) -> list[Kernel]:
@@ -107,7 +100,7 @@ def _rows_as_read(tensor: Tensor, network: Lowered) -> int:
 def _copying_variant(tensor: Tensor, height: int, cpu: Cpu) -> KernelVariant:
     code = Code("receive", takes=(), stack_slots=0)
     work = copy_work(height, tensor.nbytes // height, Places(), Places(), inline=False)
-    work += Work({"schedule: call": _CALLS_FOR_A_ROW * height})
+    work += COUNTING_A_ROW * height
     return next(work_variants(cpu, code, height, (), work, method="copy"))
 
 
@@ -169,11 +162,8 @@ def receiver_of(lowered: Lowered, plan: Plan) -> Receiver | None:
     )
 
 
-def named_blocks(blocks: Iterable[ArenaBlock], receiver: Receiver | None) -> Iterator[ArenaBlock]:
-    """To the planner, the counters are state like any other."""
-    for block in blocks:
-        is_counters = receiver and (block.kind, block.span.start) == ("state", receiver.progress)
-        yield replace(block, kind="counters") if is_counters else block
+def block_kinds(receiver: Receiver) -> dict[tuple[str, int], str]:
+    return {("state", receiver.progress): "counters"}
 
 
 def pushing_of(lowered: Lowered, schedule: Schedule) -> Pushing:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tinykiln.arithmetic import round_up
-from tinykiln.engines.aot import pushed, receiving
+from tinykiln.engines.aot import progress, pushed, receiving
 from tinykiln.engines.aot.arena import arena_blocks
 from tinykiln.engines.aot.backends import Backend
 from tinykiln.engines.aot.external_image import ExternalImage
@@ -75,10 +75,12 @@ def render_library(name: str, backend: Backend, model: Scheduled, least_arena: i
     pushing = pushed.pushing_of(lowered, steps, backend.cpu)
     places = pushed.places_of(lowered, plan)
     receiver = receiving.receiver_of(lowered, plan)
+    kinds = pushed.block_kinds(places) if places else {}
     if receiver:
         pushing = receiving.pushing_of(lowered, schedule)
+        kinds = receiving.block_kinds(receiver)
     blocks = (
-        *pushed.named_blocks(receiving.named_blocks(arena_blocks(problem, plan), receiver), places),
+        *progress.renamed(arena_blocks(problem, plan), kinds),
         *(
             ArenaBlock("weights", step, copy.span, range(len(steps)))
             for copy, step in residents.items()
