@@ -110,3 +110,18 @@ def test_a_network_for_sound_must_keep_up_with_it(monkeypatch):
 
 def test_without_data_the_input_and_the_classes_must_be_given():
     assert "--input and --classes" in fit("tcn --board stm32f7", 2)["error"]["message"]
+
+
+def test_speed_is_given_up_for_flash_only_if_nothing_fits_otherwise(monkeypatch, caplog):
+    def choose(sizes, max_flash=None):
+        monkeypatch.setitem(FAMILIES, "ds-cnn", replace(FAMILIES["ds-cnn"], sizes=sizes))
+        options = tinykiln.BuildOptions(max_flash=max_flash)
+        return tinykiln.fit("ds-cnn", (8, 8), 2, "nrf52840dk", options=options).chosen
+
+    limit = choose((0.1,)).budget.flash.used - 300
+    ordinary = choose((0.04, 0.1), limit)
+    assert (ordinary.variant.size, ordinary.budget.slowdown) == (0.04, 0)
+    squeezed = choose((0.1, 1), limit)
+    assert squeezed.variant.size == 0.1
+    assert squeezed.budget.slowdown > 0
+    assert "too few samples" not in caplog.text

@@ -162,12 +162,15 @@ def gate(
     board: Board,
     options: BuildOptions,
     extend: Callable[[engines.Library], engines.Library] = lambda library: library,
+    *,
+    squeeze: bool = True,
 ) -> Fitted:
     """Plans a model for a board, and measures it.
 
     `extend` may add code of its own to the library, which then counts against the budget too.
+    Without `squeeze`, no speed is given up to meet the limit on flash.
     """
-    fitted = _knowing_rows(partial(_fit_to_board, model, board, extend), options)
+    fitted = _knowing_rows(partial(_fit_to_board, model, board, extend, squeeze), options)
     fitted = _knowing_weights(fitted, model, options)
     if fitted.firmware and board.port.is_device_memory(fitted.firmware.arena_bank):
         _log.warning(
@@ -183,6 +186,7 @@ def _fit_to_board(
     model: Model,
     board: Board,
     extend: Callable[[engines.Library], engines.Library],
+    squeeze: bool,
     options: BuildOptions,
 ) -> Fitted:
     limits = options.limits(board)
@@ -193,7 +197,7 @@ def _fit_to_board(
     plan = _planner(model, board.priced_cpu, options, pointer, external)
 
     def plan_extended(goal: Goal, max_arena: int | None, max_flash: int | None) -> engines.Library:
-        return extend(plan(goal, max_arena, max_flash))
+        return extend(plan(goal, max_arena, max_flash if squeeze else None))
 
     fitted = fit_board(plan_extended, board, limits, options.optimize)
     if options.optimize == "speed":

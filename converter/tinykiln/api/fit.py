@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -12,7 +13,7 @@ import numpy as np
 from msgspec import structs
 
 from tinykiln import progress
-from tinykiln.api.build import DEFAULTS, check
+from tinykiln.api.build import DEFAULTS, gate
 from tinykiln.api.convert import ConvertOptions, DataLike, Model, load_model
 from tinykiln.api.options import BuildOptions
 from tinykiln.api.train import (
@@ -54,6 +55,9 @@ _log = logging.getLogger(__name__)
 _STAND_IN = "stm32f7"
 _AMPLE_BYTES = 64 * 2**20
 _NOISE_SAMPLES = 4
+#: The flash that a network which is to be trained leaves free: for the hooks that give validation
+#: its layer checksums, and for the little that training adds to the code.
+_SPARE_FLASH = 1024
 
 
 @dataclass(frozen=True)
@@ -121,7 +125,8 @@ def fit(
 
     With `data` it trains those, and chooses by int8 accuracy on the validation split. The data
     then gives `input_shape` and `classes`, if they are None. Each further one of a family's
-    `finalists` has half the parameters. `size` tries that size and no other.
+    `finalists` has half the parameters. `size` tries that size and no other. Unless that is given,
+    or nothing else fits, no speed is given up to fit a larger variant in flash.
     `output` is a `.keras` file; the `.tflite` and, with data, an `.svg` plot go beside it.
     """
     names = [families] if isinstance(families, str) else families
@@ -247,19 +252,36 @@ class _Trials:
 
     def search(self, ladder: Sequence[Variant], limits: Limits, finalists: int) -> None:
         """Each finalist is the largest that fits with at most half the parameters of the last."""
-        for _ in range(finalists):
-            found = largest(ladder, limits, self.estimate, self.confirm, climb=self.data is None)
+        # One size alone may take any plan, and so may a network that is meant to overflow the chip.
+        squeeze = len(ladder) == 1 or limits.external_flash > 0
+        found = self._largest(ladder, limits, squeeze)
+        if found is None and not squeeze and self.seen[ladder[0]].budget.flash.excess:
+            squeeze = True
+            found = self._largest(ladder, limits, squeeze)
+        for _ in range(finalists - 1):
             if found is None:
                 return
             ladder = [each for each in ladder if 2 * each.parameters <= found.parameters]
+            found = self._largest(ladder, limits, squeeze)
 
-    def estimate(self, variant: Variant) -> Budget:
+    def _largest(self, ladder: Sequence[Variant], limits: Limits, squeeze: bool) -> Variant | None:
+        """With `squeeze`, a variant may take slower kernels or packed weights to fit in flash."""
+        trains = self.data is not None
+        estimate = partial(self._estimate, squeeze=squeeze)
+        # A few bytes too many are no reason to train again.
+        confirm = partial(self._confirm, squeeze=squeeze or trains)
+        return largest(ladder, limits, estimate, confirm, climb=not trains)
+
+    def _estimate(self, variant: Variant, squeeze: bool) -> Budget:
         record = Record(dict(self.steps), window=self.window) if self.window else None
-        budget = self._gate(Model(str(variant), mock_up(variant.blueprint, record)))
+        budget = self._gate(Model(str(variant), mock_up(variant.blueprint, record)), squeeze)
+        if self.data and not squeeze:
+            parts = {**budget.flash.parts, "spare": _SPARE_FLASH}
+            budget = replace(budget, flash=replace(budget.flash, parts=parts))
         self.seen[variant] = Candidate(variant, budget, "mock-up")
         return budget
 
-    def confirm(self, variant: Variant) -> Budget:
+    def _confirm(self, variant: Variant, squeeze: bool) -> Budget:
         _log.info(f"{'training' if self.data else 'converting'} {variant}")
         with progress.task(f"Building {variant}"):
             network = variant.build(self.training.seed)
@@ -271,10 +293,12 @@ class _Trials:
         else:
             if self.window:
                 remember(network, TrainingRecord(Preprocessing(), window=self.window))
-            converted = load_model(network, self._noise(variant), ConvertOptions(accept=("all",)))
+            # What quantizing costs an untrained model means nothing, so no samples are kept apart.
+            noise = self._noise(variant)
+            converted = load_model(network, noise, ConvertOptions(accept=("all",), eval_data=noise))
             trained = None
             model = Model(converted.name, converted.graph)
-        budget = self._gate(model)
+        budget = self._gate(model, squeeze)
         self.seen[variant] = Candidate(
             variant, budget, "trained" if trained else "converted", network, model, trained
         )
@@ -288,8 +312,8 @@ class _Trials:
             return random.integers(-(2**15), 2**15, (_NOISE_SAMPLES, length), np.int16)
         return random.integers(0, 256, (_NOISE_SAMPLES, *variant.input_shape), np.uint8)
 
-    def _gate(self, model: Model) -> Budget:
-        budget = check(model, self.board, options=self.options)
+    def _gate(self, model: Model, squeeze: bool) -> Budget:
+        budget = gate(model, self.board, self.options, squeeze=squeeze).budget
         time = budget.time
         if not (self.in_real_time and time.push and time.push.rows_per_second and time.clock_hz):
             return budget
