@@ -123,3 +123,55 @@ def test_sound_is_shifted_scaled_and_made_noisy_in_the_same_way_for_a_seed(tmp_p
     assert varied.raw().tolist() == features_of(front_end, varied.recorded()).tolist()
     # What is measured is never changed.
     assert not data.validation.variation and not data.test.variation
+
+
+def save_commands(root, speakers):
+    """Speech Commands' layout. Returns the names of the clips, in the order that they are read."""
+    random = np.random.default_rng(0)
+    clips = [
+        f"{word}/{speaker}_nohash_{take}.wav"
+        for word in ("no", "yes")
+        for speaker in speakers
+        for take in range(3)
+    ]
+    lengths = dict.fromkeys(clips, 1600) | {f"zz_noise/{name}.wav": 40_000 for name in "abc"}
+    for name, length in lengths.items():
+        (root / name).parent.mkdir(exist_ok=True)
+        soundfile.write(root / name, random.uniform(-0.1, 0.1, length), 8000)
+    return clips
+
+
+def speakers_by_part(root, clips):
+    source = DataSource.of(root)
+    shape, request = survey(source)
+    assert shape == (9, 40), "the long recordings of noise set the window"
+    dataset = source.read({"x": shape}, window=request)
+    parts = TrainingData.of(source, {"x": shape}, [(3,)], TrainOptions(), dataset).split
+    names = [[clips[index] for index in part if index < len(clips)] for part in parts]
+    return [{name.split("/")[1][0] for name in part} for part in names]
+
+
+def test_no_speaker_is_both_trained_and_measured_on(tmp_path, caplog):
+    clips = save_commands(tmp_path, "abcdefghij")
+    assert list(map(len, speakers_by_part(tmp_path, clips))) == [7, 2, 1]
+
+    for name, speakers in (("validation_list.txt", "c"), ("testing_list.txt", "de")):
+        listed = [clip for clip in clips if clip.split("/")[1][0] in speakers]
+        (tmp_path / name).write_text("\r\n".join([*listed, "up/gone.wav"]), "utf-8-sig")
+    assert speakers_by_part(tmp_path, clips) == [set("abfghij"), {"c"}, {"d", "e"}]
+    assert not caplog.text
+
+
+def test_too_few_speakers_to_keep_apart_get_a_warning(tmp_path, caplog):
+    speakers_by_part(tmp_path, save_commands(tmp_path, "ab"))
+    assert "too few speakers or subjects of no, yes" in caplog.text
+
+
+def test_a_copy_of_a_training_file_is_not_measured_on(tmp_path):
+    source = save_sounds(tmp_path, 0.2, each=30)
+    for path in sorted(tmp_path.glob("*/?.wav")):
+        path.with_stem(f"{path.stem} copy").write_bytes(path.read_bytes())
+    data = prepared(source, *survey(source))
+    parts = (data.training, data.validation, data.test)
+    clips = [set(map(bytes, part.recorded())) for part in parts]
+    assert sum(map(len, clips)) == len(set.union(*clips)) == 60

@@ -50,6 +50,8 @@ def test_no_window_crosses_a_blank_line_or_a_change_of_label(tmp_path):
         ("wave.csv", "circle.CSV", "circle.tsv"),
         ("wave/1.csv", "circle/1.csv", "circle/2.csv"),
         ("wave_1.csv", "circle_1.csv", "circle (2).csv"),
+        ("wave1.csv", "circle1.csv", "circle2.csv"),
+        ("wave.1c0vqa3n.csv", "circle.1c0vr7d2.csv", "circle.json.1c0vs.ingestion-6d.csv"),
         ("wave/a.txt", "circle/a.txt", "circle/b.txt"),
     ],
 )
@@ -179,3 +181,30 @@ def test_a_window_has_the_target_of_its_last_reading(tmp_path, fraction):
     dataset = read(save(tmp_path, {"log.csv": text}))
     assert dataset.labels is None
     assert dataset.targets.ravel().tolist() == [float(f"{n}{fraction}") for n in (61, 63)]
+
+
+@pytest.mark.parametrize("clock", ["{}", "2024-05-01T10:00:00.{:03}"])
+def test_no_window_crosses_a_jump_of_the_clock(tmp_path, clock):
+    # The clock has jitter, and then a pause, and then it starts again.
+    times = [0, 2, 4, 9, 10, 12, *range(500, 520, 2), *range(0, 16, 2)]
+    rows = [f"{clock.format(time)},{lines(n, 1)}" for n, time in enumerate(times)]
+    path = save(tmp_path, {"log.csv": "timestamp,a,b\n" + "".join(rows)})
+    assert starts(read(path)) == [0, 6, 10, 16, 20]
+    assert starts(read(path, ignore_column="timestamp")) == [0, 4, 8, 12, 16, 20]
+
+
+def test_each_subject_of_a_log_stays_on_one_side(tmp_path):
+    rows = [
+        f"{subject},{lines(100 * subject + n, 1, label)}"
+        for label in ("sit", "run")
+        for subject in (3, 1, 4, 2, 5)
+        for n in range(10)
+    ]
+    path = save(tmp_path, {"log.csv": "Subject_ID,a,b,label\n" + "".join(rows)})
+    dataset = read(path, stride=4)
+    assert [start % 100 for start in starts(dataset)] == [0, 4] * 10
+    for seed in range(5):
+        parts = divide(dataset, (0.7, 0.2, 0.1), seed).indices
+        subjects = [{starts(dataset)[index] // 100 for index in part} for part in parts]
+        assert list(map(len, subjects)) == [3, 1, 1]
+    assert set(read(path, label_column="subject_id").labels) == {1, 2, 3, 4, 5}

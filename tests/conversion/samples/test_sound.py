@@ -161,3 +161,21 @@ def test_a_file_that_cannot_be_heard_is_named(tmp_path, write, message):
 def test_sound_needs_a_front_end(tmp_path):
     with pytest.raises(InputError, match="--features"):
         DataSource.of(save(tmp_path / "a.wav", tone(0.1))).read({"x": (9, 10)})
+
+
+@pytest.mark.parametrize("gains", [(1, 0), (0.001, 1), (1, -1), (1, 0, 1, -1)])
+def test_a_dead_or_inverted_channel_takes_nothing_from_the_sound(tmp_path, gains):
+    path = save(tmp_path / "a.wav", np.outer(tone(0.1), gains))
+    [recording] = DataSource.of(path).sound(LOGMEL).items
+    assert np.abs(np.abs(recording.values / 32768) - np.abs(tone(0.1))).max() < 0.001
+
+
+def test_only_edge_impulses_names_label_a_folder_without_subfolders(tmp_path):
+    for name in ("yes.1c0v.s1", "yes.1c0v.s2", "no.wav.2d4f.ingestion-6d"):
+        save(tmp_path / f"exported/{name}.wav", tone(0.1))
+    for name in ("monday_1", "monday_2", "friday_1"):
+        save(tmp_path / f"loose/{name}.wav", tone(0.1))
+    exported = read(tmp_path / "exported")
+    assert (exported.classes, exported.labels.tolist()) == (("no", "yes"), [0, 1, 1])
+    assert [origin.source for origin in exported.origins] == ["", "yes.1c0v", "yes.1c0v"]
+    assert read(tmp_path / "loose").labels is None

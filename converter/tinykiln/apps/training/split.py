@@ -1,6 +1,8 @@
 """A stratified split of the samples: 70% for training, 20% for validation and 10% for test."""
 
 import logging
+from collections.abc import Sequence
+from hashlib import sha256
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +48,7 @@ def split(strata: Array, seed: int) -> DataSplit:
 def split_recordings(dataset: Dataset, seed: int) -> DataSplit:
     """Splits windows of sound or of a log, so that no recording is both trained and measured on."""
     shares = (1 - _VALIDATION_SHARE - _TEST_SHARE, _VALIDATION_SHARE, _TEST_SHARE)
-    parts, shared = divide(dataset, shares, seed)
+    parts, shared, same_sources = divide(dataset, shares, seed)
 
     def name_of(label: int | None) -> str:
         return dataset.classes[label] if dataset.classes and label is not None else str(label)
@@ -65,4 +67,30 @@ def split_recordings(dataset: Dataset, seed: int) -> DataSplit:
             "is measured on its end. That flatters the accuracy: give each class at least "
             f"{FEWEST} recordings"
         )
-    return DataSplit(*map(tuple, parts))
+    if same_sources:
+        names = ", ".join(sorted(map(name_of, same_sources)))[:200]
+        _log.warning(
+            f"{dataset.name} has too few speakers or subjects of {names} to keep some for "
+            "measuring, so the accuracy holds only for those that the model was trained on"
+        )
+    return _without_copies(dataset, parts)
+
+
+def _without_copies(dataset: Dataset, parts: Sequence[Sequence[int]]) -> DataSplit:
+    """A file that was saved twice must not be measured on where its twin was learnt from."""
+    seen: set[bytes] = set()
+    kept = []
+    for part in parts:
+        digests = {index: sha256(dataset.recorded(index).tobytes()).digest() for index in part}
+        copies = {index for index in part if digests[index] in seen}
+        # A class whose samples are all the same, such as pure silence, still needs measuring.
+        with_others = {dataset.label(index) for index in part if index not in copies}
+        left_out = {index for index in copies if dataset.label(index) in with_others}
+        kept.append(tuple(index for index in part if index not in left_out))
+        seen.update(digests.values())
+    if count := sum(map(len, parts)) - sum(map(len, kept)):
+        _log.warning(
+            f"{count} windows of {dataset.name} are not measured on, since they are exact copies "
+            "of windows on another side of the split"
+        )
+    return DataSplit(*kept)

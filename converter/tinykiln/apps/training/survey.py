@@ -16,6 +16,8 @@ from tinykiln.features.settings import FrontEnd
 _CLIPS_HELD = 95
 #: Sound of more rows than this is no clip of one event, and gets the usual window.
 _MOST_CLIP_ROWS = 100
+#: Among clips, one of this many times those rows is a recording of another kind.
+_LONGEST_CLIP = 2
 _USUAL_SOUND_ROWS = 49
 #: All but this percentage of a log's recordings are at least as long as the window.
 _RECORDINGS_LEFT_OUT = 5
@@ -80,7 +82,9 @@ def _sound_rows(source: DataSource, front_end: FrontEnd) -> int:
     rows = [front_end.rows_in(length) for length in lengths]
     if np.median(rows) > _MOST_CLIP_ROWS:
         return _USUAL_SOUND_ROWS
-    return int(np.clip(np.percentile(rows, _CLIPS_HELD, method="higher"), 1, _MOST_CLIP_ROWS))
+    # Long recordings of background noise say nothing of how long a word is.
+    clips = [count for count in rows if count <= _LONGEST_CLIP * _MOST_CLIP_ROWS]
+    return int(np.clip(np.percentile(clips, _CLIPS_HELD, method="higher"), 1, _MOST_CLIP_ROWS))
 
 
 def _log_rows(source: DataSource, channels: int) -> int:

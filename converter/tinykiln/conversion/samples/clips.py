@@ -120,6 +120,7 @@ def cut_sound(
         # Labelled windows lie end to end, and training shifts each a little into the next.
         overlap=1 if labels or targets else front_end.samples_for(rows) // between_invokes,
         sound=sound,
+        origins=tuple(each.origin for each in found.items),
     )
 
 

@@ -27,9 +27,9 @@ from tinykiln.conversion.samples.sheet import Sheet
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array
 
-_BOOKKEEPING = re.compile(
-    r"id|index|date|datetime|millis|micros|time(stamp)?([ _(\[]+[mnu]?s[)\]]?)?"
-)
+_CLOCK = re.compile(r"datetime|millis|micros|time(stamp)?([ _(\[]+[mnu]?s[)\]]?)?")
+_BOOKKEEPING = re.compile(f"id|index|date|{_CLOCK.pattern}")
+_SUBJECT = re.compile(r"(subject|user|participant|person|volunteer)([ _-]?id)?")
 #: With this, `--ignore-column` confirms that the model takes a column that looks like a clock.
 _NO_COLUMNS = "none"
 #: What pandas calls an index that it has written, read back and written again.
@@ -70,18 +70,19 @@ def unclear_label(name: str) -> InputError:
 class ColumnChooser:
     """Applies the rules to one table, for a model that takes `size` values."""
 
-    def __init__(self, sheet: Sheet, size: int) -> None:
+    def __init__(self, sheet: Sheet, size: int, *, is_log: bool = False) -> None:
         self._sheet = sheet
         self._size = size
         self._headings = sheet.headings or [""] * sheet.width
         self._columns = self._without_margins()
+        self._is_log = is_log
 
     def choose(
         self, label_column: str | None, ignore_column: str | None, inputs: Sequence[str]
     ) -> ColumnRoles:
         """`inputs` are the headings of the sample's values, in order, where those are known."""
         self._refuse_short_header(inputs)
-        columns = self._not_ignored(ignore_column)
+        columns = self._usable(label_column, ignore_column)
         sample = self._headed(inputs, columns)
         others = _without(columns, sample)
 
@@ -98,7 +99,7 @@ class ColumnChooser:
 
     def value_columns(self, label_column: str | None, ignore_column: str | None) -> list[int]:
         """The columns of numbers that nothing names as a label or as bookkeeping."""
-        columns = self._not_ignored(ignore_column)
+        columns = self._usable(label_column, ignore_column)
         labels = self._named_labels(label_column, columns, has_spare=True)
         return [
             column
@@ -107,6 +108,25 @@ class ColumnChooser:
             and not self._sheet.holds_dates(column)
             and not self._is_bookkeeping(column)
         ]
+
+    def clock(self, ignore_column: str | None) -> int | None:
+        """The column that gives the time of each line, unless it is to be ignored."""
+        for column in self._not_ignored(ignore_column):
+            if _CLOCK.fullmatch(self._headings[column]) or self._sheet.holds_dates(column):
+                return column
+        return None
+
+    def subject(self, label_column: str | None, ignore_column: str | None) -> int | None:
+        """The column that says whose readings a log's are, unless the model takes or learns it."""
+        if not self._is_log or ignore_column == _NO_COLUMNS:
+            return None
+        labels = self._named_labels(label_column, self._columns, has_spare=True)
+        others = _without(self._columns, labels)
+        return next((each for each in others if _SUBJECT.fullmatch(self._headings[each])), None)
+
+    def _usable(self, label_column: str | None, ignore_column: str | None) -> list[int]:
+        subject = self.subject(label_column, ignore_column)
+        return [column for column in self._not_ignored(ignore_column) if column != subject]
 
     def refuse_doubtful_channels(self, channels: list[int], label_column: str | None) -> None:
         """With no count to go by, a clock or a label at either end would pass for a channel."""
@@ -120,7 +140,9 @@ class ColumnChooser:
                 raise self._doubtful_channel(end, "the label", "--label-column")
 
     def _may_be_label(self, column: int) -> bool:
-        return not self._is_bookkeeping(column) and not self._sheet.holds_dates(column)
+        if self._is_bookkeeping(column) or _SUBJECT.fullmatch(self._headings[column]):
+            return False
+        return not self._sheet.holds_dates(column)
 
     def _doubtful_channel(self, column: int, other_role: str, option: str) -> InputError:
         return InputError(

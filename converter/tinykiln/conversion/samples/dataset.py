@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinykiln.conversion.samples.labels import as_classes
+from tinykiln.conversion.samples.origins import Origin
 from tinykiln.conversion.samples.windowing import Windowing
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array
@@ -64,6 +65,8 @@ class Dataset:
     overlap: int = 0
     #: For sound, whose one column holds features.
     sound: Sound | None = None
+    #: For sound and logs, where each of the `recordings` came from.
+    origins: tuple[Origin, ...] = ()
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))

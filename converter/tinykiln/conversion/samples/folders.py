@@ -18,6 +18,9 @@ _SPLIT_WORD = re.compile(
     r"(?<![a-z])((train|test)(ing)?|val(id(ation)?)?|dev|eval(uation)?)(set|data|images)?(?![a-z])",
     re.IGNORECASE,
 )
+#: A class and then a take: `wave.1c0vqa3n` as Edge Impulse exports it, and `wave_2` or `wave2`.
+_BEFORE_DOT = re.compile(r"([^\W\d][^.]*)\..+")
+_BEFORE_NUMBER = re.compile(r"(.*[^\d ._(-])[ ._-]*\(?\d+\)?")
 _GIVE_ONE_PART = "Give one of them with --data, and another with --eval-data if you like."
 
 #: The names of the folders that lead to a file, from below the one that was given.
@@ -103,8 +106,17 @@ def top_folder_classes(folder: Path, name: str, paths: Sequence[Path], remedy: s
     return _at_depth(folder, name, paths, 1)
 
 
+def sound_classes(
+    folder: Path, name: str, paths: Sequence[Path], label_depth: str | None
+) -> FileClasses:
+    """Sounds are often named at will, so only Edge Impulse's form of name gives a class."""
+    if label_depth is None and all(path.parent == folder for path in paths):
+        return _shared_starts(name, paths, _BEFORE_DOT) or FileClasses()
+    return subfolder_classes(folder, name, paths, label_depth)
+
+
 def file_name_classes(name: str, paths: Sequence[Path]) -> FileClasses:
-    """Each file is named for its class. If every name ends in a number, that counts the takes."""
+    """Each file is named for its class, which may be followed by what tells its takes apart."""
     names = [path.stem.strip() for path in paths]
     if len(set(names)) == 1:
         return FileClasses()
@@ -114,13 +126,22 @@ def file_name_classes(name: str, paths: Sequence[Path]) -> FileClasses:
             f"{', '.join(names)[:200]}",
             hint=f"{_GIVE_ONE_PART} Or add --label-column {NO_LABELS}.",
         )
-    takes = [re.fullmatch(r"(.*[^\d ._(-])[ ._-]+\(?\d+\)?", each) for each in names]
-    stems = [take[1] for take in takes if take]
-    if len(stems) < len(names) or not 1 < len(set(stems)) < len(names):
-        return _numbered(names)
-    found = _numbered(stems)
+    return (
+        _shared_starts(name, paths, _BEFORE_DOT)
+        or _shared_starts(name, paths, _BEFORE_NUMBER)
+        or _numbered(names)
+    )
+
+
+def _shared_starts(name: str, paths: Sequence[Path], form: re.Pattern[str]) -> FileClasses | None:
+    """The classes, if every file's name has the form, and some but not all of them start alike."""
+    matches = [form.fullmatch(path.stem.strip()) for path in paths]
+    starts = [match[1] for match in matches if match]
+    if len(starts) < len(paths) or not 1 < len(set(starts)) < len(paths):
+        return None
+    found = _numbered(starts)
     note = (
-        f"the classes of {name} are the names of its files without their numbers: "
+        f"the classes of {name} are taken from how the names of its files start: "
         f"{', '.join(found.classes)[:200]}"
     )
     return found._replace(notes=(note,))

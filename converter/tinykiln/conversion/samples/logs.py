@@ -12,10 +12,12 @@ from tinykiln import progress
 from tinykiln.conversion.samples.columns import ColumnChooser
 from tinykiln.conversion.samples.dataset import Dataset, Spool, chunks
 from tinykiln.conversion.samples.folders import FileClasses, file_name_classes, top_folder_classes
+from tinykiln.conversion.samples.gaps import Seams, seams_of
 from tinykiln.conversion.samples.labels import NO_LABELS, may_be_class_numbers, spelled_alike
+from tinykiln.conversion.samples.origins import Origin, source_in_name
 from tinykiln.conversion.samples.recording import Recording, Recordings, throughout
 from tinykiln.conversion.samples.sheet import Sheet
-from tinykiln.conversion.samples.table import read_table
+from tinykiln.conversion.samples.table import read_sheet
 from tinykiln.conversion.samples.windowing import Windowing, WindowRequest, are_counts, row_width
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array
@@ -55,9 +57,11 @@ class LogFiles:
         """Columns that have these `headings`, or else those of the first file, are put in order."""
         spool = Spool(np.dtype(np.float64))
         tables = []
+        seams = []
         with progress.task(f"Reading {self.name}", len(self.paths)) as advance:
             for path in self.paths:
-                table = self._table(path, channels, headings)
+                table, own_seams = self._table(path, channels, headings)
+                seams.append(own_seams)
                 headings = headings or table.headings
                 # Thousands of files cannot each keep a spool open, so they share one.
                 spool.append(np.asarray(table.columns[_PORT]))
@@ -66,28 +70,29 @@ class LogFiles:
         values = spool.finish((sum(map(len, tables)), channels))
         tables = self._labelled(tables)
 
-        items = []
-        for path, table in zip(self.paths, tables, strict=True):
+        items: list[Recording] = []
+        for path, table, own_seams in zip(self.paths, tables, seams, strict=True):
             own, values = values[: len(table)], values[len(table) :]
-            for start, stop in itertools.pairwise([0, *table.breaks, len(table)]):
-                labels = None if table.labels is None else table.labels[start:stop]
-                targets = None if table.targets is None else table.targets[start:stop]
-                readings = own[start:stop]
-                items.append(Recording(path, table.name, readings, labels, table.classes, targets))
+            items += _recordings(path, table, own, own_seams)
         # The other files are laid out as the first is, and would only repeat its notes.
         return Recordings(self.name, items, tuple(headings), tables[0].notes)
 
     def _chooser(self) -> ColumnChooser:
         sheet = Sheet(self.paths[0], self._name_of(self.paths[0]), None)
-        return ColumnChooser(sheet, sheet.size)
+        return ColumnChooser(sheet, sheet.size, is_log=True)
 
     def _name_of(self, path: Path) -> str:
         return str(Path(self.name, path.relative_to(self.root)))
 
-    def _table(self, path: Path, channels: int, headings: Sequence[str]) -> Dataset:
-        shapes = {_PORT: (channels,)}
-        name = self._name_of(path)
-        return read_table(path, name, shapes, self.label_column, self.ignore_column, headings, {})
+    def _table(self, path: Path, channels: int, headings: Sequence[str]) -> tuple[Dataset, Seams]:
+        # Any number of columns may be ignored, and then the channels do not show a line's length.
+        sheet = Sheet(path, self._name_of(path), None if self.ignore_column else channels)
+        chooser = ColumnChooser(sheet, channels, is_log=True)
+        roles = chooser.choose(self.label_column, self.ignore_column, headings)
+        table = read_sheet(sheet, roles, {_PORT: (channels,)}, {})
+        clock = chooser.clock(self.ignore_column)
+        subject = chooser.subject(self.label_column, self.ignore_column)
+        return table, seams_of(sheet, None if clock in roles.sample else clock, subject)
 
     def _labelled(self, tables: list[Dataset]) -> list[Dataset]:
         """A column of labels comes first, then the subfolders, and then the names of the files."""
@@ -128,6 +133,18 @@ class LogFiles:
             return file_name_classes(self.name, self.paths)
         remedy = f"Or add --label-column {NO_LABELS}."
         return top_folder_classes(self.root, self.name, self.paths, remedy)
+
+
+def _recordings(path: Path, table: Dataset, readings: Array, seams: Seams) -> Iterator[Recording]:
+    """The unbroken runs of one file."""
+    starts = sorted({0, *table.breaks, *seams.after_gaps, *seams.subjects})
+    source = source_in_name(path)
+    for start, stop in itertools.pairwise([*starts, len(table)]):
+        source = seams.subjects.get(start, source)
+        labels = None if table.labels is None else table.labels[start:stop]
+        targets = None if table.targets is None else table.targets[start:stop]
+        values = readings[start:stop]
+        yield Recording(path, table.name, values, labels, table.classes, targets, Origin(source))
 
 
 def _kind_of_labels(table: Dataset) -> str:
@@ -269,7 +286,8 @@ def _cut(found: Recordings, port: str, shape: tuple[int, ...], window: Windowing
         raise InputError(
             f"{found.name} has no window of {length} readings, which is what the model takes",
             evidence=[f"its longest recording has {longest}"],
-            hint="A recording ends with its file, at a blank line, and where the label changes.",
+            hint="A recording ends with its file, at a blank line, where the label changes, and "
+            "where the clock jumps, unless --ignore-column names the clock.",
         )
     notes = found.notes
     if len(kept) < len(recordings):
@@ -296,6 +314,7 @@ def _cut(found: Recordings, port: str, shape: tuple[int, ...], window: Windowing
         notes=notes,
         window=window,
         overlap=(length - 1) // window.stride,
+        origins=tuple(each.origin for each in kept),
     )
 
 

@@ -1,11 +1,13 @@
 """Divides windows among the parts of a split, so that no part has heard another's recordings."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tinykiln.conversion.samples.dataset import Dataset
+from tinykiln.conversion.samples.origins import Origin
 
 
 class Division(NamedTuple):
@@ -13,6 +15,8 @@ class Division(NamedTuple):
     indices: list[list[int]]
     #: The labels that have too few recordings, so that the first part shares one with the others.
     shared: list[int | None]
+    #: The labels that have too few speakers or subjects for each part to have its own.
+    same_sources: list[int | None]
 
 
 def divide(dataset: Dataset, shares: Sequence[float], seed: int = 0) -> Division:
@@ -21,30 +25,77 @@ def divide(dataset: Dataset, shares: Sequence[float], seed: int = 0) -> Division
     Windows of one recording are much alike, so a recording goes whole to one part. If a class has
     fewer recordings than there are parts, its last recording is cut in time among the parts that
     would get none, and the windows that reach across a cut are left out.
+
+    Where the data has a split of its own or names its speakers, that decides for every class which
+    it leaves in all of the parts.
     """
     recordings = dataset.recordings
     by_label: dict[int | None, list[range]] = {}
     for position in np.random.default_rng(seed).permutation(len(recordings)).tolist():
         recording = recordings[position]
         by_label.setdefault(dataset.label(recording[-1]), []).append(recording)
+    origins = dict(zip(recordings, dataset.origins, strict=False))
+    sides = {recording: origin.part for recording, origin in origins.items()}
+    if set(sides.values()) != set(range(len(shares))):
+        sides = _dealt_by_source(by_label, origins, shares)
 
     parts: list[list[int]] = [[] for _ in shares]
     shared = []
+    same_sources = []
     for label, group in by_label.items():
-        # The longest goes to the largest part, wherever it would have fallen.
-        longest = max(group, key=len)
-        group = [longest, *(each for each in group if each is not longest)]
-        if len(group) >= len(shares):
-            pieces = _dealt(group, shares)
-        else:
-            *whole, last = group
-            pieces = [[each] for each in whole]
-            pieces += [[each] for each in _cut(last, shares[len(whole) :], dataset.overlap)]
-        if len(group) == 1:
-            shared.append(label)
+        pieces = [[each for each in group if sides.get(each) == side] for side in range(len(parts))]
+        if not all(pieces):
+            pieces = _by_recording(group, shares, dataset.overlap)
+            if len(group) == 1:
+                shared.append(label)
+            elif any(origins.get(each, Origin()).source for each in group):
+                same_sources.append(label)
         for part, ranges in zip(parts, pieces, strict=True):
             part += [index for each in ranges for index in each]
-    return Division([sorted(part) for part in parts], shared)
+    return Division([sorted(part) for part in parts], shared, same_sources)
+
+
+def _dealt_by_source(
+    by_label: Mapping[int | None, Sequence[range]],
+    origins: Mapping[range, Origin],
+    shares: Sequence[float],
+) -> dict[range, int | None]:
+    """All of a source's recordings go to the part that lacks most of their classes."""
+    sources: dict[str | range, list[tuple[int | None, range]]] = {}
+    for label, group in by_label.items():
+        names = [origins.get(each, Origin()).source for each in group]
+        if any(names):
+            for name, recording in zip(names, group, strict=True):
+                sources.setdefault(name or recording, []).append((label, recording))
+
+    totals = {label: sum(map(len, group)) for label, group in by_label.items()}
+    held: list[Counter[int | None]] = [Counter() for _ in shares]
+    sides: dict[range, int | None] = {}
+    for own in sources.values():
+        labels = {label for label, _ in own}
+        needs = [
+            (
+                sum(not counts[label] for label in labels),
+                sum(share * totals[label] - counts[label] for label in labels),
+            )
+            for share, counts in zip(shares, held, strict=True)
+        ]
+        side = needs.index(max(needs))
+        for label, recording in own:
+            held[side][label] += len(recording)
+            sides[recording] = side
+    return sides
+
+
+def _by_recording(group: Sequence[range], shares: Sequence[float], gap: int) -> list[list[range]]:
+    """Divides the recordings of one class."""
+    # The longest goes to the largest part, wherever it would have fallen.
+    longest = max(group, key=len)
+    group = [longest, *(each for each in group if each is not longest)]
+    if len(group) >= len(shares):
+        return _dealt(group, shares)
+    *whole, last = group
+    return [[each] for each in (*whole, *_cut(last, shares[len(whole) :], gap))]
 
 
 def _dealt(recordings: Sequence[range], shares: Sequence[float]) -> list[list[range]]:

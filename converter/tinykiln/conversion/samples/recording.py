@@ -1,12 +1,13 @@
 """Sound and sensor logs as they were recorded, before they are cut into windows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tinykiln.conversion.samples.origins import Origin
 from tinykiln.model.graph import Array
 
 
@@ -25,6 +26,7 @@ class Recording:
     classes: tuple[str, ...] = ()
     #: Numbers that the model should give, a row for each reading.
     targets: Array | None = None
+    origin: Origin = field(default_factory=Origin)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from tinykiln.conversion.samples.arrays import Arrays, read_npy, read_npz
 from tinykiln.conversion.samples.axes import arrange
 from tinykiln.conversion.samples.camera import Camera
 from tinykiln.conversion.samples.dataset import Dataset, Shapes
-from tinykiln.conversion.samples.folders import FileClasses, files_in, subfolder_classes
+from tinykiln.conversion.samples.folders import FileClasses, files_in, sound_classes
 from tinykiln.conversion.samples.layout import Layouts
 from tinykiln.conversion.samples.recording import Recordings
 from tinykiln.conversion.samples.windowing import WindowRequest
@@ -178,8 +178,8 @@ class DataSource:
         if kind is DataKind.SOUNDS:
             classes = FileClasses()
             if self.path.is_dir():
-                classes = subfolder_classes(self.path, self.name, paths, self.label_column)
-            return wav.read_wavs(paths, self.name, classes, front_end.sample_rate)
+                classes = sound_classes(self.path, self.name, paths, self.label_column)
+            return wav.read_wavs(self.path, paths, self.name, classes, front_end.sample_rate)
         if kind is DataKind.TABLES:
             if (channels := self.channels()) > 1:
                 raise InputError(

@@ -32,8 +32,15 @@ def read_table(
         headings = [port.casefold() for port in shapes]
     sheet = Sheet(path, name, sum(sizes))
     roles = ColumnChooser(sheet, sum(sizes)).choose(label_column, ignore_column, headings)
+    return read_sheet(sheet, roles, shapes, layouts)
+
+
+def read_sheet(sheet: Sheet, roles: ColumnRoles, shapes: Shapes, layouts: Layouts) -> Dataset:
+    """As `read_table`, once it is settled what each column is."""
+    name = sheet.name
     values, targets, lines = _read_rows(sheet, roles)
 
+    sizes = [math.prod(shape) for shape in shapes.values()]
     parts = np.split(values, np.cumsum(sizes)[:-1], axis=1)
     columns = {
         port: fitted(arranged(part, port, layouts), shape, name)

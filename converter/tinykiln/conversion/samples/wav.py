@@ -10,6 +10,7 @@ import numpy as np
 from tinykiln import progress
 from tinykiln.conversion.samples.dataset import Spool, assemble, chunks, describe
 from tinykiln.conversion.samples.folders import FileClasses
+from tinykiln.conversion.samples.origins import origins_of
 from tinykiln.conversion.samples.recording import Recording, Recordings, throughout
 from tinykiln.conversion.samples.windowing import are_counts
 from tinykiln.errors import InputError, ToolError
@@ -26,6 +27,10 @@ _BLOCK_VALUES = 2**20
 _MOST_UPSAMPLING = 16
 #: Floats may pass full scale by a little, and are then clipped. Beyond this they have other units.
 _MOST_OVERSHOOT = 4
+#: A channel with less than this share of the loudest one's power, 30 dB down, has no microphone.
+_DEAD_POWER = 0.001
+#: A channel whose correlation with the loudest is below this is wired the other way round.
+_INVERTED_CORRELATION = -0.5
 _ARRAY_HINT = "Give N clips of PCM as N x samples: int16, or floats from -1 to 1."
 
 
@@ -35,8 +40,10 @@ class WavHeader(NamedTuple):
     samples: int
 
 
-def read_wavs(paths: Sequence[Path], name: str, found: FileClasses, rate: int) -> Recordings:
-    """`found` has the class of each file."""
+def read_wavs(
+    root: Path, paths: Sequence[Path], name: str, found: FileClasses, rate: int
+) -> Recordings:
+    """`root` is the file or the folder that was given, and `found` has the class of each file."""
     spool = Spool(_PCM)
     ends = [0]
     own_rates = []
@@ -59,10 +66,10 @@ def read_wavs(paths: Sequence[Path], name: str, found: FileClasses, rate: int) -
     pcm = spool.finish((ends[-1],))
 
     items = []
-    for index, path in enumerate(paths):
+    for index, (path, origin) in enumerate(zip(paths, origins_of(root, paths), strict=True)):
         values = pcm[ends[index] : ends[index + 1]]
         labels = throughout(found.labels, index, len(values))
-        items.append(Recording(path, str(path), values, labels, found.classes))
+        items.append(Recording(path, str(path), values, labels, found.classes, origin=origin))
     notes = found.notes
     if min(own_rates) < rate:
         notes += (
@@ -160,7 +167,7 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _mono_blocks(sound: Any, path: Path, rate: int) -> Iterator[Array]:
-    """The mean of a file's channels at `rate`, from -1 to 1. Hours of it need little memory."""
+    """A mix of a file's channels at `rate`, from -1 to 1. Hours of it need little memory."""
     import soxr
 
     if sound.samplerate * _MOST_UPSAMPLING < rate:
@@ -171,6 +178,31 @@ def _mono_blocks(sound: Any, path: Path, rate: int) -> Iterator[Array]:
     resampler = None
     if sound.samplerate != rate:
         resampler = soxr.ResampleStream(sound.samplerate, rate, 1, "float32")
+    weights = _mixing_weights(sound, path)
+    for block, is_last in _blocks(sound, path):
+        mono = block @ weights
+        yield resampler.resample_chunk(mono, last=is_last) if resampler else mono
+
+
+def _mixing_weights(sound: Any, path: Path) -> Array:
+    """A plain mean would halve the sound beside a dead channel, and cancel an inverted one."""
+    if sound.channels == 1 or not sound.frames:
+        return np.ones(sound.channels, np.float32)
+    products = np.zeros((sound.channels, sound.channels))
+    for block, _ in _blocks(sound, path):
+        if len(block):
+            varying = block - block.mean(axis=0, dtype=np.float64)
+            products += varying.T @ varying
+    sound.seek(0)
+    powers = products.diagonal()
+    loudest = powers.argmax()
+    is_live = powers >= _DEAD_POWER * powers[loudest]
+    is_inverted = products[loudest] < _INVERTED_CORRELATION * np.sqrt(powers * powers[loudest])
+    return np.asarray(np.where(is_inverted, -1, 1) * is_live / is_live.sum(), np.float32)
+
+
+def _blocks(sound: Any, path: Path) -> Iterator[tuple[Array, bool]]:
+    """Samples by channels, each time with whether they are the last."""
     frames = max(_BLOCK_VALUES // sound.channels, 1)
     while True:
         block = sound.read(frames, "float32", always_2d=True)
@@ -180,7 +212,6 @@ def _mono_blocks(sound: Any, path: Path, rate: int) -> Iterator[Array]:
                 hint="Save it as 16-bit PCM, or scale its floats to run from -1 to 1.",
             )
         is_last = len(block) < frames
-        mono = block.mean(axis=1)
-        yield resampler.resample_chunk(mono, last=is_last) if resampler else mono
+        yield block, is_last
         if is_last:
             return
