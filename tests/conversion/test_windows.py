@@ -192,3 +192,26 @@ def test_a_project_file_gives_the_options_with_or_without_their_units(load, tmp_
     record = Record.of(tinykiln.load_project(tmp_path / "tinykiln.toml").load_model().graph)
     assert record.window == Windowing(10, 3, FrontEnd("mfcc", 8000, 256, 100, 10))
     assert record.classes == ("off", "on")
+
+
+@pytest.mark.parametrize(
+    ("kind", "low", "high"),
+    [("logmel", -80, 0), ("logmel", -14, 5), ("logmel", 0, 1), ("mfcc", -123, 26)],
+)
+def test_a_model_that_was_calibrated_on_other_features_is_refused(tmp_path, kind, low, high):
+    b = Builder()
+    scale = (high - low) / 255
+    x = b.input((1, 5, 10), quantization=(scale, round(-128 - low / scale)))
+    path = tmp_path / "m.tflite"
+    path.write_bytes(b.build(b.dense(b.flatten(x), 2)))
+    with pytest.raises(tinykiln.GateError, match="trained on other features"):
+        tinykiln.load_model(path, options=ConvertOptions(features=kind))
+    assert tinykiln.load_model(path, options=ConvertOptions(features=kind, accept=("range",)))
+
+
+def test_a_front_end_is_doubted_until_the_model_records_it(load, caplog):
+    graph = load((5, 10), features="logmel").graph
+    assert "does not record what features" in caplog.text
+    caplog.clear()
+    with_options(graph, ConvertOptions(features="logmel"), "m")
+    assert not caplog.text

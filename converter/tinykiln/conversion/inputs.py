@@ -8,7 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from tinykiln.conversion import training_record
+from tinykiln.conversion import foreign_features, training_record
+from tinykiln.conversion.accuracy import AccuracyLimits
 from tinykiln.conversion.options import ConvertOptions, PerInput
 from tinykiln.conversion.samples import (
     Camera,
@@ -265,7 +266,9 @@ def with_options(
     shapes = {port: tensor.shape[1:] or tensor.shape for port, tensor in graph.inputs.items()}
     given.shapes(shapes)
     comparisons = (options.max_accuracy_drop, options.min_agreement, options.eval_data)
-    is_compared = options.accept or any(each is not None for each in comparisons)
+    # A front end is held to the rule on range, with or without a float model.
+    has_other_rules = options.accept and not options.features
+    is_compared = has_other_rules or any(each is not None for each in comparisons)
     # With fewer bits, it is measured against itself.
     if is_compared and options.weight_bits == 8:
         raise InputError(
@@ -285,6 +288,12 @@ def with_options(
     if given.window.is_made:
         record = replace(record, window=_window_for(graph, sampled, record, given.window, data))
         check_window(record.window, record.preprocessing)
+    if own.window is None and record.window and (front_end := record.window.front_end):
+        [tensor] = record.sampled(graph).values()
+        if fault := foreign_features.range_fault(front_end, tensor):
+            AccuracyLimits(accept=options.accept).refuse(name, [fault])
+        elif warning := foreign_features.doubt(name, front_end):
+            _log.warning(warning)
     return record.put_in(graph)
 
 
@@ -350,8 +359,6 @@ def check_samples(graph: Graph, dataset: Dataset) -> None:
     """Refuses samples that seem to be preprocessed or quantized already, and logs any doubts."""
     for note in dataset.notes:
         _log.warning(note)
-    if dataset.sound:
-        return
     record = Record.of(graph)
     indices = dataset.shuffled()[:_SAMPLES_CHECKED]
     for name, column in dataset.columns.items():
@@ -381,7 +388,9 @@ def _check_range(samples: Array, graph: Graph, name: str, subject: str) -> None:
         _log.warning(f"the {tensor.dtype} values in {subject} are read as raw, not as quantized")
     elif share > _MOST_CLIPPED:
         # Bytes can be compared on any input, so this is no error, but an accuracy would mislead.
-        if takes_raw:
+        if (window := Record.of(graph).window) and window.front_end:
+            _log.warning(f"{outside}, so the model was not made for these features of such sound")
+        elif takes_raw:
             _log.warning(f"{outside}; give raw samples, like those that the model was made for")
         else:
             _log.warning(f"{outside}; if they are raw, add --input-range or --input-scale")

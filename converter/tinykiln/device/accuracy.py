@@ -9,6 +9,7 @@ import numpy as np
 from tinykiln.conversion.accuracy import Truth
 from tinykiln.conversion.accuracy.compare import MOST_CLASSES
 from tinykiln.conversion.accuracy.measured import scored_output
+from tinykiln.conversion.peaks import detector_output
 from tinykiln.conversion.samples import Dataset, Record, Sample
 from tinykiln.model.graph import Graph
 
@@ -62,15 +63,28 @@ class Scorer:
         dataset = self._dataset
         if dataset is None or dataset.labels is None:
             return None
-        labels = {
-            row: sample.label for row, sample in enumerate(samples()) if sample.label is not None
-        }
+        labels = {}
+        # For each labelled sample, the one that starts its recording.
+        starts = {}
+        start = 0
+        for row, sample in enumerate(samples()):
+            if sample.first:
+                start = row
+            if sample.label is not None:
+                labels[row] = sample.label
+                starts[row] = start
         if not labels:
             return None
         outputs = {}
+        detector = detector_output(self._graph, Record.of(self._graph).states, dataset)
         for name, received in self._received.items():
             dtype = self._graph.outputs[name].dtype
-            outputs[name] = np.stack([np.frombuffer(received[row], dtype) for row in labels])
+            values = np.stack([np.frombuffer(content, dtype) for content in received])
+            if name == detector:
+                peaks = [values[starts[row] : row + 1].max(axis=0) for row in labels]
+                outputs[name] = np.stack(peaks)
+            else:
+                outputs[name] = values[list(labels)]
         truth = Truth(
             labels=np.array(list(labels.values())),
             classes=dataset.classes,

@@ -1,7 +1,7 @@
 """The limits that a user may set, and the error that a model over them raises."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from tinykiln.conversion.accuracy import chance
@@ -78,15 +78,21 @@ class AccuracyLimits:
                 "--max-accuracy-drop needs a classifier, and samples with labels",
                 hint="Add the labels, or use --min-agreement.",
             )
+        self.refuse(name, self.faults(report), report)
+
+    def refuse(
+        self, name: str, found: Sequence[Finding], report: AccuracyReport | None = None
+    ) -> None:
+        """Raises an error for the faults that are not accepted, and warns of those that are."""
         faults = []
-        for fault in self.faults(report):
+        for fault in found:
             if self._accepts(fault.rule):
                 _log.warning("%s breaks the accepted rule '%s': %s", name, fault.rule, fault.cause)
             else:
                 faults.append(fault)
         if not faults:
             return
-        causes = [finding for finding in report.findings if not finding.rule]
+        causes = [finding for finding in report.findings if not finding.rule] if report else []
         remedies = [finding.remedy for finding in (*faults, *causes) if finding.remedy]
         waivers = dict.fromkeys(self._waiver(fault.rule) for fault in faults)
         error = AccuracyError(

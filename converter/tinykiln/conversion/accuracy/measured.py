@@ -10,7 +10,8 @@ import numpy as np
 from tinykiln import progress
 from tinykiln.conversion.accuracy.classifier import Truth
 from tinykiln.conversion.accuracy.compare import Comparison, labelled_output
-from tinykiln.conversion.playback import run_int8, select
+from tinykiln.conversion.peaks import measured_outputs
+from tinykiln.conversion.playback import Int8Player, select
 from tinykiln.conversion.samples import Dataset, Record, dequantize
 from tinykiln.model.graph import Array, Graph, Tensor
 
@@ -50,9 +51,9 @@ def measure(graph: Graph, dataset: Dataset) -> MeasuredAccuracy | None:
     indices = selection.indices
     outputs: dict[str, list[Array]] = {name: [] for name in graph.outputs}
     with progress.task(f"Measuring the accuracy on {dataset.name}", len(indices)) as advance:
-        for values in run_int8(graph, selection):
-            for name, tensor in graph.outputs.items():
-                outputs[name].append(values[tensor])
+        for given in measured_outputs(Int8Player(graph), selection, graph, Record.of(graph).states):
+            for name, values in given.items():
+                outputs[name].append(values)
             advance(1)
     stacked = {name: np.stack(rows) for name, rows in outputs.items()}
     scored = scored_output(graph, stacked, Truth.of(dataset, indices), dataset.name)

@@ -9,7 +9,8 @@ import numpy as np
 
 from tinykiln.conversion.accuracy import Form
 from tinykiln.conversion.accuracy.layers import Pairs
-from tinykiln.conversion.playback import run_int8
+from tinykiln.conversion.peaks import measured_outputs
+from tinykiln.conversion.playback import Int8Player, run_int8
 from tinykiln.conversion.quantize import calibrate
 from tinykiln.conversion.quantize.feed import Feed
 from tinykiln.conversion.quantize.int8 import to_int8
@@ -96,10 +97,9 @@ class Int8Candidate:
 
 def real_outputs(graph: Graph, feed: Feed) -> list[Array]:
     """The real values of each output of an int8 graph, with the samples along the first axis."""
-    tensors = graph.outputs.values()
     rows = [
-        [dequantize(values[tensor], tensor) for tensor in tensors]
-        for values in run_int8(graph, feed)
+        [dequantize(outputs[name], tensor) for name, tensor in graph.outputs.items()]
+        for outputs in measured_outputs(Int8Player(graph), feed, graph, Record.of(graph).states)
     ]
     return [np.stack(column) for column in zip(*rows, strict=True)]
 

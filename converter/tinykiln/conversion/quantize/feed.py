@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from tinykiln.conversion import playback
+from tinykiln.conversion.peaks import measured_outputs
 from tinykiln.conversion.playback import Selection, States
 from tinykiln.conversion.quantize.original import Original
 from tinykiln.conversion.samples import Dataset, Preprocessing, Record, require_eight_bit
@@ -203,8 +204,8 @@ def predict(original: Original, graph: Graph, feed: Feed, record: Record) -> lis
     """Each output for every sample, from the original, so that the rewrites are measured too."""
     with original.explained(f"{original.name} fails on the samples of {feed.dataset.name}"):
         if feed.recordings:
-            played = playback.play(_OriginalPlayer(original, graph, record), feed, record.states)
-            rows = [each.result for each in played if each.invocation.measured]
+            player = _OriginalPlayer(original, graph, record)
+            rows = [each.values() for each in measured_outputs(player, feed, graph, record.states)]
             return [np.stack(column) for column in zip(*rows, strict=True)]
         batches = [original.predict(batch) for batch in _batches(feed, record)]
     return [np.concatenate(column) for column in zip(*batches, strict=True)]

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from tinykiln.conversion import training_record
+from tinykiln.conversion import foreign_features, training_record
 from tinykiln.conversion.accuracy import AccuracyReport, Finding, layer_errors
 from tinykiln.conversion.accuracy.coverage import one_class_warning
 from tinykiln.conversion.accuracy.measured import unused_labels
@@ -65,6 +65,10 @@ class _Pipeline:
         data, eval_data = self._read(job)
         self.headings = job.inputs.headings or data.headings
         self.window = data.window
+        #: The front end, if only the options say that the model was trained on it.
+        self.unproven = None
+        if self.window and job.inputs.window.recorded is None:
+            self.unproven = self.window.front_end
         #: The names that the options or the model give, which the data cannot change.
         self.classes = job.inputs.classes
         check_window(self.window, self.steps)
@@ -289,6 +293,10 @@ class _Pipeline:
             warning = one_class_warning(comparison, self.evaluation.dataset.name)
             if warning and not trial.untrained:
                 yield warning
+        if self.unproven and not trial.untrained:
+            scores = trial.report.classification
+            if doubt := foreign_features.doubt(self.model.name, self.unproven, scores):
+                yield doubt
         if len(self.calibration) < _FEWEST_SAMPLES and not self.held_out:
             yield (
                 f"{self.calibration.dataset.name} has too few samples to show what int8 costs on "
@@ -301,9 +309,11 @@ class _Pipeline:
 
     def _wrong_range(self, trial: _Trial, measured: diagnose.Bounds) -> Iterator[Finding]:
         if self.window and self.window.front_end:
-            # No option scales features.
-            return
-        if labelled := trial.labelled:
+            # No option scales features, so there is no other range to try.
+            scores = trial.report.classification
+            if self.unproven and (fault := foreign_features.accuracy_fault(self.unproven, scores)):
+                yield fault
+        elif labelled := trial.labelled:
             predict = partial(self._predict, labelled.name, self.evaluation)
             yield from diagnose.wrong_range(labelled, measured, self.steps, predict)
 
