@@ -102,6 +102,8 @@ class Cpu:
     price_column: Literal["m4", "m7"] = "m4"
     #: The cycles that plain C takes on it, as a multiple of those on a Cortex-M4.
     c_pace: float = 1.0
+    #: What it takes beyond that to divide two 32-bit numbers, if it has no instruction for it.
+    division_cycles: int = 0
     #: The cycles lost to flash wait states when one kernel takes over from another.
     refill_cycles: int = 0
     #: The memory prices of a typical chip with this CPU. A board may have its own.
@@ -159,6 +161,7 @@ CORTEX_M0PLUS = Cpu(
     backend="armv6m",
     flags=("-mthumb", "-mcpu=cortex-m0plus"),
     c_pace=1.5,
+    division_cycles=55,
     refill_cycles=50,
 )
 AVR = Cpu(
@@ -169,6 +172,7 @@ AVR = Cpu(
     optimization="-Os",
     arduino_architectures="avr",
     c_pace=4.0,
+    division_cycles=640,
     arduino_ram_bytes=256,
 )
 RV32IMAC = Cpu(

@@ -136,6 +136,16 @@ def test_a_device_takes_pictures_frames_and_rows_alike(tmp_path):
     assert fields(f"flash net.tflite --board host {CAMERA} --replay {saved}")["samples"] == 2
 
 
+def test_an_avr_takes_about_the_estimated_time_for_a_camera_s_frame():
+    b = Builder(0)
+    image = b.input((1, 12, 12, 3), quantization=(1.0, -128))
+    Path("small.tflite").write_bytes(b.build(b.mean(image)))
+    line = "small.tflite --board atmega328p --camera 44x30:rgb565be"
+    measured = fields(f"flash {line} --emulate --samples 1")["time"]
+    assert measured["measured"]
+    assert measured["cycles"] == pytest.approx(fields(f"check {line}")["time"]["cycles"], rel=0.15)
+
+
 def test_a_cortex_m4_converts_a_frame_in_about_the_estimated_time():
     library = camera_library("80x60:rgb565be", 3, side=24)
     assert frame_cycles(library) == pytest.approx(library.steps[0].cycles, rel=0.2)

@@ -24,7 +24,7 @@ from tinykiln.device.session import InvokeResult
 from tinykiln.device.stream import SLIDES, PushedStream, following, with_slides
 from tinykiln.engines.row_input import CameraInput
 from tinykiln.errors import InputError, TinykilnError
-from tinykiln.linking import Budget, hook_shortfall, link, with_hooks
+from tinykiln.linking import Budget, hook_shortfall, link, with_hooks, with_long_blocks
 from tinykiln.model.graph import Array
 from tinykiln.targets import BoardLike
 
@@ -303,7 +303,7 @@ class Device:
             self._time_on(self._session, sample)
         else:
             # Even an idle hook costs a call, and an emulator can run the gated firmware too.
-            gated = link(self._session.firmware.library, self.board, checksums=0)
+            gated = with_long_blocks(link(self._session.firmware.library, self.board, checksums=0))
             with device.emulate(gated) as line:
                 self._time_on(device.connect(line, gated), sample)
 
@@ -346,12 +346,12 @@ def deploy(
     """Builds, gates, locks a board and programs it. Over budget raises before it is touched.
 
     Without `program`, the board must already run this model, built with these options.
-    Without `hooks`, the firmware is exactly what the gate measured, and reports on no layer.
+    Without `hooks`, the firmware is the very code that the gate measured, and reports on no layer.
     """
     job = BoardJob.of(board, options, port, emulate, probe, bench)
     loaded = choose_weight_bits(model, job.board, data=data, options=options)
     budget, gated = job.build(loaded, on_budget)
-    firmware = with_hooks(gated, budget) if hooks else gated
+    firmware = with_hooks(gated, budget) if hooks else with_long_blocks(gated)
     with job.open(firmware, loaded, program) as line:
         with progress.task(f"Connecting to {line.name}"):
             session = device.connect(line, firmware)

@@ -48,9 +48,8 @@ def with_manifest_hop(path: Path, graph: Graph, options: ConvertOptions) -> Sett
         if options.hop is None and graph.has_state and record.foreign:
             _log.warning(
                 f"{path.name} does not say which hop it was trained with, and {manifest.name} "
-                f"beside it {error}, so the hop is the default. A microWakeWord model hears "
-                "nothing with another than its own: give --hop 10 for one of version 2, or "
-                "--hop 20 for one of version 1"
+                f"beside it {error}, so the hop is the default. A microWakeWord model needs "
+                "its own: give --hop 10 for one of version 2, or --hop 20 for one of version 1"
             )
         return SettledHop(options)
     if options.hop not in (None, hop):

@@ -249,8 +249,13 @@ class Session:
         assert pushing is not None and raw.dtype == pushing.raw
         data = _little_endian(raw)
         outcomes = []
-        for start in range(0, len(data), self._block_capacity):
-            block = data[start : start + self._block_capacity]
+        size = self._block_capacity
+        row_bytes = pushing.hop * raw.itemsize
+        if request.command != RequestKind.PUSH_TRACED and row_bytes <= size:
+            # Firmware pushes whole rows, which is quicker. Only a traced run tries split ones.
+            size -= size % row_bytes
+        for start in range(0, len(data), size):
+            block = data[start : start + size]
             if not self._block.startswith(block):
                 self._block = b""
                 self._write(self._block_index, block)

@@ -145,7 +145,9 @@ def _camera_variant(camera: CameraInput, cpu: Cpu) -> KernelVariant:
         + _CYCLES_FOR_LINE * view.camera.height
     )
     scratch = view.width * sums.components * sums.bits // 8
-    return next(c_variants(cpu, code, view.height, (), cycles, scratch=scratch))
+    variant = next(c_variants(cpu, code, view.height, (), cycles, scratch=scratch))
+    means = view.height * view.width * sums.components
+    return replace(variant, cycles=variant.cycles + means * cpu.division_cycles)
 
 
 def receiver_of(lowered: Lowered, plan: Plan) -> Receiver | None:
