@@ -78,6 +78,17 @@ def test_a_trained_model_keeps_its_scaling_and_takes_no_other():
     assert Record.of(again.model.graph).preprocessing == Record.of(graph).preprocessing
 
 
+def test_both_files_keep_the_camera_that_a_model_was_trained_for():
+    data = stripes(classes=3)
+    options = replace(OPTIONS, epochs=1)
+    camera = replace(RANGE, camera="16x12:rgb565be", crop="10x10")
+    first = tinykiln.train("m.keras", data, "one.keras", options=options, conversion=camera)
+    assert str(first.model.camera.crop) == "10x10+3+1"
+    tinykiln.train("one.keras", data, "two.keras", options=options)
+    assert tinykiln.load_model("two.tflite").camera == first.model.camera
+    assert tinykiln.load_model("two.keras", data).camera == first.model.camera
+
+
 def test_a_model_reads_later_tables_by_the_headings_that_it_was_trained_on():
     values = np.random.default_rng(0).normal(size=(120, 2))
     table = np.column_stack([values, values[:, 0] > 0])
