@@ -3,11 +3,12 @@
 import os
 import stat
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -24,13 +25,85 @@ def firmware_source(path: str) -> str:
     return files("tinykiln.firmware").joinpath(path).read_text(encoding="utf-8")
 
 
+class BuildResult(NamedTuple):
+    """What a build has left in its folder, and the files of this computer that it read."""
+
+    outputs: Sequence[str]
+    stamps: list[dependencies.FileStamp]
+
+
 class _BuildRecord(msgspec.Struct):
     """What the cache knows of a finished build."""
 
     #: A digest of the outputs, which is also the name of the folder that holds them.
-    outputs: str
+    digest: str
+    outputs: list[str]
     #: The files of this computer that the build read, as they were then.
     dependencies: list[dependencies.FileStamp]
+
+
+def reuse_or_build(key: str, build: Callable[[Path], BuildResult]) -> Path:
+    """Returns the folder that holds a build's outputs. It is shared, and must not be changed.
+
+    `build` is given an empty folder. It is not called if a build with this key is in the cache,
+    with its outputs intact, and none of the files that it read has changed.
+    """
+    cache = Cache("builds")
+    entry = cache_key(_BuildRecord.__struct_fields__, key)
+    try:
+        return _recall(cache, entry) or _build(cache, entry, build)
+    except OSError as error:
+        raise cannot_build_in(cache.directory, error) from error
+
+
+def cannot_build_in(folder: Path, error: OSError) -> ToolError:
+    return ToolError(
+        f"cannot build in {folder}: {error.strerror}",
+        hint="Set TINYKILN_CACHE to a folder with room, that you can write to.",
+    )
+
+
+def _recall(cache: Cache, key: str) -> Path | None:
+    stored = cache.read(key)
+    if stored is None:
+        return None
+    record = msgspec.msgpack.decode(stored, type=_BuildRecord)
+    if not all(stamp.is_current() for stamp in record.dependencies):
+        return None
+    folder = cache.directory / record.digest
+    try:
+        intact = _digest(folder, record.outputs) == record.digest
+    except OSError:
+        return None
+    mark_used(folder)
+    return folder if intact else None
+
+
+def _build(cache: Cache, key: str, build: Callable[[Path], BuildResult]) -> Path:
+    with tempfile.TemporaryDirectory(dir=cache.directory) as scratch:
+        work = Path(scratch)
+        started_ns = work.stat().st_ctime_ns
+        outputs, stamps = build(work)
+        digest = _digest(work, outputs)
+        folder = cache.directory / digest
+        # Each output appears whole. Runs that race for one folder bring the same bytes.
+        for name in outputs:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (work / name).replace(folder / name)
+    mark_used(folder)
+    # If a file changed during the build, nothing says which of its versions was read.
+    if all(stamp.changed_ns <= started_ns for stamp in stamps):
+        cache.write(key, msgspec.msgpack.encode(_BuildRecord(digest, list(outputs), stamps)))
+    return folder
+
+
+def _digest(folder: Path, outputs: Sequence[str]) -> str:
+    found = {}
+    for name in outputs:
+        path = folder / name
+        is_executable = bool(path.stat().st_mode & stat.S_IXUSR)
+        found[name] = (path.read_bytes(), is_executable)
+    return cache_key(found)
 
 
 @dataclass(frozen=True)
@@ -50,15 +123,7 @@ class Recipe:
 
     def make(self) -> Path:
         """Returns the folder that holds the outputs. It is shared, and must not be changed."""
-        cache = Cache("builds")
-        key = self._key()
-        try:
-            return self._recall(cache, key) or self._build(cache, key)
-        except OSError as error:
-            raise ToolError(
-                f"cannot build in {cache.directory}: {error.strerror}",
-                hint="Set TINYKILN_CACHE to a folder with room, that you can write to.",
-            ) from error
+        return reuse_or_build(self._key(), self._run)
 
     @property
     def _commands(self) -> list[list[str]]:
@@ -71,40 +136,7 @@ class Recipe:
         invocation = repr((self._commands, dependencies.environment()))
         return cache_key(dict(self.sources), invocation, versions, self.outputs)
 
-    def _recall(self, cache: Cache, key: str) -> Path | None:
-        stored = cache.read(key)
-        if stored is None:
-            return None
-        record = msgspec.msgpack.decode(stored, type=_BuildRecord)
-        if not all(stamp.is_current() for stamp in record.dependencies):
-            return None
-        folder = cache.directory / record.outputs
-        try:
-            intact = self._digest_of_outputs(folder) == record.outputs
-        except OSError:
-            return None
-        mark_used(folder)
-        return folder if intact else None
-
-    def _build(self, cache: Cache, key: str) -> Path:
-        with tempfile.TemporaryDirectory(dir=cache.directory) as scratch:
-            work = Path(scratch)
-            started_ns = work.stat().st_ctime_ns
-            self._run(work)
-            stamps = dependencies.of_build(self._commands, work)
-            digest = self._digest_of_outputs(work)
-            folder = cache.directory / digest
-            # Each output appears whole. Runs that race for one folder bring the same bytes.
-            for name in self.outputs:
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (work / name).replace(folder / name)
-        mark_used(folder)
-        # If a file changed during the build, nothing says which of its versions was read.
-        if all(stamp.changed_ns <= started_ns for stamp in stamps):
-            cache.write(key, msgspec.msgpack.encode(_BuildRecord(digest, stamps)))
-        return folder
-
-    def _run(self, work: Path) -> None:
+    def _run(self, work: Path) -> BuildResult:
         for name, content in self.sources.items():
             (work / name).parent.mkdir(parents=True, exist_ok=True)
             (work / name).write_bytes(content.encode() if isinstance(content, str) else content)
@@ -120,11 +152,4 @@ class Recipe:
             for stage in self.stages:
                 # Taking the results waits for the stage, and raises its first failure.
                 list(pool.map(run_one, stage))
-
-    def _digest_of_outputs(self, folder: Path) -> str:
-        found = {}
-        for name in self.outputs:
-            path = folder / name
-            is_executable = bool(path.stat().st_mode & stat.S_IXUSR)
-            found[name] = (path.read_bytes(), is_executable)
-        return cache_key(found)
+        return BuildResult(self.outputs, dependencies.of_build(self._commands, work))
