@@ -8,6 +8,8 @@ make test     [ARGS=...]
 make lint
 make bench    MODELS=folder [PEERS=file] [ARGS=...]
 make constraints [ARGS=--upgrade]
+
+BOARD is a built-in board, a board file, or any of PlatformIO's, as in BOARD=pio:esp32dev.
 endef
 
 BOARD ?= stm32f7
@@ -42,7 +44,7 @@ device = $(if $(emulate),--emulate) $${PORT:+"--port=$$PORT"}
 # so that a tool which this computer cannot have, and the question from sudo, come before the long
 # download.
 define prepare
-@$(bootstrap) --model="$$MODEL" --base-first
+@$(bootstrap) --board="$$BOARD" --model="$$MODEL" --base-first
 @$(TINYKILN) setup --board="$$BOARD" --for $(1) >/dev/null
 @$(bootstrap) --model="$$MODEL"
 endef

@@ -29,7 +29,7 @@ def make(tmp_path):
 
 def test_the_first_readme_command_gets_the_boards_tools_before_tensorflow(make):
     base, setup, tensorflow, flash = make("flash", "BOARD=stm32f7", "EMULATE=1")
-    assert base == [".venv", f"--model={flash[-1]}", "--base-first"]
+    assert base == [".venv", "--board=stm32f7", f"--model={flash[-1]}", "--base-first"]
     assert setup == ["setup", "--board=stm32f7", "--for", "emulate"]
     assert tensorflow == [".venv", f"--model={flash[-1]}"]
     assert flash[:3] == ["flash", "--emulate", "--board=stm32f7"]
@@ -40,7 +40,7 @@ def test_the_first_readme_command_gets_the_boards_tools_before_tensorflow(make):
 def test_a_models_path_stays_text(make):
     model = 'my models/it\'s $(HOME) `a`; "b".TFLITE'
     base, setup, rest, check = make("check", f"MODEL={model}")
-    assert (base, setup[-1]) == ([*rest, "--base-first"], "build")
+    assert (base[2:], setup[-1]) == ([rest[1], "--base-first"], "build")
     assert rest == [".venv", f"--model={model}"]
     assert check == ["check", "--board=stm32f7", "--", model]
 

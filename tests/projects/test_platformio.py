@@ -7,11 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
-import SCons
-from platformio.dependencies import get_core_dependencies
 
 import tinykiln
 from tests.support.firmware import heavy_dense, small_cnn
+from tests.support.platformio import install, install_scons
 from tests.support.projects import (
     BARE_ARM,
     ROOT,
@@ -53,22 +52,10 @@ int main(void)
 """
 
 
-def install(folder, kind, name, version, files):
-    spec = {"owner": "platformio", "id": 1, "name": name, "requirements": None, "uri": None}
-    manifest = {"name": name, "version": version}
-    files[".piopm"] = json.dumps(manifest | {"type": kind, "spec": spec})
-    manifest["title"] = name
-    files["platform.json" if kind == "platform" else "package.json"] = json.dumps(manifest)
-    write(folder / name, files)
-
-
 @pytest.fixture(scope="module")
 def pio(tmp_path_factory):
     core = tmp_path_factory.mktemp("platformio")
-    scons = f"import sys\nsys.path.append({str(Path(SCons.__file__).parents[1])!r})\n"
-    scons += "from SCons.Script import main\nmain()\n"
-    version = get_core_dependencies()["tool-scons"].lstrip("~")
-    install(core / "packages", "tool", "tool-scons", version, {"scons.py": scons})
+    install_scons(core)
     install(core / "packages", "tool", "toolchain-gccarmnoneeabi", "1.120301.0", {})
     for name, (board, build, flash, ram) in BOARDS.items():
         upload = {"maximum_size": flash, "maximum_ram_size": ram}

@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from tests.support import projects
 from tests.support.lockstep import HERTZ, simavr
 
 #: What the flash holds before it is written.
@@ -56,6 +57,16 @@ class Uno(_Arduino):
         self.address = 0
         #: Those that would erase the chip or write a fuse.
         self.destructive_commands = []
+        #: Set once it has been told to start the firmware.
+        self.has_left = threading.Event()
+
+    def command_to_run(self, folder):
+        """The command that runs in simavr what its flash now holds."""
+        image = folder / "flash.bin"
+        image.write_bytes(self.flash)
+        as_code = ["-Ibinary", "-Oelf32-avr", "--rename-section", ".data=.text"]
+        subprocess.run(["avr-objcopy", *as_code, image, folder / "flash.elf"], check=True)
+        return projects.simavr(folder / "flash.elf")
 
     def serve(self):
         while True:
@@ -79,9 +90,25 @@ class Uno(_Arduino):
             self.flash[page] = self.take(page.stop - page.start)
         if command == b"R" or (command == b"V" and arguments.startswith(b"\xac")):
             self.destructive_commands.append(command + arguments)
+        if command == b"Q":
+            self.has_left.set()
         self.take(1)
         replies = {b"A": b"\x04", b"V": b"\0", b"u": b"\x1e\x95\x0f", b"t": self.flash[page]}
         return b"\x14" + replies.get(command, b"") + b"\x10"
+
+
+class RunningUno(Uno):
+    """An Uno that runs what it was sent, on the same port, once its bootloader has left."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self._folder = folder
+
+    def serve(self):
+        while not self.has_left.is_set():
+            os.write(self.line, self.answer(self.take(1)))
+        # simavr ends when nothing has the port open.
+        subprocess.run(self.command_to_run(self._folder), stdin=self.line, stdout=self.line)
 
 
 class Mega(_Arduino):

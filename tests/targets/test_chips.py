@@ -104,6 +104,12 @@ def test_the_memories_of_each_atmega_are_those_in_avr_libc():
         ("teensy41", "--cpu cortex-m7 "),
         ("atmega32u4", "--cpu avr "),
         ("Cortex-M4", "--cpu cortex-m4 "),
+        ("pico", "--board pio:pico\\."),
+        ("uno", "--board pio:uno\\."),
+        ("ESP32", "--board pio:esp32dev\\."),
+        ("Arduino Nano 33 BLE Sense", "--board pio:nano33ble\\."),
+        ("Teensy 4.0", "--board pio:teensy40\\."),
+        ("rpi_pico2", "^(?!.*pio:pico)"),
         ("pdp11", "path of a .toml file"),
     ],
 )

@@ -48,6 +48,15 @@ def test_pip_runs_again_only_when_more_is_needed(installs):
     assert all("--constraint constraints.txt" in command for command in installs())
 
 
+def test_platformio_is_installed_only_for_a_board_that_needs_it(installs, monkeypatch):
+    Path("mine.toml").write_text("# Ours\nextends = 'pio:esp32dev'\n")
+    assert bootstrap.needs_platformio("mine.toml")
+    for board, last in ("stm32f7", "."), ("pio:pico", ".[platformio]"):
+        monkeypatch.setattr(sys, "argv", ["bootstrap", str(VENV), f"--board={board}"])
+        bootstrap._main()
+        assert installs()[-1].endswith(f"--editable {last}")
+
+
 @pytest.mark.parametrize("file", ["pyproject.toml", "constraints.txt", "version"])
 def test_pip_runs_again_for_other_requirements_or_another_python_and_on_the_way_back(
     installs, file

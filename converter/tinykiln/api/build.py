@@ -26,9 +26,11 @@ from tinykiln.linking import (
     hook_shortfall,
     with_hooks,
 )
+from tinykiln.linking.sketch import with_weights_in_flash
 from tinykiln.linking.tflm import pointer_bytes
 from tinykiln.optimization import Goal
 from tinykiln.targets import Board, BoardLike, bare_chip, load_board
+from tinykiln.targets.ports.arduino import Arduino
 
 _log = logging.getLogger(__name__)
 
@@ -197,7 +199,8 @@ def _fit_to_board(
     plan = _planner(model, board.priced_cpu, options, pointer, external)
 
     def plan_extended(goal: Goal, max_arena: int | None, max_flash: int | None) -> engines.Library:
-        return extend(plan(goal, max_arena, max_flash if squeeze else None))
+        library = plan(goal, max_arena, max_flash if squeeze else None)
+        return extend(with_weights_in_flash(library, board))
 
     fitted = fit_board(plan_extended, board, limits, options.optimize)
     if options.optimize == "speed":
@@ -321,6 +324,9 @@ def _add_hooks(fitted: Fitted, *, in_application: bool) -> Firmware:
 
 def _leaving_ram_for_arduino(options: BuildOptions, board: Board) -> BuildOptions:
     """A user who gives a RAM limit or a reserve is taken to have allowed for Arduino's core."""
+    if isinstance(board.port, Arduino):
+        # Its firmware is linked with that very core.
+        return options
     if options.max_ram is not None or options.limits(board).reserved_ram:
         return options
     return replace(options, reserve_ram=board.cpu.arduino_ram_bytes)

@@ -168,7 +168,13 @@ class Device:
             result = replace(result, mismatch=self._with_replay(result.mismatch, source, failures))
         else:
             self._time(next(source()))
-            result = replace(result, cycles=self._cycles, row_cycles=self._row_cycles)
+            result = replace(
+                result,
+                cycles=self._cycles,
+                row_cycles=self._row_cycles,
+                cycles_from_micros=self._cycles is not None and self.board.port.times_by_micros,
+            )
+        self._check_allowance(result.stack_peak)
         self.reset()
         self.figures |= {
             "samples": result.samples,
@@ -212,6 +218,17 @@ class Device:
     def stack_peak(self) -> int | None:
         """The most stack that the firmware has used since reset, or None if it is not painted."""
         return self._session.stack_peak()
+
+    def _check_allowance(self, stack_peak: int | None) -> None:
+        """A framework's stack has no bound, so only a run shows that the gate allowed enough."""
+        allowed = self._session.firmware.stack_bytes
+        if self.board.port.architecture is None and stack_peak and stack_peak >= allowed:
+            _log.warning(
+                "the stack reached %s bytes, and the gate allowed %s. Leave more room for it with "
+                "--reserve-ram",
+                f"{stack_peak:,}",
+                f"{allowed:,}",
+            )
 
     def _require_no_pushed_values(self) -> None:
         if self._stream and self._stream.is_midway:
@@ -321,6 +338,8 @@ class Device:
         """Firmware that has no counter reports 0."""
         self._cycles = count if self._counts_cycles and count > 0 else None
         self.figures["cycles"] = self._cycles
+        if self._cycles is not None and self.board.port.times_by_micros:
+            self.figures["cycles_from_micros"] = True
 
 
 def check_count(samples: int | None) -> None:

@@ -333,7 +333,7 @@ def _target(board: BoardLike | None, options: BuildOptions) -> Board:
         raise InputError(
             "fit needs something to fit", hint="Give --board, --max-flash or --max-ram."
         )
-    usual = load_board(_STAND_IN).with_memories_of(_AMPLE_BYTES)
+    usual = load_board(_STAND_IN).with_memories_of(_AMPLE_BYTES, _AMPLE_BYTES)
     return structs.replace(usual, name=usual.core)
 
 

@@ -1,7 +1,7 @@
 """Reaching a board: in an emulator, or under a lock on a desk or a bench."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Self
@@ -93,9 +93,16 @@ class BoardJob:
         if self.bench:
             units = self.bench.units(self.board, self.port, self.probe)
         else:
-            units = [device.locate(self.board, self.port, self.probe)]
-        with device.reserve(units) as unit:
+            locate = device.locate_to_program if program else device.locate
+            units = [locate(self.board, self.port, self.probe)]
+        with ExitStack() as held:
+            unit = device.after_waiting(held.enter_context(device.reserve(units)), self.board)
             if program:
+                was_blank = unit.is_blank
+                others = device.other_ports(unit, self.board)
                 device.program(firmware, unit, model.name)
-            with device.open_port(unit.port, self.board) as line:
-                yield replace(line, just_programmed=program)
+                unit = device.after_programming(unit, self.board, others)
+                if was_blank:
+                    held.enter_context(device.reserve([unit]))
+            line = held.enter_context(device.open_port(unit.port, self.board))
+            yield replace(line, just_programmed=program)

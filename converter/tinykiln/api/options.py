@@ -47,7 +47,7 @@ Boards = Annotated[
     Option(
         Heading.TARGET,
         BoardList("BOARD,...", "stm32f7"),
-        "Built-in boards or .toml files. It may be repeated, and every board must pass.",
+        "Built-in boards, pio:ID or .toml files. It may be repeated, and every board must pass.",
     ),
 ]
 Stack = Annotated[

@@ -143,7 +143,8 @@ def _of_model(model: Model, board: Board, options: BuildOptions) -> BoardResult:
     library = fitted.library
     compiler = None
     if fitted.firmware:
-        compiler = version(toolchain_for(board).compiler.require()).partition("\n")[0].strip()
+        program = fitted.firmware.compiler or toolchain_for(board).compiler.require()
+        compiler = version(program).partition("\n")[0].strip()
     places = [(block.span.start, block.span.stop, block.steps.start) for block in library.blocks]
     plan = repr((library.arena_bytes, [int(step.cycles) for step in library.steps], places))
     build = Build(

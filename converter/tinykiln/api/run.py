@@ -135,7 +135,8 @@ def _run(
         result = device.validate(samples, replay=replay, failures=failures, thorough=not program)
 
     limit = job.options.max_cycles
-    time = replace(device.budget.time, limit=limit).as_measured(result.cycles, result.row_cycles)
+    time = replace(device.budget.time, limit=limit, from_micros=result.cycles_from_micros)
+    time = time.as_measured(result.cycles, result.row_cycles)
     counted_idle_hooks = time.measured and job.emulator is None and result.layers > 0
     if time.excess and counted_idle_hooks and program:
         result = _timed_without_hooks(result, loaded, job, settings)

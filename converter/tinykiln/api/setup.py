@@ -8,7 +8,8 @@ from tinykiln.device import emulator_tools, programmer_tools
 from tinykiln.errors import InputError
 from tinykiln.linking.toolchains import toolchain_for
 from tinykiln.targets import BoardLike, list_boards, load_board
-from tinykiln.tools import catalog
+from tinykiln.targets.ports.arduino import Arduino
+from tinykiln.tools import catalog, platformio
 from tinykiln.tools.install import install
 from tinykiln.tools.tool import Tool
 
@@ -26,8 +27,13 @@ def setup(board: BoardLike | None = None, purpose: Purpose = "all") -> dict[str,
     if purpose not in get_args(Purpose):
         raise InputError(f"cannot set up for {purpose!r}")
     tools = []
+    found = {}
     for target in list_boards() if board is None else [load_board(board)]:
-        tools.append(toolchain_for(target.for_measuring()).compiler)
+        if isinstance(target.port, Arduino):
+            # Loading it installed its platform, and PlatformIO gets the rest as it builds.
+            found["PlatformIO"] = platformio.location()
+        else:
+            tools.append(toolchain_for(target.for_measuring()).compiler)
         if purpose in ("flash", "all", "test"):
             tools += programmer_tools(target)
         if purpose in ("emulate", "all", "test"):
@@ -41,7 +47,7 @@ def setup(board: BoardLike | None = None, purpose: Purpose = "all") -> dict[str,
     if purpose in ("all", "test"):
         tools = _obtainable(tools)
     install(tools)
-    return {tool.name: tool.require() for tool in tools}
+    return found | {tool.name: tool.require() for tool in tools}
 
 
 def _obtainable(tools: list[Tool]) -> list[Tool]:

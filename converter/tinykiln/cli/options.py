@@ -16,7 +16,7 @@ from tinykiln.cpus import CPUS
 from tinykiln.errors import InputError
 from tinykiln.options import FilePath, Heading, Option, Switch, Text
 
-BOARD = Option(Heading.TARGET, Text("BOARD"), "A built-in board, or a .toml file.")
+BOARD = Option(Heading.TARGET, Text("BOARD"), "A built-in board, pio:ID, or a .toml file.")
 CpuName = Annotated[
     str | None,
     Option(Heading.TARGET, Text("CORE"), f"In place of a board: {', '.join(map(str, CPUS))}."),

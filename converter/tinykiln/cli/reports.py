@@ -67,6 +67,8 @@ def validation(result: "Validation", board: "Board") -> Section:
         )
     if result.cycles is not None:
         time = f"{result.cycles / board.clock_hz * 1e3:.2f} ms at {board.clock_hz / 1e6:g} MHz"
+        if result.cycles_from_micros:
+            time += ", from micros()"
         lines.append(f"  cycles       {result.cycles:,}, or {time}, {board.port.caches}{mark}")
     if result.stack_peak is not None:
         lines.append(f"  stack peak   {result.stack_peak:,} bytes{mark}")

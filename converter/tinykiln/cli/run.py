@@ -154,10 +154,11 @@ def _layer_table(
 
 def _origin(result: "tinykiln.Profile") -> str:
     """Where the times of a profile come from."""
+    source = "from micros()" if result.from_micros else "from its own counter"
     if result.measured and result.emulator:
-        return f"from its own counter, emulated by {result.emulator}"
+        return f"{source}, emulated by {result.emulator}"
     if result.measured:
-        return "from its own counter"
+        return source
     if result.emulator:
         return f"the compiler's estimate, since {result.emulator} does not model time"
     return "the compiler's estimate, since its firmware counts no cycles by layer"

@@ -7,7 +7,13 @@ from tinykiln.device.link import Line
 from tinykiln.device.locks import reserve
 from tinykiln.device.ports import Unit, locate
 from tinykiln.device.profile import Profile
-from tinykiln.device.programmers import program, programmer_tools, refuse_if_loaded_by_hand
+from tinykiln.device.programmers import (
+    locate_to_program,
+    program,
+    programmer_tools,
+    refuse_if_loaded_by_hand,
+)
+from tinykiln.device.returning import after_programming, after_waiting, other_ports
 from tinykiln.device.serial_ports import open_port
 from tinykiln.device.session import Session, connect
 from tinykiln.device.validation import Mismatch, Validation, ValidationError, compare, leading_up_to
@@ -24,6 +30,8 @@ __all__ = [
     "Unit",
     "Validation",
     "ValidationError",
+    "after_programming",
+    "after_waiting",
     "compare",
     "connect",
     "emulate",
@@ -31,7 +39,9 @@ __all__ = [
     "emulator_tools",
     "leading_up_to",
     "locate",
+    "locate_to_program",
     "open_port",
+    "other_ports",
     "program",
     "programmer_tools",
     "refuse_if_loaded_by_hand",

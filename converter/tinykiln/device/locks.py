@@ -26,15 +26,28 @@ _POLL_SECONDS = 0.05
 @contextmanager
 def reserve(units: Sequence[Unit]) -> Iterator[Unit]:
     """Locks the first of them that is free, waiting for one if need be."""
-    names = " or ".join(map(str, units))
+    with _first_free([_keys(unit) for unit in units], " or ".join(map(str, units))) as index:
+        yield units[index]
+
+
+@contextmanager
+def hold(name: str) -> Iterator[None]:
+    """Locks something that several boards share."""
+    with _first_free([[name]], name):
+        yield
+
+
+@contextmanager
+def _first_free(choices: Sequence[Sequence[str]], names: str) -> Iterator[int]:
+    """Holds all the keys of one of the choices, and gives its index."""
     wait = _seconds_to_wait()
     deadline = time.monotonic() + wait
     told = False
     while True:
-        for unit in units:
+        for index, keys in enumerate(choices):
             with ExitStack() as held:
-                if all(_take(key, held) for key in _keys(unit)):
-                    yield unit
+                if all(_take(key, held) for key in keys):
+                    yield index
                     return
         if time.monotonic() >= deadline:
             raise BusyError(
@@ -49,13 +62,19 @@ def reserve(units: Sequence[Unit]) -> Iterator[Unit]:
 
 def _keys(unit: Unit) -> list[str]:
     """What to lock. Another run may name the same board by its port or by its probe."""
+    if unit.is_blank:
+        return ["a blank board"]
     if unit.remote or sys.platform == "win32":
         # The options after a URL do not make it another port.
         port = unit.port.lower().partition("?")[0]
     else:
         # A device may be reached through symbolic links.
         port = os.path.realpath(unit.port)
-    return [f"port {port}", *(f"probe {number}" for number in sorted(unit.serial_numbers))]
+    keys = [f"port {port}", *(f"probe {number}" for number in sorted(unit.serial_numbers))]
+    if unit.usb_location:
+        # This outlasts the name of a port that comes back under another.
+        keys.append(f"usb {unit.usb_location}")
+    return keys
 
 
 def _take(key: str, held: ExitStack) -> bool:

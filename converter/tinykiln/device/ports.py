@@ -2,19 +2,24 @@
 
 import os
 import re
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from serial.tools.list_ports import comports
+from serial.tools.list_ports import comports as comports
 from serial.tools.list_ports_common import ListPortInfo
 
 from tinykiln.device.failures import MissingBoardError
 from tinykiln.device.serial_ports import cannot_open
 from tinykiln.errors import InputError
 from tinykiln.targets import Board
+from tinykiln.targets.programmers import PlatformIoSettings
 
 #: What a probe's serial number may be.
 PROBE = r"\A[\w.:-]+\Z"
+#: Where Linux lists every USB device, whether or not it has a serial port.
+USB_DEVICES = Path("/sys/bus/usb/devices")
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,13 @@ class Unit:
     program: tuple[str, ...] = ()
     #: Where that command runs.
     folder: Path | None = field(default=None, compare=False)
+    #: Where its port is among the USB sockets and a device's interfaces, such as `1-4.2:1.0`.
+    usb_location: str | None = field(default=None, compare=False)
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it has no serial port yet, as a new Pico has not."""
+        return not self.port
 
     @property
     def remote(self) -> bool:
@@ -41,6 +53,8 @@ class Unit:
         return {number.lower() for number in (self.probe, self.usb_serial) if number}
 
     def __str__(self) -> str:
+        if self.is_blank:
+            return "a board that has no serial port yet"
         return f"{self.name} ({self.port})" if self.name else self.port
 
 
@@ -49,15 +63,36 @@ def attached(board: Board) -> list[ListPortInfo]:
     first: dict[object, ListPortInfo] = {}
     for port in sorted(_ports(board), key=lambda port: (port.location or "", port.device)):
         # Clones share serial numbers, so only the USB socket tells that two ports are one device.
-        usb_socket = port.location.partition(":")[0] if port.location else port.device
-        first.setdefault((usb_socket, port.serial_number), port)
+        first.setdefault((usb_socket(port.location) or port.device, port.serial_number), port)
     return list(first.values())
 
 
-def _ports(board: Board) -> list[ListPortInfo]:
-    """The ports whose vendor and product ids are those of this kind of board."""
+def usb_socket(location: str | None) -> str | None:
+    """The part of a port's location that all the ports of one device share."""
+    return location.partition(":")[0] if location else None
+
+
+def has_ids_of(board: Board, port: ListPortInfo) -> bool:
+    """Whether a port's vendor and product ids are those of this kind of board."""
     ids = {usb.lower() for usb in board.serial.usb}
-    return [port for port in comports() if port.vid and f"{port.vid:04x}:{port.pid:04x}" in ids]
+    return bool(port.vid) and f"{port.vid:04x}:{port.pid:04x}" in ids
+
+
+def count_usb_devices(ids: Collection[str]) -> int | None:
+    """How many attached devices have one of these ids, or None if this system does not say."""
+    if not USB_DEVICES.is_dir():
+        return None
+    count = 0
+    for vendor in USB_DEVICES.glob("*/idVendor"):
+        # A device may be unplugged while it is being read.
+        with suppress(OSError):
+            product = vendor.with_name("idProduct")
+            count += f"{vendor.read_text().strip()}:{product.read_text().strip()}" in ids
+    return count
+
+
+def _ports(board: Board) -> list[ListPortInfo]:
+    return [port for port in comports() if has_ids_of(board, port)]
 
 
 def same_port(one: str, other: str) -> bool:
@@ -71,12 +106,17 @@ def locate(board: Board, port: str | None = None, probe: str | None = None) -> U
     if port is None:
         found = _find(board, probe)
         # OpenOCD minds the case, so the probe is spelled as it spells itself.
-        return Unit(found.device, found.serial_number if probe else None, found.serial_number)
+        spelled = found.serial_number if probe else None
+        return Unit(found.device, spelled, found.serial_number, usb_location=found.location)
     # Only a POSIX device is a path; anything else shows whether it is there on opening.
     if port.startswith("/dev/") and not Path(port).exists():
         raise cannot_open(port, "there is no such device")
-    numbers = (each.serial_number for each in _ports(board) if same_port(each.device, port))
-    return Unit(port, probe, next(numbers, None))
+    for listed in comports():
+        if same_port(listed.device, port):
+            # The bridge of a board that we do not know may share its number with all its kind.
+            number = listed.serial_number if has_ids_of(board, listed) else None
+            return Unit(port, probe, number, usb_location=listed.location)
+    return Unit(port, probe)
 
 
 def _find(board: Board, probe: str | None) -> ListPortInfo:
@@ -111,15 +151,18 @@ def _ports_of_probe(board: Board, probe: str) -> list[ListPortInfo]:
 
 
 def _none_attached(board: Board) -> MissingBoardError:
-    probe = f" ({board.programmer.probe})" if board.programmer else ""
+    sought = "serial port"
+    if not isinstance(board.programmer, PlatformIoSettings):
+        probe = f" ({board.programmer.probe})" if board.programmer else ""
+        sought = f"probe{probe} or serial port"
+    hint = "Plug in the board, or name its port with --port (PORT= for make)."
+    if board.emulator:
+        hint += " Or run without one with --emulate (EMULATE=1)."
     evidence = []
     if board.serial.usb:
         evidence.append(f"looked for the USB ids {', '.join(board.serial.usb)}")
     return MissingBoardError(
-        f"no probe{probe} or serial port of {board.name} is attached",
-        evidence=evidence,
-        hint="Plug in the board, name its port with --port (PORT= for make), "
-        "or run without one with --emulate (EMULATE=1).",
+        f"no {sought} of {board.name} is attached", evidence=evidence, hint=hint
     )
 
 

@@ -30,6 +30,8 @@ class Profile:
     emulator: str | None
     #: None unless the input is a window. The cycles of its pushed steps are for one row.
     push: PushTime | None = None
+    #: Whether the measured cycles are microseconds times the clock, for want of a counter.
+    from_micros: bool = False
 
     @classmethod
     def of(cls, firmware: Firmware, counted: Sequence[int], emulator: str | None) -> Self:
@@ -52,7 +54,9 @@ class Profile:
         push = PushTime.of(firmware.library)
         if push and measured:
             push = replace(push, row_cycles=sum(counted[: push.steps]))
-        return cls(layers, firmware.board.clock_hz, measured, emulator, push)
+        board = firmware.board
+        from_micros = measured and board.port.times_by_micros
+        return cls(layers, board.clock_hz, measured, emulator, push, from_micros)
 
     @property
     def pushed_layers(self) -> tuple[LayerProfile, ...]:
@@ -85,6 +89,7 @@ class Profile:
         fields: dict[str, object] = {
             **time(self.cycles),
             "measured": self.measured,
+            "cycles_from_micros": self.from_micros,
             "clock_hz": self.clock_hz,
             "emulated": self.emulator is not None,
             "emulator": self.emulator,

@@ -31,18 +31,22 @@ _BUSY = (errno.EBUSY, errno.EWOULDBLOCK)
 def open_port(port: str, board: Board) -> Iterator[Line]:
     """Opens the line to a real board, and gives the board time to leave its bootloader."""
     baud = board.serial.baud
-    with open_serial(port, baud) as stream:
+    with open_serial(port, baud, board.serial.release_lines) as stream:
         time.sleep(board.quiet_seconds)
         yield Line(port, stream, Pace(baud / _BITS_PER_BYTE, board.clock_hz))
 
 
-def open_serial(port: str, baud: int) -> serial.SerialBase:
-    """Opens a device or a pyserial URL. If another program holds it, this waits for a while."""
+def open_serial(port: str, baud: int, release_lines: bool = False) -> serial.SerialBase:
+    """Opens a device or a pyserial URL. If another program holds it, this waits for a while.
+
+    DTR and RTS stay on, as the system sets them. A board with native USB sends nothing without
+    DTR, and an ESP32 is reset by RTS without DTR, which turning them off would pass through.
+    """
     deadline = time.monotonic() + BUSY_SECONDS
     told = False
     while True:
         try:
-            return _open(port, baud)
+            return _open(port, baud, release_lines)
         # pyserial lets a URL without a port number escape as a TypeError or a KeyError.
         except (OSError, ValueError, TypeError, KeyError) as error:
             code = getattr(error, "errno", None)
@@ -70,10 +74,13 @@ def cannot_open(port: str, cause: str) -> MissingBoardError:
     )
 
 
-def _open(port: str, baud: int) -> serial.SerialBase:
+def _open(port: str, baud: int, release_lines: bool) -> serial.SerialBase:
     stream = serial.serial_for_url(
         port, baud, timeout=_READ_SECONDS, exclusive=True, do_not_open=True
     )
+    if release_lines:
+        stream.dtr = False
+        stream.rts = False
     # Only a local port can have a timeout for writing.
     if isinstance(stream, serial.Serial):
         stream.write_timeout = _WRITE_SECONDS

@@ -48,6 +48,10 @@ _PUSHES = {
     RequestKind.INVOKE_TIMED: RequestKind.PUSH_TIMED,
 }
 
+_SILENT_SKETCH_HINT = (
+    "The firmware was written, so press the board's reset button and run `validate`. If it is "
+    "still silent, check that this port is where its Arduino core sends `Serial`."
+)
 _FLASH_FIRST_HINT = "Run `tinykiln flash` first, and check the port and the board's baud rate."
 _SILENT_HINT = (
     "The firmware was written, so check that this is the board's port, and that the UART, its "
@@ -196,10 +200,12 @@ class Session:
         try:
             hello = self._ask(Request(RequestKind.HELLO), allow=line.pace.seconds_to_start)
         except (HangError, NoisyLineError) as silence:
+            is_sketch = self.firmware.board.port.architecture is None
+            hint = _SILENT_SKETCH_HINT if is_sketch else _SILENT_HINT
             raise NoFirmwareError(
                 f"no tinykiln firmware answers on {line.name}",
                 evidence=silence.evidence,
-                hint=_SILENT_HINT if line.just_programmed else _FLASH_FIRST_HINT,
+                hint=hint if line.just_programmed else _FLASH_FIRST_HINT,
             ) from None
         return Identity.decode(hello[-1])
 

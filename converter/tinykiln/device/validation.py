@@ -92,6 +92,8 @@ class Validation:
     row_cycles: int | None = None
     #: Whether the firmware had room for the checksums of all its layers.
     all_layers: bool = True
+    #: Whether the cycles are microseconds times the clock, for want of a counter.
+    cycles_from_micros: bool = False
 
     @property
     def passed(self) -> bool:
@@ -110,6 +112,7 @@ class Validation:
             "wrong_bytes": self.wrong_bytes,
             "mismatch": self.mismatch.as_dict() if self.mismatch else None,
             "cycles": self.cycles,
+            "cycles_from_micros": self.cycles_from_micros,
             "raw": self.raw,
             "row_cycles": self.row_cycles,
             "device_accuracy": self.accuracy.as_dict() if self.accuracy else None,

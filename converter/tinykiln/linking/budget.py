@@ -75,6 +75,8 @@ class Time:
     clock_hz: int | None = None
     #: None unless the input is a window, whose rows take time outside the invoke.
     push: PushTime | None = None
+    #: Whether the measured cycles are microseconds times the clock, for want of a counter.
+    from_micros: bool = False
 
     @classmethod
     def of(cls, invoke_cycles: int | None, limit: int | None, push: PushTime | None) -> Self:
@@ -134,6 +136,8 @@ class Time:
             "limit": self.limit,
             "measured": self.measured,
         }
+        if self.from_micros:
+            fields["from_micros"] = True
         if self.push:
             fields["push"] = self.push.as_dict(self.invoke_cycles, self.clock_hz)
         return fields

@@ -13,11 +13,14 @@ from tinykiln.errors import InputError, ToolError
 from tinykiln.linking import elf
 from tinykiln.linking.identity import Identity
 from tinykiln.linking.recipe import Command, Recipe, firmware_source
+from tinykiln.linking.sketch import Sketch
+from tinykiln.linking.sketch_memory import measure_sketch
 from tinykiln.linking.stack import worst_case_stack
 from tinykiln.linking.tflm import runtime_for
 from tinykiln.linking.toolchains import toolchain_for
 from tinykiln.rendering import render
 from tinykiln.targets import Bank, Board, ExternalFlash
+from tinykiln.targets.ports.arduino import Arduino
 
 _COMMON_SOURCES = ("main.c", "runner/runner.c", "runner/frames.c")
 _COMMON_HEADERS = ("port.h", "runner/runner.h", "runner/frames.h")
@@ -53,10 +56,14 @@ class Firmware:
     checksums: int
     #: One of `BLOCK_SIZES`. It makes no difference to a library that has no `model_push`.
     block_bytes: int = BLOCK_SIZES[-1]
+    #: What is allowed for the heap of a framework. Our own ports have none.
+    heap_bytes: int = 0
+    #: If PlatformIO built it, the compiler that it used.
+    compiler: Path | None = None
 
     @property
     def ram_bytes(self) -> int:
-        return self.static_bytes + self.stack_bytes
+        return self.static_bytes + self.stack_bytes + self.heap_bytes
 
     @property
     def other_ram_bytes(self) -> int:
@@ -69,7 +76,12 @@ class Firmware:
 
     @property
     def files(self) -> list[Path]:
-        return [self.folder / name for name in _outputs(self.library, self.board)]
+        return sorted(self.folder.glob("firmware*"))
+
+    @property
+    def sketch(self) -> Sketch:
+        """What it was built from, if its board is one of PlatformIO's."""
+        return _sketch(self.library, self.board, self.checksums, self.block_bytes)
 
     @property
     def external_flash(self) -> ExternalFlash | None:
@@ -101,10 +113,12 @@ def link(
     By default it has a checksum for every step. With none, the library is compiled as it ships,
     without its trace calls. By default the arena goes to the fastest bank that has room for it.
     """
-    if toolchain_for(board).hosted and sys.platform != "linux":
-        raise ToolError(f"the board {board.name} is measured as an ELF program, which needs Linux")
     if checksums is None:
         checksums = len(library.steps)
+    if isinstance(board.port, Arduino):
+        return _link_sketch(library, board, checksums, block_bytes)
+    if toolchain_for(board).hosted and sys.platform != "linux":
+        raise ToolError(f"the board {board.name} is measured as an ELF program, which needs Linux")
     with progress.task(f"Compiling for {board.name}"):
         objects = _compile(library, board, checksums, block_bytes)
         # How much room the first bank has left is known only after linking.
@@ -151,6 +165,33 @@ def firmware_sources(
         identity=list(Identity.of(library, board).encode()),
     )
     return sources
+
+
+def _sketch(library: Library, board: Board, checksums: int, block_bytes: int) -> Sketch:
+    assert isinstance(board.port, Arduino)
+    sources = firmware_sources(library, board, checksums, block_bytes)
+    portable = {path: sources[path] for path in sources if path.startswith(("library/", "runner/"))}
+    return Sketch(board, board.port, library, portable, has_hooks=checksums > 0)
+
+
+def _link_sketch(library: Library, board: Board, checksums: int, block_bytes: int) -> Firmware:
+    sketch = _sketch(library, board, checksums, block_bytes)
+    with progress.task(f"Building for {board.name} with PlatformIO"):
+        folder, facts = sketch.build()
+    memory = measure_sketch(sketch, folder, facts)
+    return Firmware(
+        memory.board,
+        library,
+        folder,
+        memory.flash_bytes,
+        memory.static_bytes,
+        memory.stack_bytes,
+        memory.board.ram.all_banks[0],
+        checksums,
+        block_bytes,
+        heap_bytes=sketch.port.runtime.heap,
+        compiler=Path(facts.compiler) if facts.compiler else None,
+    )
 
 
 def _compile(library: Library, board: Board, checksums: int, block_bytes: int) -> dict[str, bytes]:

@@ -13,9 +13,11 @@ from tinykiln.linking.budget import Budget, LayerCost, Limits, Time, Usage, Whol
 from tinykiln.linking.firmware import Firmware, link
 from tinykiln.linking.layout import on_board
 from tinykiln.linking.pace import PushTime
+from tinykiln.linking.sketch_memory import counting_the_core
 from tinykiln.linking.toolchains import toolchain_for
 from tinykiln.optimization import Goal
 from tinykiln.targets import Board
+from tinykiln.targets.ports.arduino import Arduino
 
 #: Gives the model's library for a goal, within any limits on its arena and on its planned flash.
 PlanLibrary = Callable[[Goal, int | None, int | None], Library]
@@ -58,7 +60,10 @@ def fit_board(plan: PlanLibrary, board: Board, limits: Limits, goal: Goal = "bal
         budget = _budget(board.name, library, firmware, limits)
         if firmware and not board.has_known_instructions:
             budget = replace(budget, linked=False, estimates=_STAND_IN_ESTIMATES)
-        return Fitted(library, on_board(budget, board), firmware)
+        budget = on_board(budget, board)
+        if firmware and isinstance(board.port, Arduino):
+            budget = counting_the_core(budget, firmware.board, board.port.runtime)
+        return Fitted(library, budget, firmware)
 
     return _fit(plan, measure, limits, goal)
 
@@ -169,6 +174,11 @@ def _link_unless_hopeless(library: Library, board: Board, limits: Limits) -> Fir
             f"--tflm cannot be linked for {board.name}, whose core `generic` names no CPU",
             hint="Drop --tflm for an estimate, or gate your own firmware with `check --elf`.",
         )
+    if isinstance(library, TflmLibrary) and isinstance(board.port, Arduino):
+        raise InputError(
+            f"--tflm cannot be linked for {board.name}, whose firmware PlatformIO builds",
+            hint="Drop --tflm for an estimate, or gate your own firmware with `check --elf`.",
+        )
     board = board.for_measuring()
     flash_share = _constant_bytes(library) / board.flash.usable
     ram_share = library.arena_bytes / board.ram.usable
@@ -178,7 +188,8 @@ def _link_unless_hopeless(library: Library, board: Board, limits: Limits) -> Fir
     if flash_share > 1 and limits.external_flash:
         # Its weights are about to be moved, so its exact figures will never be shown.
         return None
-    toolchain_for(board).compiler.require()
+    if not isinstance(board.port, Arduino):
+        toolchain_for(board).compiler.require()
     try:
         return link(library, board, checksums=0)
     except ToolError:

@@ -8,8 +8,10 @@ from tinykiln.errors import InputError
 from tinykiln.linking.budget import Budget, LayerCost, Limits, Usage
 from tinykiln.linking.elf import ElfPlacement, occupied_bytes
 from tinykiln.linking.sections import ElfSection, read_sections
+from tinykiln.linking.sketch_memory import is_stored, is_variable
 from tinykiln.linking.toolchains import toolchain_for
 from tinykiln.targets import Bank, Board, Memory, describe_span
+from tinykiln.targets.ports.arduino import Arduino
 
 #: A section that starts this near the end of a memory has overflowed it, and is in no other one.
 _OVERFLOW_REACH = 4 * 1024 * 1024
@@ -80,6 +82,10 @@ def measure_elf(path: Path, board: Board, limits: Limits, stack: int | None) -> 
                 f"The section {section.name} ({section.size:,} bytes at {section.address:#x}) "
                 f"is in neither the flash nor the RAM of {board.name}, and is not counted."
             )
+    if isinstance(board.port, Arduino):
+        notes.append(
+            "The limits are those of PlatformIO's manifest, and the core's heap is not counted."
+        )
     if stack is None:
         notes.append("The stack is unknown, and is not counted. Declare it with --stack.")
 
@@ -114,7 +120,7 @@ def _usage_by_bank(bank_bytes: Mapping[Bank, int], board: Board) -> dict[str, Us
 
 def _has_memory_map(board: Board) -> bool:
     """Whether the addresses in the board's file are the real ones."""
-    return not board.bare and not toolchain_for(board).hosted
+    return not (board.bare or isinstance(board.port, Arduino) or toolchain_for(board).hosted)
 
 
 def _holds(memory: Memory, address: int) -> bool:
@@ -128,7 +134,7 @@ def _flash_contents(sections: Sequence[ElfSection], board: Board) -> _Contents:
     return {
         section: ElfPlacement(section.load_address, section.size, section.alignment)
         for section in sections
-        if section.load_address is not None
+        if section.load_address is not None and is_stored(section)
     }
 
 
@@ -159,6 +165,8 @@ def _bank_of(section: ElfSection, board: Board) -> Bank | None:
     banks = _highest_first(board)
     if toolchain.ram_window is not None:
         is_in_ram = section.address in toolchain.ram_window
+    elif isinstance(board.port, Arduino):
+        is_in_ram = is_variable(section, board.port.runtime)
     elif toolchain.hosted:
         is_in_ram = section.is_writable
     elif board.bare:

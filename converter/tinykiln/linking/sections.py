@@ -37,7 +37,7 @@ class ElfSection(NamedTuple):
         return bool(self.flags & SH_FLAGS.SHF_WRITE)
 
 
-def read_sections(path: Path, board: Board) -> tuple[list[ElfSection], str | None]:
+def read_sections(path: Path, board: Board | None = None) -> tuple[list[ElfSection], str | None]:
     """Returns the sections that take memory, and the compilers that the file names, if any."""
     try:
         with path.open("rb") as file:
@@ -65,9 +65,9 @@ def read_sections(path: Path, board: Board) -> tuple[list[ElfSection], str | Non
     return sections, ", ".join(compilers) if compilers else None
 
 
-def _check_header(elf: ELFFile, path: Path, board: Board) -> None:
-    machine = toolchain_for(board).elf_machine
-    if machine is not None and elf["e_machine"] != machine:
+def _check_header(elf: ELFFile, path: Path, board: Board | None) -> None:
+    machine = toolchain_for(board).elf_machine if board else None
+    if board and machine is not None and elf["e_machine"] != machine:
         raise InputError(f"{path} is for {elf.get_machine_arch()}, which {board.name} is not")
     if elf["e_type"] not in ("ET_EXEC", "ET_DYN"):
         raise InputError(f"{path} is not a linked program", hint="Give the linker's output.")

@@ -32,10 +32,13 @@ class Toolchain:
 
     def program(self, name: str) -> Path:
         """Returns one of the binary utilities that come with the compiler, such as objdump."""
-        compiler = self.compiler.require()
-        sibling = compiler.with_name(compiler.name.replace("gcc", name))
-        # A compiler cache puts links to compilers, and to nothing else, first on PATH.
-        return sibling if sibling.exists() else Path(sibling.name)
+        return utility_beside(self.compiler.require(), name)
+
+
+def utility_beside(compiler: Path, name: str) -> Path:
+    sibling = compiler.with_name(compiler.name.replace("gcc", name))
+    # A compiler cache puts links to compilers, and to nothing else, first on PATH.
+    return sibling if sibling.exists() else Path(sibling.name)
 
 
 def _cortex_m_flags(board: Board) -> tuple[str, ...]:
@@ -82,4 +85,4 @@ _TOOLCHAINS = {
 
 
 def toolchain_for(board: Board) -> Toolchain:
-    return _TOOLCHAINS[board.port.architecture]
+    return _TOOLCHAINS[board.port.architecture or board.cpu.architecture]

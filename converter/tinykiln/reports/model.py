@@ -82,6 +82,8 @@ class BoardResult:
                 caveat = "estimated"
             elif self.validation and self.validation.emulator:
                 caveat = "emulated"
+            if time.from_micros:
+                caveat = f"{caveat}, from micros()".removeprefix(", ")
             gates.append(
                 Gate("time", time.cycles, time.limit, "cycles", caveat, duration=time.duration)
             )

@@ -20,7 +20,7 @@ from tinykiln.targets.memory import (
 )
 from tinykiln.targets.ports import AnyPort
 from tinykiln.targets.ports.stand_ins import AnyRv32
-from tinykiln.targets.programmers import AnyProgrammer
+from tinykiln.targets.programmers import AnyProgrammer, PlatformIoSettings
 from tinykiln.targets.sizes import Size
 from tinykiln.targets.tables import Positive, Table, Word
 
@@ -33,6 +33,8 @@ class Serial(Table, frozen=True):
     usb: tuple[_UsbId, ...] = ()
     #: How long to send nothing after opening the port. By default the family decides.
     quiet_seconds: Annotated[float, Meta(ge=0, le=60)] | None = None
+    #: Whether to turn DTR and RTS off, for a board that they would otherwise hold in reset.
+    release_lines: bool = False
 
 
 class PlatformIo(Table, frozen=True):
@@ -71,6 +73,8 @@ class Board(Table, frozen=True):
             raise ValueError(f"the {self.core} core has no {self.fpu} FPU")
         if self.emulator and family not in self.emulator.families:
             raise ValueError(f"the emulator {self.emulator.tool} cannot run the {family} family")
+        if isinstance(self.programmer, PlatformIoSettings) and family != "arduino":
+            raise ValueError("only a pio: board can be programmed by PlatformIO")
         self._check_memories()
         self.settings()
 
@@ -194,10 +198,10 @@ class Board(Table, frozen=True):
             memories += (self.external_flash,)
         return structs.replace(self, port=port, memories=memories, emulator=None)
 
-    def with_memories_of(self, size: int) -> Self:
-        """An imaginary board like this one, whose flash and RAM each have `size` bytes."""
-        flash = structs.replace(self.flash, size=Size(size))
-        ram = structs.replace(self.ram.all_banks[0], size=Size(size))
+    def with_memories_of(self, flash_bytes: int, ram_bytes: int) -> Self:
+        """A board like this one, with a flash and one bank of RAM of these sizes."""
+        flash = structs.replace(self.flash, size=Size(flash_bytes))
+        ram = structs.replace(self.ram.all_banks[0], size=Size(ram_bytes))
         return structs.replace(self, memories=(flash, ram))
 
     def require_port(self) -> None:

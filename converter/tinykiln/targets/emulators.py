@@ -24,7 +24,7 @@ class QemuSettings(EmulatorSettings, frozen=True, tag="qemu"):
 
 
 class SimavrSettings(EmulatorSettings, frozen=True, tag="simavr"):
-    families = ("atmega",)
+    families = ("arduino", "atmega")
 
 
 class ProcessSettings(EmulatorSettings, frozen=True, tag="process"):

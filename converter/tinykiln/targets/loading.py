@@ -11,8 +11,10 @@ import msgspec
 
 from tinykiln.cpus import CORTEX_M4, Cpu, cpu_named
 from tinykiln.errors import InputError
+from tinykiln.targets.arduino import is_platformio, platformio_tables
 from tinykiln.targets.bare import assumed_tables
 from tinykiln.targets.board import Board
+from tinykiln.targets.manifests import installed_manifest
 from tinykiln.targets.ports import AnyPort
 from tinykiln.targets.ports.atmega import atmega_of_part
 from tinykiln.targets.programmers import AvrdudeSettings, locate_scripts
@@ -21,7 +23,7 @@ from tinykiln.targets.sizes import parse_size
 from tinykiln.targets.suggestions import suggest_board, suggest_parent
 from tinykiln.targets.tables import Tables, explain, merged, read_toml, unknown_key
 
-#: The name of a built-in board, the path of a board file, or a board.
+#: The name of a built-in board, `pio:ID`, the path of a board file, or a board.
 BoardLike = Board | str | os.PathLike[str]
 
 _HINT = "docs/boards.md lists every key."
@@ -36,7 +38,7 @@ def list_boards() -> tuple[Board, ...]:
 
 
 def load_board(board: BoardLike) -> Board:
-    """A built-in board by its name, or the user's own by the path of its TOML file."""
+    """A built-in board by its name, one of PlatformIO's, or the user's own by its file's path."""
     if isinstance(board, Board):
         return board
     text = os.fspath(board)
@@ -45,10 +47,13 @@ def load_board(board: BoardLike) -> Board:
         return _read(built_in[text.lower()])
     if text.lower().endswith(".toml") or os.path.isfile(text):  # noqa: PTH113 (never raises)
         return _read(Path(text), users_own=True)
+    if is_platformio(text):
+        return _of_platformio(text)
+    manifest = installed_manifest(text)
     raise InputError(
         f"unknown board {text!r}",
         evidence=[f"built-in boards: {', '.join(built_in)}"],
-        hint=suggest_board(text, list_boards()),
+        hint=suggest_board(text, list_boards(), manifest.id if manifest else None),
     )
 
 
@@ -58,6 +63,15 @@ def bare_chip(core: str, flash: int | str, ram: int | str) -> Board:
         return _board({"name": core.lower(), "core": core.lower(), "flash": flash, "ram": ram})
     except (ValueError, msgspec.ValidationError) as error:
         raise InputError(f"cannot describe the chip: {explain(error, Board)}") from error
+
+
+def _of_platformio(name: str) -> Board:
+    try:
+        return _board(platformio_tables(name))
+    except (ValueError, msgspec.ValidationError) as error:
+        raise InputError(
+            f"the manifest of {name} cannot be used", evidence=[explain(error, Board)]
+        ) from error
 
 
 def _built_in() -> dict[str, Path]:
@@ -170,6 +184,8 @@ def _defaults(own: Tables) -> Tables:
 
 def _parent(own: Tables) -> Tables:
     name = str(own["extends"])
+    if is_platformio(name):
+        return platformio_tables(name)
     built_in = _built_in()
     if name.lower() not in built_in:
         raise ValueError(

@@ -42,7 +42,13 @@ class AvrdudeSettings(ProgrammerSettings, frozen=True, tag="avrdude"):
     baud: Positive
 
 
-AnyProgrammer = OpenOcdSettings | AvrdudeSettings
+class PlatformIoSettings(ProgrammerSettings, frozen=True, tag="platformio"):
+    #: The `upload_protocol` and `upload_speed` of `platformio.ini`. The manifest has the defaults.
+    protocol: Word | None = None
+    baud: Positive | None = None
+
+
+AnyProgrammer = OpenOcdSettings | AvrdudeSettings | PlatformIoSettings
 
 
 def locate_scripts(programmer: Any) -> None:

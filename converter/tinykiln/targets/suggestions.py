@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tinykiln.cpus import cpu_named
+from tinykiln.cpus import GENERIC, Cpu, cpu_named
 from tinykiln.targets.board import Board
 
 
@@ -71,12 +71,80 @@ _KNOWN = (
     _Chips(r"ch32v[123]|gd32v|riscv|rv32", "rv32imac"),
     _Chips(r"atmega|attiny|leonardo|promi(ni|cro)|nanoevery|^(arduino)?micro$", "avr"),
 )
+
+
+class _Popular(NamedTuple):
+    """A board of PlatformIO's, and a pattern like that of `_Chips` for what people call it."""
+
+    pattern: str
+    id: str
+    platform: str
+
+
+_POPULAR = (
+    _Popular(r"^(arduino)?uno(r3|rev3)?$", "uno", "atmelavr"),
+    _Popular(r"^(arduino)?nano$", "nanoatmega328new", "atmelavr"),
+    _Popular(r"^(arduino)?mega(2560)?$", "megaatmega2560", "atmelavr"),
+    _Popular(r"leonardo", "leonardo", "atmelavr"),
+    _Popular(r"^(arduino)?micro$", "micro", "atmelavr"),
+    _Popular(r"nanoesp32", "arduino_nano_esp32", "espressif32"),
+    _Popular(r"xiaoesp32c3", "seeed_xiao_esp32c3", "espressif32"),
+    _Popular(r"xiaoesp32s3", "seeed_xiao_esp32s3", "espressif32"),
+    _Popular(r"esp32cam", "esp32cam", "espressif32"),
+    _Popular(r"esp32c3", "esp32-c3-devkitm-1", "espressif32"),
+    _Popular(r"esp32s2", "esp32-s2-saola-1", "espressif32"),
+    _Popular(r"esp32s3", "esp32-s3-devkitc-1", "espressif32"),
+    _Popular(r"^esp32($|dev|wroom)", "esp32dev", "espressif32"),
+    _Popular(r"esp8266|^nodemcu(v\d)?$", "nodemcuv2", "espressif8266"),
+    _Popular(r"nanorp2040", "nanorp2040connect", "raspberrypi"),
+    _Popular(r"^(rpi|raspberrypi|pi)?picow?$|^rp2040$", "pico", "raspberrypi"),
+    _Popular(r"nano33(ble|sense)", "nano33ble", "nordicnrf52"),
+    _Popular(r"feathernrf52840", "adafruit_feather_nrf52840", "nordicnrf52"),
+    _Popular(r"nano33iot", "nano_33_iot", "atmelsam"),
+    _Popular(r"featherm4", "adafruit_feather_m4", "atmelsam"),
+    _Popular(r"wioterminal", "seeed_wio_terminal", "atmelsam"),
+    _Popular(r"^(arduino)?due$", "due", "atmelsam"),
+    _Popular(r"teensy40", "teensy40", "teensy"),
+    _Popular(r"^teensy(41?)?$", "teensy41", "teensy"),
+    _Popular(r"blackpill", "blackpill_f411ce", "ststm32"),
+    _Popular(r"bluepill", "bluepill_f103c8", "ststm32"),
+    _Popular(r"portentah7", "portenta_h7_m7", "ststm32"),
+)
+#: The platform of each of those ids, which is thus known without PlatformIO's registry.
+POPULAR_PLATFORMS = {board.id: board.platform for board in _POPULAR}
 #: How alike two names must be for one to be taken as a slip in typing the other.
 _LIKENESS = 0.75
 
 
-def suggest_board(name: str, boards: Sequence[Board]) -> str:
-    """The hint for an unknown `--board`."""
+def likely_cpu(chip: str) -> Cpu:
+    """The CPU of a chip, by its name. One that is not known gets portable C."""
+    chips = _chips_named(chip)
+    return cpu_named(chips.cpu) if chips else GENERIC
+
+
+def suggest_board(name: str, boards: Sequence[Board], platformio_id: str | None = None) -> str:
+    """The hint for an unknown `--board`. It may be the id of a board that PlatformIO has."""
+    hint = _without_platformio(name, boards)
+    if platformio_id := platformio_id or _popular_id(name):
+        return f"Through PlatformIO it is --board pio:{platformio_id}. {hint}"
+    chips = _chips_named(name)
+    if chips is not None and chips.is_that_board:
+        return hint
+    return f"{hint} Any Arduino board of PlatformIO's is pio:ID, and `pio boards` lists the ids."
+
+
+def _popular_id(name: str) -> str | None:
+    for board in _POPULAR:
+        if name.lower() == board.id or re.search(board.pattern, _squeezed(name)):
+            return board.id
+    return None
+
+
+def _squeezed(name: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", name.lower())
+
+
+def _without_platformio(name: str, boards: Sequence[Board]) -> str:
     chips = _chips_named(name)
     if chips is None or chips.is_that_board:
         return _did_you_mean(name, chips, boards) or (
@@ -88,7 +156,7 @@ def suggest_board(name: str, boards: Sequence[Board]) -> str:
         "in place of --board."
     )
     if chips.board:
-        hint += f' To flash it, write a board file that starts: extends = "{chips.board}"'
+        hint += f' To flash it, write a board file that starts with extends = "{chips.board}".'
     return hint
 
 
@@ -96,7 +164,9 @@ def suggest_parent(name: str, boards: Sequence[Board]) -> str:
     """The advice for a board file that extends an unknown board."""
     chips = _chips_named(name)
     if chips is not None and not chips.board:
-        return f'For `check` and `export`, give only core = "{chips.cpu}", flash and ram.'
+        advice = f'For `check` and `export`, give only core = "{chips.cpu}", flash and ram.'
+        platformio_id = _popular_id(name)
+        return f'Extend "pio:{platformio_id}". {advice}' if platformio_id else advice
     return _did_you_mean(name, chips, boards)
 
 
@@ -115,6 +185,6 @@ def _chips_named(name: str) -> _Chips | None:
     try:
         cpu_named(name)
     except ValueError:
-        squeezed = re.sub(r"[^a-z0-9]", "", name.lower())
+        squeezed = _squeezed(name)
         return next((chips for chips in _KNOWN if re.search(chips.pattern, squeezed)), None)
     return _Chips(pattern="", cpu=name.lower())

@@ -1,12 +1,13 @@
 """Makes the Makefile's `.venv`, with the standard library alone.
 
-python -m tinykiln.tools.bootstrap VENV [EXTRA | --model=MODEL] [--base-first]
+python -m tinykiln.tools.bootstrap VENV [EXTRA | --model=MODEL] [--board=BOARD] [--base-first]
 """
 
 import argparse
 import hashlib
 import importlib.util
 import logging
+import re
 import subprocess
 import sys
 import venv
@@ -24,7 +25,8 @@ _INCLUDED = {
     "litert": (),
     "keras": ("litert",),
     "onnx": ("litert",),
-    "dev": ("litert", "keras", "onnx"),
+    "platformio": (),
+    "dev": ("litert", "keras", "onnx", "platformio"),
 }
 #: For each extra that converts models, the package in it that only some computers can have.
 _RUNTIMES = {"litert": "LiteRT", "keras": "TensorFlow", "onnx": "LiteRT"}
@@ -66,6 +68,15 @@ def extra_for(model: str, directory: Path) -> str:
     bootstrap(directory, "")
     command = [str(_python_in(directory)), "-m", "tinykiln.conversion.needed_extra", model]
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False).stdout.strip()
+
+
+def needs_platformio(board: str) -> bool:
+    """Whether a board is one of PlatformIO's, or has a file that extends one."""
+    try:
+        text = Path(board).read_text(encoding="utf-8-sig", errors="replace")
+    except OSError:
+        return board.lower().startswith("pio:")
+    return re.search(r"^\s*extends\s*=\s*['\"]pio:", text, re.IGNORECASE | re.MULTILINE) is not None
 
 
 def _python_in(directory: Path) -> Path:
@@ -140,6 +151,7 @@ def _main() -> None:
     parser.add_argument("directory", type=Path)
     parser.add_argument("extra", nargs="?", default="", choices=_INCLUDED)
     parser.add_argument("--model")
+    parser.add_argument("--board", default="")
     parser.add_argument("--base-first", action="store_true")
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
@@ -148,6 +160,8 @@ def _main() -> None:
         if arguments.model is not None:
             extra = extra_for(arguments.model, arguments.directory)
         bootstrap(arguments.directory, extra, base_first=arguments.base_first)
+        if needs_platformio(arguments.board):
+            bootstrap(arguments.directory, "platformio")
     except ToolError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.status)

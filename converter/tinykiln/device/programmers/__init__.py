@@ -6,10 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from tinykiln import progress
-from tinykiln.device.ports import Unit
+from tinykiln.device.failures import MissingBoardError
+from tinykiln.device.ports import Unit, locate
 from tinykiln.device.programmers.avrdude import Avrdude
 from tinykiln.device.programmers.base import Programmer, external_seconds, out_of_reach
 from tinykiln.device.programmers.openocd import OpenOcd
+from tinykiln.device.programmers.platformio import PlatformIoUploader
 from tinykiln.errors import GateError, InputError, ToolError
 from tinykiln.linking import Firmware
 from tinykiln.linking.firmware import EXTERNAL_IMAGE
@@ -22,6 +24,7 @@ _log = logging.getLogger(__name__)
 _PROGRAMMERS: dict[str, Callable[[Board, Any], Programmer]] = {
     "openocd": OpenOcd,
     "avrdude": Avrdude,
+    "platformio": PlatformIoUploader,
 }
 #: A bench's own command may have to copy the firmware to another computer first.
 _BENCH_COMMAND_SECONDS = 600
@@ -38,6 +41,16 @@ def programmer_for(board: Board) -> Programmer:
 
 def programmer_tools(board: Board) -> tuple[Tool, ...]:
     return programmer_for(board).tools if board.programmer else ()
+
+
+def locate_to_program(board: Board, port: str | None, probe: str | None) -> Unit:
+    """As `locate`, but some boards can be written before they have a serial port."""
+    try:
+        return locate(board, port, probe)
+    except MissingBoardError:
+        if port or probe or not (board.programmer and programmer_for(board).may_find_blank_board()):
+            raise
+    return Unit(port="")
 
 
 def refuse_if_loaded_by_hand(firmware: Firmware) -> None:
@@ -76,7 +89,10 @@ def program(firmware: Firmware, unit: Unit, model: str) -> None:
         raise out_of_reach(unit)
     programmer = programmer_for(board)
     route = programmer.route(unit)
-    extent = _extent(board.flash, firmware.flash_bytes)
+    # Where a framework's firmware goes is up to its bootloader and its uploader.
+    extent = f"{firmware.flash_bytes:,} bytes"
+    if board.port.architecture is not None:
+        extent = _extent(board.flash, firmware.flash_bytes)
     _log.info("Writing %s to %s through %s: %s", model, board.name, route, extent)
     if external:
         _log.info(

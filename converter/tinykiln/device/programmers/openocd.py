@@ -5,12 +5,13 @@ import re
 from dataclasses import dataclass
 from typing import ClassVar
 
-from tinykiln.device.ports import Unit, attached, same_port
+from tinykiln.device.ports import Unit
 from tinykiln.device.programmers.base import (
     TIMEOUT_SECONDS,
     Programmer,
     external_seconds,
     out_of_reach,
+    probe_number,
 )
 from tinykiln.errors import InputError, ToolError
 from tinykiln.linking import Firmware
@@ -43,7 +44,7 @@ class OpenOcd(Programmer):
         # Without a serial number, OpenOCD would write to whatever is plugged in here.
         if unit.remote and not unit.probe:
             raise out_of_reach(unit)
-        number = self._serial_number(unit)
+        number = probe_number(self.board, unit)
         probe = f"{self.settings.probe} {number}" if number else self.settings.probe
         return f"the {probe} (port {unit.port})"
 
@@ -63,7 +64,7 @@ class OpenOcd(Programmer):
         # Some scripts connect as they are read, after which these settings are not allowed.
         for server in ("gdb", "tcl", "telnet"):
             command += ["-c", f"{server}_port disabled"]
-        if number := self._serial_number(unit):
+        if number := probe_number(self.board, unit):
             command += ["-c", f"adapter serial {_tcl_word(number)}"]
         for script in self.settings.config:
             # OpenOCD puts braces around the name, and then runs the result as Tcl.
@@ -110,21 +111,6 @@ class OpenOcd(Programmer):
         except ToolError as error:
             return error
         return None
-
-    def _serial_number(self, unit: Unit) -> str | None:
-        """That of the probe to use, or None if there is only one that OpenOCD could take."""
-        if unit.probe:
-            return unit.probe
-        probes = attached(self.board)
-        if len(probes) <= 1:
-            return None
-        for probe in probes:
-            if probe.serial_number and same_port(probe.device, unit.port):
-                return str(probe.serial_number)
-        raise InputError(
-            f"several probes are attached, and {unit.port} is the port of none of them",
-            hint="Name one with --probe, so that the wrong board cannot be written.",
-        )
 
     def _explained(self, error: ToolError) -> ToolError:
         probe = self.settings.probe

@@ -6,7 +6,7 @@ cannot be followed is an error, never a guess.
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,9 +42,7 @@ def worst_case_stack(elf: Path, objdump: Path, instruction_set: InstructionSet) 
 
     Handlers do not nest.
     """
-    command: list[str | Path] = [objdump, "-dz", "--no-show-raw-insn"]
-    command += [*instruction_set.objdump_flags, elf]
-    code = _Disassembly(run(command, failure="cannot disassemble the firmware"), instruction_set)
+    code = _disassemble(elf, objdump, instruction_set)
     addresses = {name: span.start for name, span in symbols(elf)}
     handlers = [
         instruction_set.interrupt_bytes + code.summary(address).deepest
@@ -53,6 +51,31 @@ def worst_case_stack(elf: Path, objdump: Path, instruction_set: InstructionSet) 
     ]
     entry = addresses[instruction_set.entry]
     return code.summary(entry).deepest + max(handlers, default=0)
+
+
+def deepest_call(
+    elf: Path,
+    objdump: Path,
+    instruction_set: InstructionSet,
+    functions: Collection[str],
+    left_out: Collection[str],
+) -> int:
+    """Returns the most stack that calling one of some functions takes, without any handler.
+
+    What the functions that are `left_out` take is not counted.
+    """
+    code = _disassemble(elf, objdump, instruction_set)
+    addresses = {name: span.start for name, span in symbols(elf)}
+    for name in addresses.keys() & left_out:
+        code.summaries[addresses[name]] = _Summary(deepest=0, returns=True)
+    depths = [code.summary(addresses[name]).deepest for name in addresses.keys() & functions]
+    return instruction_set.call_bytes + max(depths)
+
+
+def _disassemble(elf: Path, objdump: Path, instruction_set: InstructionSet) -> "_Disassembly":
+    command: list[str | Path] = [objdump, "-dz", "--no-show-raw-insn"]
+    command += [*instruction_set.objdump_flags, elf]
+    return _Disassembly(run(command, failure="cannot disassemble the firmware"), instruction_set)
 
 
 def _parse(listing: str) -> list[AssemblyLine]:

@@ -28,7 +28,8 @@ class ChipMemory:
 class Port(Table, frozen=True, tag_field="family", tag=str.lower):
     """The `[port]` table of a board file. Its `family` is the name of a subclass."""
 
-    architecture: ClassVar[Architecture]
+    #: None if a framework builds its firmware, with a toolchain and a memory map of its own.
+    architecture: ClassVar[Architecture | None]
     cores: ClassVar[tuple[Cpu, ...]]
     #: Its files in `firmware/`.
     sources: ClassVar[tuple[str, ...]]
@@ -42,6 +43,8 @@ class Port(Table, frozen=True, tag_field="family", tag=str.lower):
     caches: ClassVar[str] = "no cache"
     #: The default of `serial.quiet_seconds`.
     quiet_seconds: ClassVar[float] = 0
+    #: Whether a board's serial port may go away as it is programmed, and return as another.
+    may_change_port: ClassVar[bool] = False
 
     #: Where the family has its flash, from which sectors are counted.
     flash_origin: ClassVar[int | None] = None
@@ -67,6 +70,11 @@ class Port(Table, frozen=True, tag_field="family", tag=str.lower):
     def chip_name(self) -> str:
         """The most exact name of the chip that the table gives."""
         return self.family
+
+    @property
+    def times_by_micros(self) -> bool:
+        """Whether its cycles are not counted, but worked out from microseconds and the clock."""
+        return False
 
     @property
     def flags(self) -> tuple[str, ...]:
