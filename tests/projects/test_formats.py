@@ -24,7 +24,8 @@ def test_an_export_is_the_same_bytes_from_any_folder_in_any_process(tmp_path):
 
 @pytest.mark.parametrize("layout", FORMATS)
 def test_an_export_holds_no_date_and_no_path(tmp_path, layout):
-    export(small_cnn(), tmp_path, cpu="cortex-m4", format=layout)
+    cpu = "rv32imac" if layout == "espidf" else "cortex-m4"
+    export(small_cnn(), tmp_path, cpu=cpu, format=layout)
     for content in contents(tmp_path).values():
         assert not re.search(rb"\d{4}-\d\d-\d\d|\d\d:\d\d|(?<![\w.*/])/\w+/\w+", content)
 

@@ -96,7 +96,7 @@ def export(
     *,
     board: BoardLike | None = None,
     cpu: Cpu | str | None = None,
-    format: Literal["c", "cmake", "platformio", "zephyr", "arduino"] = "c",
+    format: Literal["c", "cmake", "platformio", "zephyr", "espidf", "arduino"] = "c",
     with_runner: bool = False,
     data: DataLike | None = None,
     options: BuildOptions = DEFAULTS,
@@ -109,7 +109,7 @@ def export(
         raise InputError(f"unknown format {format!r}", hint=f"Use {', '.join(projects.FORMATS)}.")
     if with_runner and board is None:
         raise InputError("--with-runner needs --board, the one that `validate` will be given")
-    target, target_cpu = export_target(board, cpu, options)
+    target, target_cpu = export_target(board, cpu, options, format)
 
     if target is None:
         fitted = _gate_library(load_model(model, data), target_cpu, options)
@@ -333,9 +333,24 @@ def _leaving_ram_for_arduino(options: BuildOptions, board: Board) -> BuildOption
 
 
 def export_target(
-    board: BoardLike | None, cpu: Cpu | str | None, options: BuildOptions
+    board: BoardLike | None, cpu: Cpu | str | None, options: BuildOptions, format: str
 ) -> tuple[Board | None, Cpu]:
     """Returns the board to link for, if the options describe one, and the CPU."""
+    allowed = projects.FORMATS[format].cpus
+    if allowed and board is None and cpu is None:
+        cpu = allowed[0]
+    target, target_cpu = _target(board, cpu, options)
+    if allowed and target_cpu not in allowed:
+        raise InputError(
+            f"--format {format} cannot build code for {target_cpu}",
+            hint=f"Give --cpu {' or '.join(map(str, allowed))}, or a board that has one of those.",
+        )
+    return target, target_cpu
+
+
+def _target(
+    board: BoardLike | None, cpu: Cpu | str | None, options: BuildOptions
+) -> tuple[Board | None, Cpu]:
     if board is not None:
         target = load_board(board)
         return target, _cpu_of(target, cpu)

@@ -16,7 +16,7 @@ from tinykiln.cli.unused import Unused, Values
 from tinykiln.cpus import GENERIC, cpu_named, cpu_of_chip
 from tinykiln.options import Heading, OneOf, Option, SizeText, Switch, Text
 
-FormatName = Literal["c", "cmake", "platformio", "zephyr", "arduino"]
+FormatName = Literal["c", "cmake", "platformio", "zephyr", "espidf", "arduino"]
 
 
 def export(
@@ -62,7 +62,7 @@ def export(
         cpu = cpu_of_chip(chip).name
     if target is None and chip_ram is not None:
         options = _within_ram(options, size_of("--chip-ram", chip_ram, None))
-    linked_for, _ = export_target(target, cpu, options)
+    linked_for, _ = export_target(target, cpu, options, format)
     model = source.load(out, [linked_for] if linked_for else [], options)
     out.add_inputs(model.other_files)
     with _reporting_excess(out):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from importlib.resources import files
 from typing import NamedTuple
 
-from tinykiln.cpus import Cpu
+from tinykiln.cpus import GENERIC, RV32IMAC, Cpu
 from tinykiln.engines import Library
 from tinykiln.engines.names import edges
 from tinykiln.errors import InputError
@@ -19,6 +19,8 @@ class Format(NamedTuple):
     source_folder: str
     #: The files beside the sources. Each has a template of the same name, with `model` for {name}.
     extras: tuple[str, ...] = ()
+    #: If it builds for only some CPUs, those. The first is the default, and suits all its chips.
+    cpus: tuple[Cpu, ...] = ()
 
 
 FORMATS = {
@@ -26,6 +28,7 @@ FORMATS = {
     "cmake": Format("", ("CMakeLists.txt",)),
     "platformio": Format("src/", ("library.json",)),
     "zephyr": Format("src/", ("zephyr/module.yml", "zephyr/Kconfig", "zephyr/CMakeLists.txt")),
+    "espidf": Format("src/", ("CMakeLists.txt", "Kconfig"), cpus=(GENERIC, RV32IMAC)),
     "arduino": Format("src/", ("library.properties", "examples/{name}_demo/{name}_demo.ino")),
 }
 
@@ -38,7 +41,7 @@ _PLATFORMIO_OPTIMIZATION = "-Os"
 def lay_out(library: Library, cpu: Cpu, layout: str) -> Mapping[str, str]:
     """All the files of an export, by path. `layout` is one of `FORMATS`."""
     name = library.name
-    folder, extras = FORMATS[layout]
+    folder, extras, _ = FORMATS[layout]
     sources = {**library.files, f"{name}_self_test.c": self_test(library)}
     units = sorted(path for path in sources if not path.endswith(".h"))
     values = {
