@@ -26,6 +26,8 @@ from tinykiln.conversion.samples import Record, Windowing, dequantize, stream_sa
 from tinykiln.cpus import GENERIC
 from tinykiln.engines import compile_graph, window_of
 from tinykiln.errors import InputError
+from tinykiln.features.host import features_of
+from tinykiln.features.settings import FrontEnd
 from tinykiln.linking import Identity
 from tinykiln.model.graph import parse
 from tinykiln.model.reference import Reference
@@ -217,3 +219,24 @@ def test_an_export_with_a_runner_validates_from_raw_values(tmp_path):
     with behind_a_port(tmp_path / "a.out") as port:
         report = fields(f"validate net.tflite --board host --port {port} --samples 3 {SOUND}")
     assert report["passed"] and report["all_layers"]
+
+
+def test_each_axis_of_a_vibration_log_gets_a_spectrum_of_its_own():
+    Path("axes.tflite").write_bytes(windows.network(3, 12).source)
+    counts = np.stack([clip(400, seed) for seed in range(3)], axis=1)
+    np.savetxt("log.csv", counts, "%d", ",", header="x,y,z", comments="")
+    options = tinykiln.ConvertOptions(features="spectrum", sample_rate=100)
+    model = tinykiln.load_model("axes.tflite", "log.csv", options)
+
+    one_axis = FrontEnd.of("spectrum", 100, bands=4)
+    by_axis = [features_of(one_axis, counts[:64, axis]) for axis in range(3)]
+    assert model.dataset[0][0][..., 0].tolist() == np.hstack(by_axis).tolist()
+    with tinykiln.deploy(model, "host") as device:
+        assert device.validate().passed
+        outputs = device.push(counts[:7].ravel()[:-1]) + device.push(counts.ravel()[20:])
+        np.testing.assert_array_equal(outputs, host_outputs(model, counts))
+        device.reset()
+        np.testing.assert_array_equal(device.infer(counts[:64]), outputs[0])
+
+    with pytest.raises(InputError, match="logmel cannot take 3 channels"):
+        tinykiln.load_model("axes.tflite", "log.csv", tinykiln.ConvertOptions(features="logmel"))

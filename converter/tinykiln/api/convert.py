@@ -98,7 +98,7 @@ class Model:
             )
         if record.window.front_end:
             port, _ = record.first_sampled(self.graph)
-            return self.data.sound(record.window.front_end, port).items
+            return self.data.sound(record.window.front_end, port, record.headings).items
         return self.data.readings(record.window.width, record.headings).items
 
     @cached_property

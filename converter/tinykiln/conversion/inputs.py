@@ -327,6 +327,8 @@ def _window_for(
         )
     stateful = graph.has_state or bool(record.states)
     if request.is_for_sound:
+        if data is not None:
+            request = data.with_own_channels(request)
         return request.for_sound(shape, stateful=stateful)
     if data is not None and request.recorded is None:
         return data.read(shapes, record.headings, stateful=stateful, window=request).window

@@ -18,7 +18,8 @@ def window_of(graph: Graph) -> Window | None:
     if front_end := windowing.front_end:
         return SoundWindow(
             input=tensor,
-            hop=front_end.hop,
+            hop=front_end.hop * front_end.channels,
+            interleaved=front_end.channels,
             stride=windowing.stride,
             stride_may_change=not has_state,
             sample_rate=front_end.sample_rate,

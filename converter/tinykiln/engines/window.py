@@ -91,6 +91,8 @@ class SoundWindow(Window):
     """A front end makes a row of features from each frame of PCM."""
 
     front_end: Graph
+    #: How many channels its frame interleaves.
+    interleaved: int = 1
 
     @property
     def program(self) -> Graph:
@@ -106,11 +108,13 @@ class SoundWindow(Window):
 
     @property
     def description(self) -> str:
+        if self.interleaved > 1:
+            return f"16-bit counts of {self.interleaved} channels, interleaved"
         return "16-bit PCM of one channel"
 
     @property
     def channels(self) -> int:
-        return 1
+        return self.interleaved
 
     def row_function(self) -> RowFunction:
         reference = Reference(self.front_end)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 import tflite
@@ -23,6 +22,25 @@ def front_end_graph(front_end: FrontEnd, scale: float, zero_point: int) -> Graph
 
     `scale` and `zero_point` are those of that input. The caller moves the frame on by a hop.
     """
+    if front_end.channels == 1:
+        return _row_chain(front_end, scale, zero_point).graph()
+
+    count = front_end.channels
+    whole = _NodeChain(front_end.frame * count)
+    parts = []
+    for channel in range(count):
+        chain = _row_chain(front_end.of_one_channel, scale, zero_point)
+        bounds = [constant([each], np.int32) for each in (channel, whole.pcm.size, count)]
+        whole.append("STRIDED_SLICE", f"channel_{channel}", [whole.pcm, *bounds], [chain.pcm])
+        whole.nodes += [replace(node, name=f"{node.name}_{channel}") for node in chain.nodes]
+        parts.append(chain.last)
+    row = replace(parts[0], shape=(front_end.bands,))
+    whole.append("CONCATENATION", "row", parts, [row], axis=0)
+    return whole.graph()
+
+
+def _row_chain(front_end: FrontEnd, scale: float, zero_point: int) -> "_NodeChain":
+    """From a frame of one channel to its int8 bands."""
     scaling = level_scaling(front_end, scale, zero_point)
     chain = _NodeChain(front_end.frame, _level_nodes(front_end))
     chain.add("CAST", "scaling", dtype=np.int32)
@@ -37,11 +55,11 @@ def front_end_graph(front_end: FrontEnd, scale: float, zero_point: int) -> Graph
         chain.add(kind, "scaling", constant(number, np.int32))
     row = _quantized(Tensor("", (front_end.bands,), np.dtype(np.int8)), scale, zero_point)
     chain.append("CAST", "scaling", [chain.last], [row])
-    return chain.graph()
+    return chain
 
 
 def level_graph(front_end: FrontEnd) -> Graph:
-    """The same graph as far as its int16 levels, which do not depend on any network."""
+    """The graph of one channel as far as its int16 levels, which do not depend on any network."""
     return _NodeChain(front_end.frame, _level_nodes(front_end)).graph()
 
 
@@ -98,7 +116,6 @@ class _NodeChain:
         return replace(graph, nodes=tuple(nodes))
 
 
-@lru_cache(maxsize=8)
 def _level_nodes(front_end: FrontEnd) -> tuple[Node, ...]:
     chain = _NodeChain(front_end.frame)
     if front_end.kind == "microfrontend":

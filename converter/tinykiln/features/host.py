@@ -23,7 +23,12 @@ def features_of(front_end: FrontEnd, clips: NDArray[np.int16]) -> NDArray[np.flo
     """The real features of PCM clips, each as if the device had just been initialized.
 
     The last axis of `clips` is time, and it becomes two: the rows, and the bands of each.
+    For a front end of several channels, an axis of those follows time.
     """
+    if front_end.channels > 1:
+        single = front_end.of_one_channel
+        by_channel = [features_of(single, each) for each in np.moveaxis(clips, -1, 0)]
+        return np.concatenate(by_channel, axis=-1)
     if clips.dtype != np.int16:
         raise TypeError(f"a front end takes int16 samples, not {clips.dtype}")
     rows = front_end.rows_in(clips.shape[-1])

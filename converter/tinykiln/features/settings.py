@@ -5,7 +5,7 @@ therefore needs a new kind.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Literal, Self, get_args
 
@@ -24,6 +24,7 @@ _USUAL_SPECTRUM_BANDS = 64
 _MOST_SAMPLE_RATE = 384_000
 _MOST_FRAME = 4096
 _MOST_MEL_BANDS = 128
+_MOST_CHANNELS = 9
 #: The least sample rate and frame of each kind. The mel scale is for sound, and the micro frontend
 #: needs a transform of 64 points or more.
 _LEAST = {
@@ -45,14 +46,28 @@ class FrontEnd:
     hop: int
     #: The length of a row. For `mfcc`, that is the number of coefficients.
     bands: int
+    #: The axes of a sensor, whose samples are interleaved. A row has the bands of each in turn.
+    channels: int = 1
 
     def __post_init__(self) -> None:
         _check_kind_and_rate(self.kind, self.sample_rate)
         at_rate = f"samples at {self.sample_rate:,} Hz"
         _check(self.kind, "a frame", self.frame, _LEAST[self.kind][1], _MOST_FRAME, at_rate)
         _check(self.kind, "a hop", self.hop, 1, self.frame, f"{at_rate}, which is one frame")
-        most_bands = _most_bands(self.kind, self.frame)
+        most_channels = _MOST_CHANNELS if self.kind == "spectrum" else 1
+        if type(self.channels) is not int or not 1 <= self.channels <= most_channels:
+            raise InputError(
+                f"{self.kind} cannot take {self.channels!r} channels",
+                hint=f"spectrum takes up to {_MOST_CHANNELS}, and the other front ends one. "
+                "--ignore-column leaves out columns of a log.",
+            )
+        most_bands = _most_bands(self.kind, self.frame) * self.channels
         _check(self.kind, "a row", self.bands, 1, most_bands, f"bands for {self.frame:,} samples")
+        if self.bands % self.channels:
+            raise InputError(
+                f"a row of {self.bands} bands cannot be shared among {self.channels} channels",
+                hint="Leave out some columns of the log with --ignore-column.",
+            )
 
     @classmethod
     def of(
@@ -62,6 +77,7 @@ class FrontEnd:
         frame_ms: float | None = None,
         hop_ms: float | None = None,
         bands: int | None = None,
+        channels: int = 1,
     ) -> Self:
         """Takes times in milliseconds, and gives each setting that is None its default."""
         if sample_rate is None:
@@ -85,8 +101,18 @@ class FrontEnd:
 
         if bands is None:
             usual = {"mfcc": _USUAL_COEFFICIENTS, "spectrum": _USUAL_SPECTRUM_BANDS}
-            bands = min(usual.get(kind, _USUAL_MEL_BANDS), _most_bands(kind, frame))
-        return cls(kind, sample_rate, frame, hop, bands)
+            bands = channels * min(usual.get(kind, _USUAL_MEL_BANDS), _most_bands(kind, frame))
+        return cls(kind, sample_rate, frame, hop, bands, channels)
+
+    @property
+    def of_one_channel(self) -> Self:
+        """The front end that each of the channels goes through."""
+        return replace(self, bands=self.bands // self.channels, channels=1)
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        """The axes that follow time in an array of samples: none, unless there are channels."""
+        return (self.channels,) if self.channels > 1 else ()
 
     @property
     def fft_length(self) -> int:
@@ -111,9 +137,10 @@ class FrontEnd:
     def __str__(self) -> str:
         frame_ms = 1000 * self.frame / self.sample_rate
         hop_ms = 1000 * self.hop / self.sample_rate
+        for_each = f", for each of {self.channels} channels" if self.channels > 1 else ""
         return (
-            f"{self.kind} at {self.sample_rate:,} Hz: "
-            f"{self.bands} bands of a {frame_ms:g} ms frame, every {hop_ms:g} ms"
+            f"{self.kind} at {self.sample_rate:,} Hz: {self.bands // self.channels} bands "
+            f"of a {frame_ms:g} ms frame, every {hop_ms:g} ms{for_each}"
         )
 
 

@@ -36,7 +36,7 @@ class Cadence:
         if front_end is None:
             return cls(rows, window.stride, math.ceil(rows / window.stride), window.sample_rate)
         first = front_end.samples_for(rows)
-        step = window.raw_values_in_stride
+        step = window.stride * front_end.hop
         remembered = first
         if graph.has_state or record.states:
             remembered = max(first, _REMEMBERED_SECONDS * front_end.sample_rate)

@@ -72,7 +72,8 @@ class RecordingScorer:
             if min(each.start for each in events) < cadence.first:
                 lead = cadence.first
             last = max(each.end for each in events) + self._delay
-            values = np.pad(values, (lead, max(int(last) - len(values), 0)))
+            in_time = lead, max(int(last) - len(values), 0)
+            values = np.pad(values, [in_time, (0, 0)][: values.ndim])
         return _Playable(len(recording.values), events, stream_samples(values, self._graph), lead)
 
     def _runs_of(self, dataset: Dataset) -> Iterator[_Playable]:

@@ -32,8 +32,10 @@ def another_take(sound: Sound, index: int, random: np.random.Generator) -> Array
     pcm *= min(gain, _LOUDEST / max(float(np.abs(pcm).max()), 1))
     if random.random() < _NOISY_SHARE:
         noise = _noise(int(random.choice(_COLOURS)))
-        stretch = noise.take(random.integers(len(noise)) + np.arange(length), mode="wrap")
-        pcm += stretch * pcm.std() / _factor(random.uniform(*_NOISE_BELOW_DB))
+        # Each channel gets another stretch of it, in proportion to its own level.
+        starts = random.integers(len(noise), size=pcm.shape[1:])
+        stretch = noise.take(np.add.outer(np.arange(length), starts), mode="wrap")
+        pcm += stretch * pcm.std(axis=0) / _factor(random.uniform(*_NOISE_BELOW_DB))
     return np.asarray(np.clip(pcm.round(), -_LOUDEST, _LOUDEST), np.int16)
 
 

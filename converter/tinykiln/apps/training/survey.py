@@ -52,7 +52,7 @@ def input_shape_for(
     kind, paths = source.contents()
     shape: Shape
     if request.is_for_sound:
-        front_end = request.front_end(None)
+        front_end = source.with_own_channels(request).front_end(None)
         shape = length or _sound_rows(source, front_end), front_end.bands
     elif kind is DataKind.TABLES:
         channels = source.channels()

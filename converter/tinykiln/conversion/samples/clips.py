@@ -82,7 +82,7 @@ class SoundSamples:
         start = self.front_end.samples_for(first_step * self._rows)
         end = self.front_end.samples_for(end_step * self._rows)
         pcm = self._recordings[passage.source].values
-        return excerpt(pcm, passage.start + start - delay, end - start)
+        return _excerpt(pcm, self.front_end, passage.start + start - delay, end - start)
 
 
 def cut_sound(
@@ -112,6 +112,7 @@ def cut_sound(
         labels=np.array(labels)[sources] if labels else None,
         classes=found.classes,
         targets=np.array(targets)[sources] if targets else None,
+        headings=found.headings,
         breaks=tuple((np.flatnonzero(np.diff(sources)) + 1).tolist()),
         windowed=True,
         labelled_at_end=stateful and bool(labels or targets),
@@ -126,13 +127,16 @@ def cut_sound(
 
 def window_of(pcm: Array, front_end: FrontEnd, rows: int) -> Array:
     """A clip of any length as the PCM of one window."""
-    return excerpt(pcm, _main_start(pcm, front_end, rows), front_end.samples_for(rows))
+    return _excerpt(pcm, front_end, _main_start(pcm, front_end, rows), front_end.samples_for(rows))
 
 
-def excerpt(pcm: Array, start: int, count: int) -> Array:
+def _excerpt(pcm: Array, front_end: FrontEnd, start: int, count: int) -> Array:
     """`count` samples from `start` on, with silence wherever that is beyond an end."""
-    result = np.zeros(count, np.int16)
+    result = np.zeros((count, *front_end.sample_shape), np.int16)
     part = pcm[max(start, 0) : max(start + count, 0)]
+    if front_end.kind == "spectrum" and 0 < len(part) < count:
+        # An accelerometer at rest still reads gravity, and a step from that to 0 would be a blow.
+        result[:] = part.mean(axis=0).round()
     before = min(max(-start, 0), count)
     result[before : before + len(part)] = part
     return result
@@ -166,9 +170,9 @@ def _energies(pcm: Array, front_end: FrontEnd, rows: int) -> Array:
     """The energy of the window that starts at each hop, without a microphone's constant offset."""
     hop = front_end.hop
     length = front_end.samples_for(rows)
-    blocks = pcm[: len(pcm) // hop * hop].reshape(-1, hop)
-    offset = pcm.mean()
-    by_block = [np.square(chunk - offset).sum(axis=1) for _, chunk in chunks(blocks)]
+    blocks = pcm[: len(pcm) // hop * hop].reshape(-1, hop, front_end.channels)
+    offset = pcm.mean(axis=0)
+    by_block = [np.square(chunk - offset).sum(axis=(1, 2)) for _, chunk in chunks(blocks)]
     running = np.cumsum(np.concatenate([[0.0], *by_block]))
     starts = np.arange((len(pcm) - length) // hop + 1)
     return np.asarray(running[starts + length // hop] - running[starts])

@@ -20,6 +20,7 @@ from tinykiln.conversion.samples.sheet import Sheet
 from tinykiln.conversion.samples.table import read_sheet
 from tinykiln.conversion.samples.windowing import Windowing, WindowRequest, are_counts, row_width
 from tinykiln.errors import InputError
+from tinykiln.features.settings import FrontEnd
 from tinykiln.model.graph import Array
 
 _PORT = "reading"
@@ -249,14 +250,18 @@ def as_windows(
     return replace(dataset, window=window)
 
 
-def as_pcm(found: Recordings) -> Recordings:
-    """A log of one channel, such as an accelerometer's, for a front end."""
+def as_pcm(found: Recordings, front_end: FrontEnd) -> Recordings:
+    """A log of counts, such as an accelerometer's, for a front end."""
     if not _are_all_counts(each.values for each in found.items):
         raise InputError(
             f"a front end takes whole numbers of 16 bits, and {found.name} has others",
-            hint="Log the sensor's own counts.",
+            hint="Log the sensor's own counts, which are what the device will push, or multiply "
+            "the log by the sensor's counts for each unit.",
         )
-    items = [replace(each, values=each.values[:, 0].astype(np.int16)) for each in found.items]
+    items = [
+        replace(each, values=each.values.reshape(-1, *front_end.sample_shape).astype(np.int16))
+        for each in found.items
+    ]
     return replace(found, items=items)
 
 

@@ -17,6 +17,7 @@ from tinykiln.conversion.samples.wav import clip_as_pcm
 from tinykiln.conversion.samples.windowing import Windowing, are_counts
 from tinykiln.errors import InputError
 from tinykiln.features.host import features_of, quantize_features
+from tinykiln.features.settings import FrontEnd
 from tinykiln.model.graph import Array, Graph, Tensor
 
 
@@ -76,7 +77,7 @@ def stream_samples(raw: Array, graph: Graph) -> Iterator[Sample]:
     length = tensor.size // window.width
     values = np.asarray(raw, window.raw_type).reshape(-1)
     if window.front_end:
-        rows = features_of(window.front_end, values)
+        rows = features_of(window.front_end, _whole_samples(values, window.front_end))
     else:
         rows = values[: len(values) // window.width * window.width].reshape(-1, window.width)
 
@@ -90,6 +91,11 @@ def stream_samples(raw: Array, graph: Graph) -> Iterator[Sample]:
         pushed = due
 
 
+def _whole_samples(values: Array, front_end: FrontEnd) -> Array:
+    whole = len(values) // front_end.channels * front_end.channels
+    return values[:whole].reshape(-1, *front_end.sample_shape)
+
+
 def sample_of(raw: Array, graph: Graph) -> Sample:
     """One window of readings, or one clip of any length, for a device that was just reset."""
     record = Record.of(graph)
@@ -98,7 +104,7 @@ def sample_of(raw: Array, graph: Graph) -> Sample:
     port, tensor = record.first_sampled(graph)
     subject = f"input '{port}'"
     if window.front_end:
-        clip = clip_as_pcm(raw, subject)
+        clip = clip_as_pcm(raw, subject, window.front_end)
         values = window_of(clip, window.front_end, tensor.size // window.width)
     else:
         values = fitted(raw[np.newaxis], tensor.shape, subject)

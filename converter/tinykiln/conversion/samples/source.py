@@ -172,26 +172,35 @@ class DataSource:
                 evidence = [*error.evidence, f"read with the state's inputs: {with_all.message}"]
                 raise InputError(error.message, evidence=evidence, hint=error.hint) from error
 
-    def sound(self, front_end: FrontEnd, port: str = "sound") -> Recordings:
+    def with_own_channels(self, request: WindowRequest) -> WindowRequest:
+        """A front end that is new to a model gets as many channels as its log has."""
+        if request.features and request.recorded is None and self.contents()[0] is DataKind.TABLES:
+            return replace(request, channels=self.channels())
+        return request
+
+    def sound(
+        self, front_end: FrontEnd, port: str = "sound", headings: Sequence[str] = ()
+    ) -> Recordings:
         """Its whole recordings, as PCM at the front end's rate. `port` names the model's input."""
         kind, paths = self.contents()
         if kind is DataKind.SOUNDS:
+            if front_end.channels > 1:
+                raise InputError(
+                    f"{self.name} is sound, and the model takes {front_end.channels} channels of "
+                    "a sensor",
+                    hint="Give CSV logs with a column for each.",
+                )
             classes = FileClasses()
             if self.path.is_dir():
                 classes = sound_classes(self.path, self.name, paths, self.label_column)
             return wav.read_wavs(self.path, paths, self.name, classes, front_end.sample_rate)
         if kind is DataKind.TABLES:
-            if (channels := self.channels()) > 1:
-                raise InputError(
-                    f"{self.name} has {channels} channels, and a front end takes one",
-                    hint="Leave out the others with --ignore-column, or use no --features.",
-                )
-            return logs.as_pcm(self.readings(1))
+            return logs.as_pcm(self.readings(front_end.channels, headings), front_end)
         if kind is DataKind.IMAGES:
             raise InputError(f"{self.name} has no WAV files, and the model takes sound")
         inputs, targets, notes = self.arrays({port: ()})
         _, array = inputs[port]
-        if self.batched and array.ndim > 2 and array.shape[2] > 1:
+        if self.batched and array.ndim > 2 + len(front_end.sample_shape) and array.shape[2] > 1:
             array = array.reshape(-1, *array.shape[2:])
             targets = None if targets is None else targets.reshape(-1, *targets.shape[2:])
         found = wav.pcm_recordings(array, targets, self.path, self.name, front_end)
@@ -230,9 +239,9 @@ class DataSource:
         kind, _ = self.contents()
         if request.is_for_sound:
             port, shape = only_input(shapes)
-            window = request.for_sound(shape, stateful=stateful)
+            window = self.with_own_channels(request).for_sound(shape, stateful=stateful)
             assert window.front_end
-            found = self.sound(window.front_end, port)
+            found = self.sound(window.front_end, port, headings)
             # A log of vibration may change its label, as any log may.
             if kind is DataKind.TABLES:
                 found = replace(found, items=logs.by_label(found))

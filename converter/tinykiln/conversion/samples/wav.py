@@ -89,11 +89,15 @@ def pcm_recordings(
     array: Array, targets: Array | None, path: Path, name: str, front_end: FrontEnd
 ) -> Recordings:
     """An array of clips, or one clip, that is taken to be at the front end's sample rate."""
-    clips = np.atleast_2d(array[..., 0] if array.shape[-1:] == (1,) else array)
-    if clips.ndim != 2 or not len(clips) or clips.shape[1] < front_end.frame:
+    clips = array[..., 0] if array.shape[-1:] == (1,) else array
+    if clips.ndim <= 1 + len(front_end.sample_shape):
+        clips = np.atleast_2d(clips[np.newaxis])
+    has_channels = clips.shape[2:] == front_end.sample_shape
+    if not has_channels or not len(clips) or clips.shape[1] < front_end.frame:
+        frame = describe((front_end.frame, *front_end.sample_shape))
         raise InputError(
             f"{name} is {describe(array.shape)}, and the model takes sound",
-            evidence=[f"one frame of its front end is {front_end.frame} samples"],
+            evidence=[f"one frame of its front end is {frame} samples"],
             hint=_ARRAY_HINT,
         )
     pcm = _array_as_pcm(clips, name)
@@ -110,8 +114,13 @@ def pcm_recordings(
     return Recordings(name, items)
 
 
-def clip_as_pcm(clip: Array, name: str) -> Array:
+def clip_as_pcm(clip: Array, name: str, front_end: FrontEnd) -> Array:
     """One clip that a program gave, in any of the forms that an array of clips may have."""
+    if (channels := front_end.channels) > 1:
+        is_interleaved = clip.shape[-1:] == (channels,) or clip.ndim == 1
+        if clip.size == 0 or clip.size % channels or not is_interleaved:
+            raise InputError(f"{name} takes samples x {channels}, not {describe(clip.shape)}")
+        return _array_as_pcm(clip.reshape(-1, channels), name)
     if clip.size == 0 or clip.size != max(clip.shape, default=0):
         raise InputError(
             f"{name} takes sound, not an array of {describe(clip.shape)}",

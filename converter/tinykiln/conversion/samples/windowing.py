@@ -44,12 +44,14 @@ class Windowing:
 
     def raw_values_for(self, rows: int) -> int:
         """How many raw values it takes to make the first so many rows."""
-        return self.front_end.samples_for(rows) if self.front_end else rows * self.width
+        if self.front_end:
+            return self.front_end.samples_for(rows) * self.front_end.channels
+        return rows * self.width
 
     @property
     def raw_values_in_stride(self) -> int:
         """How many raw values come between one invoke and the next."""
-        return self.stride * (self.front_end.hop if self.front_end else self.width)
+        return self.raw_values_for(1 + self.stride) - self.raw_values_for(1)
 
     def fits(self, size: int) -> bool:
         """Whether a record that was read from a file makes sense for an input of `size` values."""
@@ -76,6 +78,7 @@ class WindowRequest:
     #: The length of a row, where the options show it. That matters for a flat input.
     width: int | None = None
     #: How many channels the options scale apart, which stands for that length if nothing else does.
+    #: For a front end, it is the channels of the log.
     channels: int = 1
     recorded: Windowing | None = None
 
@@ -154,7 +157,9 @@ class WindowRequest:
         """Options may repeat the front end that a model records, and no more."""
         if self.recorded is None:
             assert self.features
-            return FrontEnd.of(self.features, self.sample_rate, self.frame, self.hop, bands)
+            return FrontEnd.of(
+                self.features, self.sample_rate, self.frame, self.hop, bands, self.channels
+            )
         own = self.recorded.front_end
         if own is None or self._with_options(own) != own:
             raise InputError(
@@ -170,7 +175,7 @@ class WindowRequest:
         # Half a sample more keeps a time that is not given from being rounded down.
         frame = 1000 * (own.frame + 0.5) / rate if self.frame is None else self.frame
         hop = 1000 * (own.hop + 0.5) / rate if self.hop is None else self.hop
-        return FrontEnd.of(self.features or own.kind, rate, frame, hop, own.bands)
+        return FrontEnd.of(self.features or own.kind, rate, frame, hop, own.bands, own.channels)
 
     def _stride(self, length: int, usual: int, stateful: bool) -> int:
         if not stateful:
