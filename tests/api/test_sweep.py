@@ -8,6 +8,7 @@ import tinykiln
 from tests.support.builder import Builder
 from tests.support.commands import fields, run
 from tinykiln import ConvertOptions, InputError, MonitorOptions
+from tinykiln.conversion.samples import sample_of
 
 RATE = 8000
 #: A step of the input is a step of probability.
@@ -155,3 +156,20 @@ def test_the_command_prints_json_and_plots_over_no_file_but_its_own(knocks, tmp_
     plot.write_text("mine")
     run(command, status=2)
     assert plot.read_text() == "mine"
+
+
+def test_a_vibration_log_has_its_own_labels_and_gravity_is_no_blow(tmp_path):
+    values = np.tile([0, 0, 16384], (3000, 1))
+    labels = np.full(3000, "idle", "U5")
+    for start in (1000, 2900):
+        values[start : start + 100, 1] = 9000 * np.sin(2.5 * np.arange(100))
+        labels[start : start + 100] = "shake"
+    lines = (f"{x},{y},{z},{label}\n" for (x, y, z), label in zip(values, labels, strict=True))
+    (tmp_path / "log.csv").write_text("x,y,z,label\n" + "".join(lines))
+    path = loudest(tmp_path / "m.tflite", (1, 2, 12), (0.1, -128))
+    options = ConvertOptions(features="spectrum", sample_rate=100)
+    model = tinykiln.load_model(path, tmp_path / "log.csv", options)
+    assert tinykiln.sweep_thresholds(model, tmp_path / "log.csv").points[0].events == 2
+    # The window reaches past both ends of a short clip.
+    clip = sample_of(values[:40].astype(np.int16), model.graph)
+    assert set(clip.raw[2::3]) == {16384}

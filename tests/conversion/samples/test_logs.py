@@ -208,3 +208,14 @@ def test_each_subject_of_a_log_stays_on_one_side(tmp_path):
         subjects = [{starts(dataset)[index] // 100 for index in part} for part in parts]
         assert list(map(len, subjects)) == [3, 1, 1]
     assert set(read(path, label_column="subject_id").labels) == {1, 2, 3, 4, 5}
+
+
+@pytest.mark.parametrize("heading", ["user", "id"])
+def test_a_table_of_whole_samples_is_no_log_whatever_its_headings(tmp_path, heading):
+    path = save(tmp_path, {"table.csv": f"{heading},b,c,d\n" + "1,2,3,4\n" * 4})
+    assert read(path, (2, 2))[0][0].tolist() == [[1, 2], [3, 4]]
+
+
+def test_any_number_of_columns_may_be_ignored(tmp_path):
+    path = save(tmp_path, {"log.csv": "time,x,y,z\n" + "".join(f"{n},1,2,3\n" for n in range(8))})
+    assert read(path, (8, 1), ignore_column="x,y", stride=8)[0][0].tolist() == [[3]] * 8

@@ -9,6 +9,7 @@ import numpy as np
 from tinykiln.apps.decisions.annotations import label_file, read_annotations
 from tinykiln.apps.decisions.anomaly import AnomalyScorer
 from tinykiln.apps.decisions.selection import Selector, class_number, is_background_name
+from tinykiln.conversion.samples import wav
 from tinykiln.conversion.samples.recording import Recording
 from tinykiln.errors import InputError
 
@@ -23,7 +24,9 @@ class Event(NamedTuple):
 
 def labelled_spans(recording: Recording, sample_rate: float | None) -> list[Event]:
     """What a sound's label file lists, or else each run of equal labels. Background is included."""
-    if sample_rate and (path := label_file(recording.path)):
+    # A front end may be given a log too, whose labels are in its own lines.
+    is_wav = recording.path.suffix.lower() in wav.SUFFIXES
+    if sample_rate and is_wav and (path := label_file(recording.path)):
         annotations = read_annotations(path, len(recording.values) / sample_rate)
         return [
             Event(each.label, each.start * sample_rate, each.end * sample_rate)
@@ -33,7 +36,7 @@ def labelled_spans(recording: Recording, sample_rate: float | None) -> list[Even
     if labels is None or not len(labels):
         return []
     # A sound has one label throughout, and may have hours of samples.
-    changes = [] if sample_rate else (np.flatnonzero(labels[1:] != labels[:-1]) + 1).tolist()
+    changes = [] if is_wav else (np.flatnonzero(labels[1:] != labels[:-1]) + 1).tolist()
     spans = []
     for start, end in itertools.pairwise([0, *changes, len(labels)]):
         label = int(labels[start])

@@ -14,7 +14,8 @@ from tinykiln.apps.decisions.frames import host_frames
 from tinykiln.apps.decisions.monitor import Monitor
 from tinykiln.apps.decisions.sweep import ScoredRecording
 from tinykiln.conversion import playback
-from tinykiln.conversion.samples import Dataset, Recording, Sample, stream_samples
+from tinykiln.conversion.samples import Dataset, Record, Recording, Sample, stream_samples
+from tinykiln.conversion.samples.clips import excerpt
 from tinykiln.model.graph import Graph
 from tinykiln.model.reference import Reference
 
@@ -68,12 +69,12 @@ class RecordingScorer:
         cadence = self._cadence
         values = recording.values
         lead = 0
-        if cadence.is_sound and events:
+        window = Record.of(self._graph).window
+        if window and window.front_end and events:
             if min(each.start for each in events) < cadence.first:
                 lead = cadence.first
             last = max(each.end for each in events) + self._delay
-            in_time = lead, max(int(last) - len(values), 0)
-            values = np.pad(values, [in_time, (0, 0)][: values.ndim])
+            values = excerpt(values, window.front_end, -lead, lead + max(int(last), len(values)))
         return _Playable(len(recording.values), events, stream_samples(values, self._graph), lead)
 
     def _runs_of(self, dataset: Dataset) -> Iterator[_Playable]:

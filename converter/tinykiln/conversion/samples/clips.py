@@ -82,7 +82,7 @@ class SoundSamples:
         start = self.front_end.samples_for(first_step * self._rows)
         end = self.front_end.samples_for(end_step * self._rows)
         pcm = self._recordings[passage.source].values
-        return _excerpt(pcm, self.front_end, passage.start + start - delay, end - start)
+        return excerpt(pcm, self.front_end, passage.start + start - delay, end - start)
 
 
 def cut_sound(
@@ -127,10 +127,10 @@ def cut_sound(
 
 def window_of(pcm: Array, front_end: FrontEnd, rows: int) -> Array:
     """A clip of any length as the PCM of one window."""
-    return _excerpt(pcm, front_end, _main_start(pcm, front_end, rows), front_end.samples_for(rows))
+    return excerpt(pcm, front_end, _main_start(pcm, front_end, rows), front_end.samples_for(rows))
 
 
-def _excerpt(pcm: Array, front_end: FrontEnd, start: int, count: int) -> Array:
+def excerpt(pcm: Array, front_end: FrontEnd, start: int, count: int) -> Array:
     """`count` samples from `start` on, with silence wherever that is beyond an end."""
     result = np.zeros((count, *front_end.sample_shape), np.int16)
     part = pcm[max(start, 0) : max(start + count, 0)]

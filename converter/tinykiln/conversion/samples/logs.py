@@ -40,6 +40,10 @@ class LogFiles:
     label_column: str | None
     ignore_column: str | None
 
+    def numbers_in_line(self) -> int:
+        """How many numbers a line of the first file has in all."""
+        return self._first_sheet().size
+
     def values_in_line(self) -> int:
         """How many numbers a line of the first file has, besides its label and its clock."""
         return len(self._chooser().value_columns(self.label_column, self.ignore_column))
@@ -78,8 +82,11 @@ class LogFiles:
         # The other files are laid out as the first is, and would only repeat its notes.
         return Recordings(self.name, items, tuple(headings), tables[0].notes)
 
+    def _first_sheet(self) -> Sheet:
+        return Sheet(self.paths[0], self._name_of(self.paths[0]), None)
+
     def _chooser(self) -> ColumnChooser:
-        sheet = Sheet(self.paths[0], self._name_of(self.paths[0]), None)
+        sheet = self._first_sheet()
         return ColumnChooser(sheet, sheet.size, is_log=True)
 
     def _name_of(self, path: Path) -> str:
@@ -226,6 +233,9 @@ def _is_log(files: LogFiles, shape: tuple[int, ...], request: WindowRequest) -> 
         # Reading it as a table will say what is wrong with it.
         return False
     size = math.prod(shape)
+    if not request.is_made and files.numbers_in_line() >= size:
+        # A whole sample may have values that are called `id` or `user`.
+        return False
     width = request.known_width(shape)
     if width is not None and width < size:
         # Beside its channels, a line may have a clock and a label that nothing names.
