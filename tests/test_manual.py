@@ -24,7 +24,7 @@ DIGITS = ROOT / "examples/digits"
 #: things, or take minutes; each has a shorter form among the other tests.
 ONLY_PARSED = re.compile(
     r"^(flash|validate|profile|monitor .*--board)(?!.*--emulate)"
-    r"|^(fit|train|setup) |--tflm |--elf |--data images|--recordings "
+    r"|^(fit|train|setup) |--tflm |--elf |--data images|--recordings |model_float"
 )
 
 
