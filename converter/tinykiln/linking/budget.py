@@ -92,7 +92,7 @@ class Time:
         if push and row_cycles is not None:
             push = replace(push, row_cycles=row_cycles)
         counted = self.of(invoke_cycles, self.limit, push)
-        return replace(counted, measured=True, clock_hz=self.clock_hz)
+        return replace(counted, measured=True, clock_hz=self.clock_hz, from_micros=self.from_micros)
 
     @property
     def invoke_cycles(self) -> int | None:
