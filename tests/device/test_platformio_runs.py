@@ -1,5 +1,6 @@
 """`pio:` boards from build to verdict, with the real `pio`, Debian's AVR core and real avrdude."""
 
+import os
 import re
 
 import pytest
@@ -107,6 +108,13 @@ def test_the_linker_script_has_the_last_word_on_room_and_a_threads_stack_counts_
     assert (budget["flash"]["limit"], budget["ram"]["limit"]) == (48 << 10, (16 << 10) - 1000)
     assert (budget["ram"]["stack"], budget["ram"]["heap"]) == (4096, 4096)
     assert budget["ram"]["variables"] < 2048
+
+
+def test_a_probes_serial_number_reaches_the_uploader_as_one_command():
+    board = tinykiln.load_board("pio:pico")
+    firmware = gate(tinykiln.load_model("net.tflite"), board, DEFAULTS).require()
+    said = firmware.sketch.upload(os.devnull, {"TINYKILN_PROBE": "N1"}, timeout=120)
+    assert "<-c><adapter serial N1>" in said
 
 
 def test_firmware_that_the_linker_refuses_is_still_measured(tmp_path, monkeypatch):

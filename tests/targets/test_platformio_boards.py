@@ -138,8 +138,8 @@ def test_a_slip_in_an_id_gets_the_nearest_ones_even_offline(core):
 
 
 def test_a_board_that_only_the_registry_could_know_is_not_called_wrong_offline(core):
-    with pytest.raises(ToolError, match="cannot reach its registry"):
-        load_board("pio:lolin_d32")
+    with pytest.raises(ToolError, match=r"(?s)cannot reach its registry.*pio:esp32-c3-devkitm-1"):
+        load_board("pio:esp32-c3-devkitc-02")
 
 
 def test_a_platform_that_cannot_be_downloaded_is_status_3(core, tmp_path):

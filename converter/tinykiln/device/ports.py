@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -80,7 +81,7 @@ def has_ids_of(board: Board, port: ListPortInfo) -> bool:
 
 def count_usb_devices(ids: Collection[str]) -> int | None:
     """How many attached devices have one of these ids, or None if this system does not say."""
-    if not USB_DEVICES.is_dir():
+    if sys.platform != "linux":
         return None
     count = 0
     for vendor in USB_DEVICES.glob("*/idVendor"):

@@ -191,24 +191,31 @@ def _platform_in_registry(board_id: str) -> str:
     # PlatformIO does not say that it was offline, but it then lists only what is installed.
     installed = {platform.name for platform in _platforms()}
     was_offline = all(board.platform in installed for board in listed)
-    raise _unknown(board_id, {*(board.id for board in listed), *POPULAR_PLATFORMS}, was_offline)
+    raise _unknown(board_id, [board.id for board in listed], was_offline)
 
 
 def _unknown(board_id: str, ids: Collection[str], was_offline: bool) -> InputError | ToolError:
+    """Offline, an id is taken to be wrong only if it is very like one of an installed platform."""
+    nearest = _nearest(board_id, {*ids, *POPULAR_PLATFORMS}, _LIKENESS)
+    names = ", ".join(f"pio:{each}" for each in nearest)
+    advice = f"The nearest are {names}." if nearest else "`pio boards` lists them all."
+    if not was_offline:
+        return InputError(f"PlatformIO has no board {board_id!r}", hint=advice)
+
+    message = f"no installed platform of PlatformIO's has the board {board_id!r}"
+    if _nearest(board_id, ids, _SLIP_LIKENESS):
+        return InputError(message, evidence=["its registry is out of reach"], hint=advice)
+    return ToolError(
+        f"{message}, and it cannot reach its registry to download one",
+        hint=f"{platformio.DOWNLOAD_HINT} Or the id may be wrong. {advice}",
+    )
+
+
+def _nearest(board_id: str, ids: Collection[str], likeness: float) -> list[str]:
+    """Likely slips come first, then the ids that have this one in them, and then the rest."""
     spelled = {each.lower(): each for each in sorted(ids)}
     wanted = board_id.lower()
-    slips = difflib.get_close_matches(wanted, spelled, _NEAREST_SHOWN, _SLIP_LIKENESS)
-    longer = sorted((each for each in spelled if wanted in each), key=len)
-    alike = difflib.get_close_matches(wanted, spelled, _NEAREST_SHOWN, _LIKENESS)
-    nearest = list(dict.fromkeys([*slips, *longer, *alike]))[:_NEAREST_SHOWN]
-    names = ", ".join(f"pio:{spelled[each]}" for each in nearest)
-    advice = f"The nearest are {names}." if nearest else "`pio boards` lists them all."
-
-    if was_offline and not slips and not longer:
-        return ToolError(
-            f"no installed platform has the board {board_id}, and PlatformIO cannot reach its "
-            "registry to download one",
-            hint=f"{platformio.DOWNLOAD_HINT} If the id is wrong: {advice}",
-        )
-    evidence = ["its registry is out of reach, so not all boards are known"] if was_offline else []
-    return InputError(f"PlatformIO has no board {board_id!r}", evidence=evidence, hint=advice)
+    found = difflib.get_close_matches(wanted, spelled, _NEAREST_SHOWN, _SLIP_LIKENESS)
+    found += sorted((each for each in spelled if wanted in each), key=len)
+    found += difflib.get_close_matches(wanted, spelled, _NEAREST_SHOWN, likeness)
+    return [spelled[each] for each in dict.fromkeys(found)][:_NEAREST_SHOWN]
