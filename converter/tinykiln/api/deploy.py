@@ -51,6 +51,8 @@ class Device:
         self.budget = budget
         #: What stands in for the board, or None for a real one.
         self.emulator = job.emulator.name if job.emulator else None
+        #: The name of its serial port, which an upload may have changed.
+        self.port = session.line_name
         #: Whether `validate` raises a mismatch, as it does in a test.
         self.strict = False
         #: The latest of each thing that has been measured.

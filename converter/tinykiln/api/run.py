@@ -139,6 +139,9 @@ def _run(
     time = time.as_measured(result.cycles, result.row_cycles)
     counted_idle_hooks = time.measured and job.emulator is None and result.layers > 0
     if time.excess and counted_idle_hooks and program:
+        if job.port and job.board.port.may_change_port:
+            # The name that was given may by now be another board's.
+            settings = settings | {"port": device.port}
         result = _timed_without_hooks(result, loaded, job, settings)
         time = time.as_measured(result.cycles, result.row_cycles)
     elif time.excess and counted_idle_hooks:

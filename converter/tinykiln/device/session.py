@@ -103,6 +103,7 @@ class Session:
 
     def __init__(self, link: Link, firmware: Firmware) -> None:
         self.firmware = firmware
+        self.line_name = link.line.name
         self._link = link
         self._chunk = chunks.ChunkSize(link.line.clock)
         self._workload = Workload(firmware.library, link.line.pace)
