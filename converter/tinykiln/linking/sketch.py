@@ -29,8 +29,6 @@ _SCRIPT = "tinykiln_sketch.py"
 _SOURCE_FOLDERS = ("library", "runner", "src")
 #: What a platform may make of the ELF file, for its uploader.
 _IMAGE_SUFFIXES = (".hex", ".bin", ".uf2", ".zip")
-#: The frames above the sketch's own, on a thread's stack, take less than this.
-THREAD_ENTRY_BYTES = 512
 #: How GNU ld, and the assertions in cores' linker scripts, say that a memory is too small.
 _OVERFLOW = re.compile(
     r"overflowed|will not fit|does not fit|is not within region|location counter backwards"
@@ -75,7 +73,7 @@ def thread_stack(library: Library, port: Arduino) -> int:
     """The size of the stack of the sketch's thread, or 0 if the core has no threads."""
     runtime = port.runtime
     if runtime.stack_can_grow:
-        return max(runtime.thread_stack, _stack_allowance(library, port) + THREAD_ENTRY_BYTES)
+        return max(runtime.thread_stack, _stack_allowance(library, port) + runtime.thread_entry)
     return runtime.thread_stack
 
 
@@ -184,12 +182,12 @@ class Sketch:
         painted = _stack_allowance(library, self.port)
         # The size of a stack that is a variable differs by board, and the sketch looks it up.
         if thread and not self.port.runtime.stack_symbol:
-            painted = thread - THREAD_ENTRY_BYTES
+            painted = thread - self.port.runtime.thread_entry
         settings = self.board.settings() | {
             "ARENA_BYTES": TOKEN_ARENA_BYTES if only_to_measure else max(library.arena_bytes, 1),
             "ARENA_ALIGNMENT": library.arena_alignment,
             "THREAD_STACK_BYTES": thread,
-            "THREAD_ENTRY_BYTES": THREAD_ENTRY_BYTES,
+            "THREAD_ENTRY_BYTES": self.port.runtime.thread_entry,
             "PAINTED_BYTES": painted,
         }
         sketch = render(

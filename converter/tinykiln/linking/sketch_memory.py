@@ -16,7 +16,6 @@ from tinykiln.linking.budget import Budget, Usage
 from tinykiln.linking.elf import ElfPlacement, occupied_bytes
 from tinykiln.linking.sections import ElfSection, read_sections
 from tinykiln.linking.sketch import (
-    THREAD_ENTRY_BYTES,
     TOKEN_ARENA_BYTES,
     Sketch,
     SketchFacts,
@@ -143,10 +142,11 @@ def _stack_bytes(sketch: Sketch, model_stack: int, static_stack: int) -> int:
     """A thread's stack counts in full, since nothing else can use the rest of it."""
     needed = model_stack + sketch.port.runtime.core_stack
     thread = static_stack or thread_stack(sketch.library, sketch.port)
-    if thread and needed + THREAD_ENTRY_BYTES > thread:
+    in_thread = needed + sketch.port.runtime.thread_entry
+    if thread and in_thread > thread:
         raise GateError(
             f"the model does not fit {sketch.board.name}: with allowances it needs "
-            f"{needed + THREAD_ENTRY_BYTES:,} bytes of stack, and a sketch has {thread:,}",
+            f"{in_thread:,} bytes of stack, and a sketch has {thread:,}",
             hint="Use `export`, and run the model in a thread of your own with a larger stack.",
         )
     return thread or needed

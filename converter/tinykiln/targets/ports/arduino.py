@@ -23,9 +23,11 @@ class ArduinoRuntime:
     #: The stack to allow for the core, its interrupts and the runner, besides the model's.
     core_stack: int = 1 * KIB
     #: What to allow for the core's heap, and for any other stacks that it keeps in free RAM.
-    heap: int = 512
+    heap: int = 1 * KIB
     #: The stack of the thread that runs the sketch, or 0 if the sketch has all free RAM for one.
     thread_stack: int = 0
+    #: The most that lies on it above the sketch's own frames. Painting must stop short by this.
+    thread_entry: int = 512
     #: Whether a sketch can ask for more of it, and its symbol if it lies among the variables.
     stack_can_grow: bool = False
     stack_symbol: str = ""
@@ -43,6 +45,8 @@ class ArduinoRuntime:
 
 #: An ESP32's linker script gives variables 0x2C200 bytes, less 0xDB5C for Bluetooth.
 ESP32_STATIC_BYTES = 124_580
+#: An ESP32's task keeps its coprocessors' registers and its thread-local variables on its stack.
+_ESP32_THREAD_ENTRY = 1536
 _ESP32_RAM_SECTIONS = r"\.dram0\..*|\.noinit"
 
 RuntimeName = Literal["plain", "avr", "mbed", "nrf52", "teensy4", "esp32", "esp32x", "esp8266"]
@@ -63,6 +67,7 @@ RUNTIMES: dict[RuntimeName, ArduinoRuntime] = {
         core_stack=2 * KIB,
         heap=0,
         thread_stack=8 * KIB,
+        thread_entry=_ESP32_THREAD_ENTRY,
         stack_can_grow=True,
         stack_is_elsewhere=True,
         ram_sections=_ESP32_RAM_SECTIONS,
@@ -75,6 +80,7 @@ RUNTIMES: dict[RuntimeName, ArduinoRuntime] = {
         core_stack=2 * KIB,
         heap=24 * KIB,
         thread_stack=8 * KIB,
+        thread_entry=_ESP32_THREAD_ENTRY,
         stack_can_grow=True,
         ram_sections=_ESP32_RAM_SECTIONS,
         pads_image=True,
