@@ -87,6 +87,15 @@ def test_the_weights_that_are_read_least_often_move_first_and_their_stalls_count
     assert one.steps[-1].cycles - inside.steps[-1].cycles == pytest.approx(stalls, rel=0.15)
 
 
+def test_a_small_excess_moves_a_small_layer_and_not_a_large_one():
+    b = Builder(0)
+    x = b.dense(b.input((1, 640)), 128, name="large")
+    x = b.dense(b.dense(x, 128, name="small"), 128, name="small too")
+    compiler = compiler_of(b.build(b.dense(x, 640, name="large too")))
+    library = compiler.library(max_flash=compiler.library().planned_flash - 12_000)
+    assert 0 < library.external_bytes < 20_000
+
+
 def test_weights_that_overflow_the_cache_are_staged():
     b = Builder(0)
     model = b.build(b.conv(b.input((1, 6, 6, 512)), 8, size=3))
@@ -117,6 +126,19 @@ def test_external_weights_are_packed_if_they_would_not_fit_there_otherwise():
     assert compiler_of(model, memory=fast).library(max_flash=6000).external_bytes > 256 * 256
     small = fast._replace(size=40_000)
     assert 0 < compiler_of(model, memory=small).library(max_flash=6000).external_bytes <= 40_000
+
+
+@pytest.mark.parametrize(("goal", "saving"), [("balanced", 12_000), ("flash", 0)])
+def test_a_small_external_flash_takes_the_layers_that_it_has_room_for(goal, saving):
+    b = Builder(0)
+    x = b.conv(b.input((1, 4, 4, 32)), 64, size=3, name="small")
+    model = b.build(b.dense(b.mean(x), 1024, name="large"))
+    compiler = compiler_of(model, memory=QSPI._replace(size=32 * 1024))
+    limit = compiler_of(model).library().planned_flash - saving
+    library = compiler.library(goal, None, limit)
+    assert moved(library) == ["small"]
+    assert library.planned_flash <= limit
+    assert library.external_bytes <= 32 * 1024
 
 
 MAIN = """#include "model.h"
