@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shutil
 import sys
 from functools import cache
 from pathlib import Path
@@ -143,6 +144,7 @@ def test_a_board_whose_port_cannot_start_it_can_still_export(tmp_path):
         ("external_flash.origin = 0x2000_0000", "overlaps RAM"),
         ("external_flash.clock_hz = 216_000_000", "108 MHz"),
         ("external_flash.sectors = []", "sectors"),
+        ("external_flash = { sectors = [100], load_address = 0x9000_0064 }", "multiple of 32"),
     ],
 )
 def test_a_file_whose_external_flash_cannot_work_is_refused_only_on_use(tmp_path, change, cause):
@@ -184,6 +186,20 @@ def test_the_real_openocd_would_erase_the_named_sectors_and_no_others(tmp_path):
         "flash verify_image firmware_external.bin 0x90100000 bin",
         "reset run",
     ]
+
+
+def test_a_failure_after_much_output_still_says_that_the_weights_were_not_written(
+    tmp_path, monkeypatch
+):
+    chatty = 'proc "flash erase_address" args { foreach n [lrepeat 20 1] { echo Info }; error bad }'
+    Path("probe.cfg").write_text(NO_PROBE.removesuffix("}") + chatty + "}")
+    real = shutil.which("openocd")
+    fake_program(tmp_path, "openocd", f'exec {real} -f {tmp_path}/probe.cfg "$@"')
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    with pytest.raises(ToolError, match="but not its weights") as raised:
+        device.program(firmware(), Unit("uart", probe="A1"), "heavy")
+    assert "bad" in raised.value.evidence
+    assert not [line for line in raised.value.evidence if "firmware_external.bin" in line]
 
 
 def test_the_erase_is_announced_before_openocd_runs(tmp_path, monkeypatch, caplog):

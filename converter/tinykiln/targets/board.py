@@ -25,6 +25,8 @@ from tinykiln.targets.sizes import Size
 from tinykiln.targets.tables import Positive, Table, Word
 
 _UsbId = Annotated[str, Meta(pattern=r"^[0-9a-fA-F]{4}:[0-9a-fA-F]{4}$")]
+#: What a library aligns its weights in external flash to.
+_EXTERNAL_ALIGNMENT = 32
 
 
 class Serial(Table, frozen=True):
@@ -154,6 +156,13 @@ class Board(Table, frozen=True):
                     f"{memory.name} ({describe_span(memory.span)}) overlaps {other.name}",
                     hint="Give each the `origin` at which the chip maps it.",
                 )
+        if memory.start % _EXTERNAL_ALIGNMENT:
+            # The linker would move the weights on, away from where their binary is written.
+            raise InputError(
+                f"weights would start at {memory.start:#010x} in {memory.name}, which is not a "
+                f"multiple of {_EXTERNAL_ALIGNMENT}",
+                hint="Give it a `load_address` that starts a sector.",
+            )
         return memory
 
     def external_prices(self) -> MemoryPrices:

@@ -28,8 +28,8 @@ _log = logging.getLogger(__name__)
 _DENIED = ("libusb_error_access",)
 _NO_PROBE = ("open failed", "unable to find", "no device found", "no j-link device")
 _NO_TARGET = ("init mode failed", "openocd init failed", "unable to reset target")
-#: We print this once only the external flash is left to write.
-_EXTERNAL_STARTED = "** External Flash Started **"
+#: We print this last, since only the end of the output is kept.
+_EXTERNAL_FAILED = "** External Flash Failed **"
 _OTHER_SECTORS = ("is not sector-aligned",)
 
 
@@ -90,15 +90,18 @@ class OpenOcd(Programmer):
         """
         erased = self.board.require_external_flash().erased(external_bytes)
         image = f"{EXTERNAL_IMAGE} {erased.start:#x} bin"
-        return [
-            f"program firmware.bin {self.board.flash.start:#x} verify reset",
-            # The new firmware brings the flash chip back from any mode that the old one left it in.
-            "sleep 500",
-            f"echo {{{_EXTERNAL_STARTED}}}",
+        external_steps = [
             "reset init",
             f"flash erase_address {erased.start:#x} {len(erased):#x}",
             f"flash write_image {image}",
             f"flash verify_image {image}",
+        ]
+        on_failure = ["echo $cause", f"echo {{{_EXTERNAL_FAILED}}}", "shutdown error"]
+        return [
+            f"program firmware.bin {self.board.flash.start:#x} verify reset",
+            # The new firmware brings the flash chip back from any mode that the old one left it in.
+            "sleep 500",
+            f"if [catch {_tcl_block(external_steps)} cause] {_tcl_block(on_failure)}",
             "reset run",
             "shutdown",
         ]
@@ -129,7 +132,7 @@ class OpenOcd(Programmer):
         elif _says(error, _OTHER_SECTORS):
             message += ": its external flash has other sectors, so none of it was erased"
             hint = "Give external_flash.sectors the size that OpenOCD's `flash info` shows."
-        elif _says(error, (_EXTERNAL_STARTED.lower(),)):
+        elif _says(error, (_EXTERNAL_FAILED.lower(),)):
             message += ": the firmware was written, but not its weights in external flash"
             hint = (
                 "The script in programmer.config must declare that flash as a bank, and map it "
@@ -143,6 +146,10 @@ class OpenOcd(Programmer):
 def _says(error: ToolError, signs: tuple[str, ...]) -> bool:
     output = "\n".join(error.evidence).lower()
     return any(sign in output for sign in signs)
+
+
+def _tcl_block(commands: list[str]) -> str:
+    return "{" + "; ".join(commands) + "}"
 
 
 def _tcl_word(text: str) -> str:
