@@ -100,6 +100,15 @@ def test_the_root_project_uploads_the_very_firmware_that_flash_would(pio, board,
     assert uploaded.read_bytes() == (tmp_path / "own/model.elf").read_bytes()
 
 
+def test_firmware_with_weights_in_external_flash_is_not_uploaded(pio, tmp_path):
+    tinykiln.hook("platformio", tmp_path)
+    options = "custom_model_options = --max-flash 16KiB --external-flash"
+    ini = f"{ARM}custom_model = net.tflite\ncustom_firmware = stm32f7\n{options}\n"
+    write(tmp_path, {"platformio.ini": ini, "bare.py": BARE, "net.tflite": heavy_dense(700, 100)})
+    assert "Use `tinykiln flash`" in pio(tmp_path, "-t", "upload", fails=True)
+    assert not list(tmp_path.rglob("uploaded.elf"))
+
+
 def test_a_users_project_follows_its_model(pio, tmp_path):
     project = tmp_path / "my app"
     tinykiln.hook("platformio", project)

@@ -142,6 +142,10 @@ def build_firmware(env):
     """Replaces PlatformIO's compile and link, so that the gated ELF is the one uploaded."""
     board = f"--board={option('firmware')}"
     report = tinykiln("build", board, f"--output={OUTPUT}", *model_arguments())
+    if report["external_flash"]["used"]:
+        # It would make one binary of both memories and the 2 GB between them, and its script for
+        # OpenOCD does not know the external one.
+        fail("PlatformIO cannot upload weights to external flash. Use `tinykiln flash`.")
     for memory in ("flash", "ram"):
         print(f"{memory}: {report[memory]['used']:,} bytes of {report[memory]['limit']:,}")
     (elf,) = (env.File(path) for path in report["files"] if path.endswith(".elf"))
