@@ -32,7 +32,7 @@ class _Movable(NamedTuple):
     least_bytes: int
 
 
-class _Split(NamedTuple):
+class _WeightSplit(NamedTuple):
     """How the weights are shared between the two memories."""
 
     #: The weights that move, each with the bytes that it takes in the form that suits it.
@@ -77,7 +77,7 @@ class MemoryChooser:
             self._choosers[key] = self._internal.with_kernels(tuple(placed))
         return self._choosers[key]
 
-    def _split(self, goal: Goal, max_flash: int) -> _Split:
+    def _split(self, goal: Goal, max_flash: int) -> _WeightSplit:
         """If external flash has no room for the best choice, chooses among those that it can hold.
 
         If no choice meets both limits, the best one stands, to show how much room it would need.
@@ -116,7 +116,7 @@ def _largest_that_fit(movable: Sequence[_Movable], room: int) -> list[_Movable]:
 
 def _place_closely(
     kernels: Sequence[Kernel], movable: Sequence[_Movable], price: float, max_flash: int
-) -> _Split:
+) -> _WeightSplit:
     """Going by the cost of a byte alone may move a large layer where a small one would do.
 
     So the smallest that moved is replaced by smaller ones, for as long as that saves cycles.
@@ -135,7 +135,7 @@ def _place_closely(
 
 def _place(
     kernels: Sequence[Kernel], movable: Sequence[_Movable], price: float, max_flash: int
-) -> _Split:
+) -> _WeightSplit:
     """Moves those of the `movable` weights that their kernels cannot afford to keep.
 
     Packing a layer competes with moving it, by the cycles that each costs for a byte saved.
@@ -157,7 +157,7 @@ def _place(
         if size := max(shares[number].external for number in weights.numbers):
             moved[weights] = size
     cycles = sum(share.cycles for share in shares)
-    return _Split(moved, sum(share.flash for share in shares), cycles)
+    return _WeightSplit(moved, sum(share.flash for share in shares), cycles)
 
 
 def _least_bytes(kernel: Kernel) -> int:
