@@ -13,6 +13,7 @@ from tinykiln.model.graph.names import layer_name, naming_clues, port_name
 from tinykiln.model.graph.reader import corrupt, describe_tensor, unpack
 from tinykiln.model.graph.stored import SignaturePorts, StoredSubgraph, StoredTensor
 from tinykiln.model.graph.variables import resolve_variables
+from tinykiln.model.graph.writer import pack
 
 #: The custom operators that accelerators' compilers leave in place of a model's layers, each with
 #: the accelerator and the compiler.
@@ -67,6 +68,9 @@ def parse(data: bytes, *, limited: bool = True, subgraph: int = 0) -> Graph:
     tally = limits.Tally(enforced=limited)
     stored = unpack(data, tally, subgraph)
     main = stored.subgraphs[0]
+    # TFLite Micro needs a dense file. One that calls other subgraphs is converted before that.
+    if stored.was_sparse and not any(each.kind in ("IF", "WHILE") for each in main.operations):
+        data = pack(stored)
     tensors = signal.with_plain_integers(main, [_tensor(each) for each in main.tensors])
     inputs = _ports(main.inputs, tensors, stored.input_names, "input", tally)
     outputs = _ports(main.outputs, tensors, stored.output_names, "output", tally)

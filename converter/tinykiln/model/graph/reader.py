@@ -10,7 +10,7 @@ import numpy as np
 import tflite
 
 from tinykiln.errors import InputError
-from tinykiln.model.graph import limits, schema, signal
+from tinykiln.model.graph import limits, schema, signal, sparse
 from tinykiln.model.graph.model import Array
 from tinykiln.model.graph.stored import (
     SignaturePorts,
@@ -67,6 +67,7 @@ class _GraphReader:
         self._data = data
         self._model = tflite.Model.GetRootAs(data)
         self._tally = tally
+        self._was_sparse = False
 
     def model(self, subgraph: int) -> StoredModel:
         version = self._model.Version()
@@ -85,7 +86,8 @@ class _GraphReader:
         main = replace(main, operations=tuple(operations))
         called = [self._subgraph(number) for number in new_numbers if number != subgraph]
         input_names, output_names = self._signature(subgraph)
-        return StoredModel((main, *called), self._metadata(), input_names, output_names)
+        subgraphs = (main, *called)
+        return StoredModel(subgraphs, self._metadata(), input_names, output_names, self._was_sparse)
 
     def _text(self, raw: bytes | None) -> str:
         raw = raw or b""
@@ -134,7 +136,8 @@ class _GraphReader:
         outputs = self._operands(table.OutputsAsNumpy(), tensors)
         operator_tables = self._tables(table.Operators, table.OperatorsLength(), limits.OPERATORS)
         operations = tuple(self._operator(each, tensors) for each in operator_tables)
-        return StoredSubgraph(tensors, inputs, outputs, operations)
+        subgraph = StoredSubgraph(tensors, inputs, outputs, operations)
+        return sparse.without_densify(subgraph) if self._was_sparse else subgraph
 
     def _indices(self, vector: Array | int) -> list[int]:
         indices = _vector(vector)
@@ -158,8 +161,6 @@ class _GraphReader:
                 hint="Convert the model with a fixed input shape and a batch of 1.",
             )
         scales, zero_points, axis = self._quantization(table.Quantization(), subject)
-        if table.Sparsity() is not None:
-            raise InputError(f"{subject} is sparse", hint="Convert the model without sparsity.")
         # An empty dimension does not excuse the others from the limits.
         size = math.prod(max(dimension, 1) for dimension in shape)
         self._tally.add(limits.ALL_VALUES, size)
@@ -168,7 +169,15 @@ class _GraphReader:
         if variable or (len(data) == 0 and 0 not in shape):
             self._tally.check(limits.COMPUTED_VALUES, size, subject)
         kind = schema.TYPES.get(table.Type(), "VARIANT")
-        return StoredTensor(index, name, kind, shape, data, scales, zero_points, axis, variable)
+        tensor = StoredTensor(index, name, kind, shape, data, scales, zero_points, axis, variable)
+        if table.Sparsity() is None:
+            return tensor
+        self._was_sparse = True
+        self._tally.add(limits.FILE_BYTES, size * tensor.dtype.itemsize)
+        try:
+            return sparse.dense(tensor, table.Sparsity())
+        except ValueError as error:
+            raise corrupt(f"{subject} is sparse, and {error}") from error
 
     def _quantization(self, table: Any, subject: str) -> tuple[Array, Array, int]:
         """The scales, a zero point for each, and the axis along which they apply."""

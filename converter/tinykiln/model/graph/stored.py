@@ -81,3 +81,5 @@ class StoredModel:
     #: The main subgraph's signature, if it has one.
     input_names: SignaturePorts = ()
     output_names: SignaturePorts = ()
+    #: Whether the file that it was read from has sparse weights, which are dense here.
+    was_sparse: bool = False
