@@ -44,11 +44,15 @@ class Int8Candidate:
     with_care: bool = False
     #: The bytes that 4-bit weights are to save, as in a `Job`.
     saving: int | None = 0
+    #: Whether each input of a concatenation has a scale of its own, at the cost of a pass over it.
+    rescales_joins: bool = False
 
     @cached_property
     def _built(self) -> _Built:
         """The file is written and read back, so that what is measured is what ships."""
-        int8, counterparts = to_int8(self.floats, self.extents, self.record.states)
+        int8, counterparts = to_int8(
+            self.floats, self.extents, self.record.states, rescales_joins=self.rescales_joins
+        )
         int8 = replace(int8, metadata={Record.KEY: self.record.encode()})
         originals = _original_weights(self.floats, int8, counterparts)
         if self.samples and self.with_care:

@@ -31,10 +31,10 @@ _Filter = tuple[Tensor, Tensor | None]
 
 
 def to_int8(
-    graph: Graph, extents: Extents, states: States
+    graph: Graph, extents: Extents, states: States, *, rescales_joins: bool = False
 ) -> tuple[Graph, Mapping[Tensor, Tensor]]:
     """The new graph, and the int8 tensor that stands for each computed float one."""
-    scalings = ranges.choose(graph, extents, states)
+    scalings = ranges.choose(graph, extents, states, rescales_joins=rescales_joins)
     counterparts = {tensor: _quantized(tensor, scaling) for tensor, scaling in scalings.items()}
     converter = _Converter(counterparts, extents)
     result = replace(

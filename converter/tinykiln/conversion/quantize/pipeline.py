@@ -170,13 +170,19 @@ class _Pipeline:
             worth = _WORTH_CLIPPING if candidate.floats is best.candidate.floats else _WORTH_MOVING
             if trial.beats(best, worth):
                 best = trial
-        # These change the weights, and take longer, so they are only for a model that would fail.
-        for repair in (self._equalized, self._rounded_with_care):
+        # These cost cycles or change the weights, so they are only for a model that would fail.
+        for repair in (self._with_rescaled_joins, self._equalized, self._rounded_with_care):
             if plain.broken and best.is_poor and (changed := repair(best.candidate)):
                 trial = self._trial(changed, samples, expected)
                 if trial.beats(best, _WORTH_CLIPPING):
                     best = trial
         return best.candidate
+
+    def _with_rescaled_joins(self, candidate: Int8Candidate) -> Int8Candidate | None:
+        if not any(node.kind == "CONCATENATION" for node in candidate.floats.nodes):
+            return None
+        note = "gave the inputs of concatenations scales of their own, which costs a pass over each"
+        return replace(candidate, rescales_joins=True, repairs=(*candidate.repairs, note))
 
     def _equalized(self, candidate: Int8Candidate) -> Int8Candidate | None:
         runs = calibrate.run(self.model, candidate.floats, self.calibration, candidate.record)

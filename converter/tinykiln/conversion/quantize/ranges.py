@@ -46,12 +46,17 @@ def _float_constants(tensors: Iterable[Tensor | None]) -> list[Array]:
     return [each.data for each in tensors if each and each.dtype == FLOAT and each.data is not None]
 
 
-def choose(graph: Graph, extents: Extents, states: States) -> Mapping[Tensor, Scaling]:
-    """Tensors that must share a scale form a group, which spans what all of them need."""
+def choose(
+    graph: Graph, extents: Extents, states: States, *, rescales_joins: bool = False
+) -> Mapping[Tensor, Scaling]:
+    """Tensors that must share a scale form a group, which spans what all of them need.
+
+    With `rescales_joins`, the inputs of a concatenation do not share the scale of its output.
+    """
     loops = list(_state_loops(graph, states))
     fixed = _fixed_around_loops(graph, loops)
     groups = _Groups()
-    for tensors in (*_alike(graph), *loops):
+    for tensors in (*_alike(graph, rescales_joins), *loops):
         groups.join([tensor for tensor in tensors if tensor not in fixed])
     spans: dict[Tensor, _Span] = {}
     for tensor, span in _needed(graph, extents).items():
@@ -173,12 +178,12 @@ def _passed_on(node: Node, fixed: Mapping[Tensor, Scaling]) -> Scaling | None:
     return scalings.pop() if len(scalings) == 1 else None
 
 
-def _alike(graph: Graph) -> Iterator[list[Tensor]]:
+def _alike(graph: Graph, rescales_joins: bool) -> Iterator[list[Tensor]]:
     """The sets of tensors that are to have one scale."""
     by_role: dict[tuple[str, str, int], list[Tensor]] = {}
     for node in graph.nodes:
         traits = traits_of(node.kind)
-        if traits.keeps_scale:
+        if traits.keeps_scale and not (rescales_joins and node.kind == "CONCATENATION"):
             yield floats((*node.inputs, *node.outputs))
         elif traits.hidden_state is not None:
             yield floats((node.inputs[traits.hidden_state], *node.outputs))
