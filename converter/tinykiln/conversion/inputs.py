@@ -16,6 +16,7 @@ from tinykiln.conversion.samples import (
     DataLike,
     Dataset,
     DataSource,
+    Layout,
     Preprocessing,
     Record,
     Shapes,
@@ -25,7 +26,7 @@ from tinykiln.conversion.samples import (
     describe,
     require_eight_bit,
 )
-from tinykiln.conversion.samples.source import only_input
+from tinykiln.conversion.samples.source import DataKind, only_input
 from tinykiln.conversion.samples.windowing import row_width
 from tinykiln.conversion.states import without_states
 from tinykiln.errors import InputError
@@ -326,6 +327,8 @@ def _window_for(
             hint="Quantize the model's input too, or leave out --features and --stride.",
         )
     stateful = graph.has_state or bool(record.states)
+    if request.recorded is None and port in record.layouts:
+        _require_time_first(port, record.layouts[port], request, data)
     if request.is_for_sound:
         if data is not None:
             request = data.with_own_channels(request)
@@ -336,6 +339,30 @@ def _window_for(
     slopes, _ = record.step(port).line(tensor.scale, tensor.zero_point)
     decimals = bool(np.abs(slopes).max() > _MOST_STEPS_IN_A_COUNT)
     return request.for_readings(shape, None, decimals=decimals, stateful=stateful)
+
+
+def usual_bands(request: WindowRequest, data: DataSource | None) -> int | None:
+    """The length of the row that a front end gives by default, if one is asked for."""
+    if not request.is_for_sound:
+        return None
+    return (data.with_own_channels(request) if data else request).front_end(None).bands
+
+
+def _require_time_first(
+    port: str, layout: Layout, request: WindowRequest, data: DataSource | None
+) -> None:
+    """A model from PyTorch that was converted as a network for images may have time last."""
+    if len(layout.own) != 3 or layout.own[0] != 1 or 1 in layout.own[1:]:
+        return
+    _, rows, width = layout.own
+    is_log = not request.is_for_sound and data and data.contents()[0] is DataKind.TABLES
+    # A log whose lines have another length is refused when it is read.
+    if rows == width or not (is_log or width == usual_bands(request, data)):
+        raise InputError(
+            f"input '{port}' was converted as an image of {describe(layout.own)}, "
+            "so its first axis may not be time",
+            hint="Give the .onnx file with these options.",
+        )
 
 
 def camera_of(options: ConvertOptions, model: Any = None) -> Camera | None:

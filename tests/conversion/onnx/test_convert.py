@@ -12,6 +12,7 @@ from tests.support.commands import run
 from tests.support.onnx_models import kinds, run_file
 from tinykiln.conversion.playback import Selection, run_int8
 from tinykiln.conversion.samples import Record, dequantize
+from tinykiln.errors import InputError
 
 
 def noise(*shape):
@@ -94,7 +95,7 @@ def test_state_that_is_passed_in_and_out_is_found_whatever_its_names(s, tmp_path
     assert model.report.agreement > 0.9
 
 
-@pytest.mark.parametrize("kind", ["Exp", "Log", "Sqrt"])
+@pytest.mark.parametrize("kind", ["Cos", "Exp", "Log", "Sin", "Sqrt"])
 def test_a_function_with_no_int8_kernel_is_looked_up_in_a_table(s, tmp_path, quantize, kind):
     path = s.save(tmp_path, s.node(kind, s.Add(s.Sigmoid(s.linear(s.input([1, 4]), 4, 6)), 0.2)))
     samples = noise(20, 4)
@@ -169,6 +170,59 @@ def test_a_dynamically_quantized_model_is_calibrated(s, tmp_path, quantize):
     model = quantize(path, samples)
     assert "MUL" not in kinds(model.graph)
     assert_near_the_file(model, path, samples)
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_dynamically_quantized_lstm_is_the_fused_operator(s, tmp_path, quantize, per_channel):
+    x = s.Transpose(s.input([1, 5, 3]), perm=[1, 0, 2])
+    _, last, _ = s.recurrent("LSTM", x, 3, 6, direction="bidirectional")
+    floats = typed(s, tmp_path, s.linear(s.Reshape(last, [1, 12]), 12, 4))
+    path = tmp_path / "net.onnx"
+    quantization.quantize_dynamic(floats, path, per_channel=per_channel)
+    assert "DynamicQuantizeLSTM" in [node.op_type for node in onnx.load(path).graph.node]
+    samples = noise(20, 5, 3)
+    model = quantize(path, samples)
+    assert kinds(model.graph).count("UNIDIRECTIONAL_SEQUENCE_LSTM") == 2
+    assert_near_the_file(model, path, samples)
+
+
+def test_an_integer_network_leaves_its_rounding_to_int8(s, tmp_path, quantize):
+    sums = s.MatMul(s.input([1, 8]), np.round(100 * s.random(8, 16)))
+    scaled = s.Div(s.Mul(s.Cast(sums, to=onnx.TensorProto.INT64), 35), 1024)
+    x = s.Clip(s.Cast(scaled, to=onnx.TensorProto.FLOAT), 0.0, 255.0)
+    x = s.Clip(s.Floor(s.Div(s.MatMul(x, np.round(100 * s.random(16, 4))), 128.0)), -128.0, 127.0)
+    path = s.save(tmp_path, x)
+    samples = np.round(30 * noise(20, 8))
+    model = quantize(path, samples)
+    assert set(kinds(model.graph)) == {"FULLY_CONNECTED", "MAXIMUM", "MINIMUM"}
+    assert_near_the_file(model, path, samples)
+
+
+@pytest.mark.parametrize("kind", ["Ceil", "Floor", "Round"])
+@pytest.mark.parametrize(("factor", "most"), [(1.0, 3.0), (80.0, 255.0)])
+def test_a_rounding_to_coarse_steps_is_kept(s, tmp_path, quantize, kind, factor, most):
+    x = s.Clip(s.Mul(s.node(kind, s.input([1, 8])), factor), 0.0, most)
+    path = s.save(tmp_path, x)
+    samples = np.round(2 * noise(20, 8)) / 2 + np.float32(0.25)
+    assert_near_the_file(quantize(path, samples), path, samples, share=0.02)
+
+
+def test_a_narrow_tensor_that_is_joined_to_a_wide_one_gets_its_own_scale(s, tmp_path, quantize):
+    x = s.input([1, 8])
+    narrow = s.linear(x, 8, 6)
+    joined = s.Concat(narrow, s.MatMul(x, 300 * s.random(8, 6)), axis=1)
+    path = s.save(tmp_path, s.Add(s.Tanh(narrow), s.MatMul(joined, s.random(12, 6) / 1000)))
+    samples = noise(20, 8)
+    model = quantize(path, samples)
+    assert "inputs of concatenations" in model.report.repairs[0]
+    assert_near_the_file(model, path, samples)
+
+
+def test_a_batch_that_cannot_be_removed_is_named_as_the_cause(s, tmp_path, quantize):
+    x = s.input([8, 3])
+    path = s.save(tmp_path, s.Sub(x, s.ReduceMean(x, [0])))
+    with pytest.raises(InputError, match=r"(?s)axis of 8 .* mixes values .* with a batch of 1"):
+        quantize(path, noise(20, 3))
 
 
 def test_integers_at_both_ends_are_read_as_the_values_that_they_stand_for(s, tmp_path, quantize):

@@ -276,6 +276,27 @@ def test_an_assignment_to_a_slice_is_a_concatenation(s, tmp_path):
     assert found == ["CONV_2D", "SLICE", "LOGISTIC", "SLICE", "SLICE", "CONCATENATION"]
 
 
+def test_a_linear_layer_ahead_of_unflatten_makes_a_channels_last_image(s, tmp_path):
+    x = s.Reshape(s.LeakyRelu(s.linear(s.input([1, 5]), 5, 24)), [1, 4, 3, 2])
+    graph = assert_maps(s.save(tmp_path, s.conv(x, 4, 2, 2, 2)))
+    assert kinds(graph) == ["FULLY_CONNECTED", "LEAKY_RELU", "CONV_2D"]
+
+
+def test_a_depthwise_layer_reads_shuffled_channels_as_they_lie(s, tmp_path):
+    x = s.conv(s.input([1, 4, 5, 4]), 4, 6, 1, 1, group=2)
+    x = s.Reshape(s.Transpose(s.Reshape(x, [1, 2, 3, 5, 4]), perm=[0, 2, 1, 3, 4]), [1, 6, 5, 4])
+    x = s.Relu(s.batch_norm(s.conv(x, 6, 6, 3, 3, group=6), 6))
+    graph = assert_maps(s.save(tmp_path, s.conv(x, 6, 3, 1, 1)))
+    assert kinds(graph) == ["CONV_2D", "DEPTHWISE_CONV_2D", "CONV_2D"]
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_a_recurrent_layer_reads_the_rows_of_an_image_as_they_lie(s, tmp_path, kind):
+    x = s.conv(s.input([1, 1, 5, 4]), 1, 2, 2, 2)
+    x = s.Reshape(s.Transpose(x, perm=[2, 0, 1, 3]), [4, 1, 6])
+    assert "TRANSPOSE" not in kinds(assert_maps(s.save(tmp_path, s.recurrent(kind, x, 6, 3)[1])))
+
+
 def test_a_first_axis_that_the_model_sums_over_is_no_batch(s, tmp_path):
     x = s.input([4, 3])
     path = s.save(tmp_path, s.Sub(x, s.ReduceMean(x, [0])))

@@ -20,17 +20,17 @@ def refused(path):
 
 
 def test_every_layer_that_is_refused_is_named_by_its_path_in_pytorch(s, tmp_path):
-    x = s.Sin(s.input([1, 2, 4, 4, 4]), name="/features/features.0/wave/Sin")
+    x = s.Tan(s.input([1, 2, 4, 4, 4]), name="/features/features.0/wave/Tan")
     x = s.conv(x, 2, 2, 1, 1, 1, name="node_conv3d")
     scopes = {"pkg.torch.onnx.name_scopes": "['', 'features', 'features.1', 'conv3d']"}
     helper.set_metadata_props(s.nodes[-1], scopes)
-    x = s.Floor(x, name="/features/Floor")
+    x = s.Sign(x, name="/features/Sign")
     error = refused(s.save(tmp_path, s.RandomNormalLike(x, name="model/noise/random_normal")))
     assert "has 4 layers" in error.message
     assert [line.partition(";")[0] for line in error.evidence] == [
-        "features.0.wave (Sin) has no int8 kernel",
+        "features.0.wave (Tan) has no int8 kernel",
         "features.1 (Conv) works in 3 dimensions",
-        "features.Floor (Floor) has no int8 kernel",
+        "features.Sign (Sign) has no int8 kernel",
         "noise (RandomNormalLike) has no int8 kernel",
     ]
 

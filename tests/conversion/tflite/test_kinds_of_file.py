@@ -163,8 +163,8 @@ def test_without_samples_the_error_says_what_the_file_is(in_process, content, wo
 
 
 def test_an_operator_that_has_no_int8_form_is_refused_by_its_layers_name(quantize):
-    with pytest.raises(InputError, match=r"tail \(FLOOR\) needs FLOOR"):
-        quantize(with_float_tail("FLOOR")[1])
+    with pytest.raises(InputError, match=r"tail \(SIGN\) needs SIGN"):
+        quantize(with_float_tail("SIGN")[1])
 
 
 def test_a_custom_operator_is_refused_without_waiting_for_samples(in_process):

@@ -1,7 +1,6 @@
 """A Keras model as the quantizer takes it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
@@ -13,8 +12,7 @@ from tinykiln.conversion.job import Conversion, Job
 from tinykiln.conversion.keras.load import FloatModel, load
 from tinykiln.conversion.keras.trace import trace
 from tinykiln.conversion.quantize import pipeline
-from tinykiln.conversion.quantize.original import FloatInterpreter, Traced
-from tinykiln.conversion.runtimes import explained
+from tinykiln.conversion.quantize.original import FloatInterpreter, Traced, one_at_a_time
 from tinykiln.conversion.samples import Shapes
 from tinykiln.model.graph import Array
 
@@ -66,8 +64,7 @@ class KerasOriginal:
     def predict(self, inputs: Sequence[Array]) -> list[Array]:
         if self._model.batch is None:
             return self._run(self._compiled if self._needs_xla else self._model.call, inputs)
-        rows = [self.step(sample) for sample in zip(*inputs, strict=True)]
-        return [np.stack(column) for column in zip(*rows, strict=True)]
+        return one_at_a_time(self, inputs)
 
     def step(self, inputs: Sequence[Array]) -> list[Array]:
         # A model that takes only one size of batch gets that many copies.
@@ -89,6 +86,3 @@ class KerasOriginal:
         interpreter.allocate_tensors()
         ready: FloatInterpreter = interpreter
         return ready
-
-    def explained(self, message: str) -> AbstractContextManager[None]:
-        return explained(message)

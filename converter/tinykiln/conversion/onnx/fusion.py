@@ -1,7 +1,8 @@
 """Folds into one TFLite operator what ONNX writes as several, as TensorFlow's converter does.
 
 A batch normalization, a bias or a constant factor goes into the weights ahead of it, and a ReLU
-becomes the activation of the operator ahead of it. Each saves a pass and a rounding.
+becomes the activation of the operator ahead of it. Each saves a pass and a rounding. A transpose
+goes too, if the layer ahead of it can give its channels in the other order.
 """
 
 from collections import Counter
@@ -9,16 +10,61 @@ from dataclasses import replace
 
 import numpy as np
 
+from tinykiln.conversion.onnx.builder import REORDERS
+from tinykiln.conversion.quantize.links import ACTIVATION, Links, reshaping, with_replacements
 from tinykiln.model.graph import Array, Graph, Node, Tensor, constant
 from tinykiln.model.operators import traits_of
 
-_ACTIVATION = "fused_activation_function"
 _CLIPS = ("RELU", "RELU6", "RELU_N1_TO_1")
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 _TAKE_AN_ACTIVATION = (*_WEIGHTED, "ADD", "SUB", "MUL", "AVERAGE_POOL_2D", "MAX_POOL_2D")
+#: These treat every value alike, so the order of the values makes no difference to them.
+_IN_ANY_ORDER = (
+    *_CLIPS,
+    "DEQUANTIZE",
+    "ELU",
+    "GELU",
+    "HARD_SWISH",
+    "LEAKY_RELU",
+    "LOGISTIC",
+    "QUANTIZE",
+    "RESHAPE",
+    "TANH",
+)
 
 
 def fused(graph: Graph) -> Graph:
+    graph = _with_merged_neighbours(graph)
+    links = Links(graph)
+    replacements: dict[Node, list[Node]] = {}
+    for node in graph.nodes:
+        replacements |= _giving_transposed(node, links)
+    return with_replacements(graph, replacements)
+
+
+def _giving_transposed(layer: Node, links: Links) -> dict[Node, list[Node]]:
+    """So a Linear layer ahead of Unflatten, as in a decoder, makes a channels-last image."""
+    if not _reads_every_channel(layer):
+        return {}
+    node = links.only_reader(layer.outputs[0])
+    while node and node.kind in _IN_ANY_ORDER:
+        node = links.only_reader(node.outputs[0])
+    if node is None or node.kind != "TRANSPOSE" or REORDERS not in node.options:
+        return {}
+    source, order = node.inputs
+    assert source is not None and order is not None and order.data is not None
+    channels = layer.outputs[0].shape[-1]
+    positions = np.arange(source.size).reshape(source.shape).transpose(order.data)
+    picks = positions.reshape(-1, channels) - np.arange(0, source.size, channels)[:, None]
+    if (picks != picks[0]).any():
+        return {}
+    return {
+        layer: [_picked(layer, picks[0])],
+        node: [reshaping(node.name, source, node.outputs[0])],
+    }
+
+
+def _with_merged_neighbours(graph: Graph) -> Graph:
     readers = Counter(tensor for node in graph.nodes for tensor in node.inputs)
     readers.update(graph.outputs.values())
     nodes: list[Node] = []
@@ -54,9 +100,9 @@ def _absorb(nodes: list[Node], makers: dict[Tensor | None, int], position: int, 
 
 def _merged(first: Node, second: Node) -> Node | None:
     """`first` as it would be if it did the work of `second`, which alone reads its output."""
-    has_activation = _ACTIVATION in first.options
+    has_activation = ACTIVATION in first.options
     if second.kind in _CLIPS and first.kind in _TAKE_AN_ACTIVATION and not has_activation:
-        return replace(first, options={**first.options, _ACTIVATION: second.kind})
+        return replace(first, options={**first.options, ACTIVATION: second.kind})
     operand = second.inputs[1] if len(second.inputs) == 2 else None
     if first.kind not in _WEIGHTED or operand is None or operand.data is None:
         return None
@@ -83,9 +129,11 @@ def _merged(first: Node, second: Node) -> Node | None:
 
 def _reads_every_channel(node: Node) -> bool:
     """Whether it is a dense layer or a convolution without groups, whose filters can be moved."""
+    if node.kind not in ("CONV_2D", "FULLY_CONNECTED"):
+        return False
     source, weights = node.inputs[:2]
     assert source is not None and weights is not None
-    return node.kind in ("CONV_2D", "FULLY_CONNECTED") and source.shape[-1] == weights.shape[-1]
+    return source.shape[-1] == weights.shape[-1]
 
 
 def _picked(node: Node, channels: Array) -> Node:

@@ -9,12 +9,13 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, NodeProto, TensorProto, inliner, version_converter
 
+from tinykiln.conversion import importers
 from tinykiln.conversion.onnx.topology import all_nodes, names_read, needed_nodes, subgraphs
 from tinykiln.conversion.runtimes import explained
 from tinykiln.errors import InputError
 from tinykiln.model.graph import limits
 
-CORRUPT = "The file may be corrupt. Copy or export the model again."
+CORRUPT = importers.ONNX.after_a_crash
 #: The names of ONNX's own set of operators.
 STANDARD_DOMAINS = ("", "ai.onnx")
 #: ONNX Runtime has no kernels for an older operator set, so such a model is brought up to this.

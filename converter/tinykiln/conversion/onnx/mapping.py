@@ -23,6 +23,7 @@ from tinykiln.conversion.onnx.operation import (
     UnmappableError,
 )
 from tinykiln.conversion.onnx.parts import joined
+from tinykiln.conversion.onnx.rounding import needless_roundings
 from tinykiln.conversion.onnx.topology import all_nodes, names_read, needed_nodes
 from tinykiln.conversion.onnx.values import (
     ComputedValue,
@@ -74,6 +75,7 @@ class GraphMapper:
         self._values: dict[str, Value] = {}
         self._makers: dict[Value, Operation] = {}
         nodes = list(all_nodes(model.graph.node))
+        self._needless_roundings = needless_roundings(model.graph)
         self._names = LayerNames(nodes)
         self._wanted = {name for node in model.graph.node for name in names_read(node)}
         self._wanted |= {output.name for output in model.graph.output}
@@ -151,6 +153,9 @@ class GraphMapper:
         remedy = next((words for clue, words in _REMEDIES.items() if clue in op.kind), None)
         if not computed and op.kind not in TAKE_CONSTANTS and remedy is None:
             return self._folder.fold(node, op.inputs)
+        is_real = all(value.tensor.dtype == FLOAT and not value.integers for value in computed)
+        if is_real and node.output[0] in self._needless_roundings:
+            return [op.x]
         if op.kind not in MAPPERS:
             raise UnmappableError(f"has no int8 kernel; {remedy or _OTHERWISE}")
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -17,10 +17,12 @@ from tinykiln.conversion.onnx import runtime
 from tinykiln.conversion.onnx.load import CORRUPT, load
 from tinykiln.conversion.onnx.ports import InputPort, carried_states, input_ports
 from tinykiln.conversion.onnx.reading import OutputPort, read
+from tinykiln.conversion.onnx.time_axis import with_time_first
 from tinykiln.conversion.quantize import leading, pipeline
-from tinykiln.conversion.quantize.original import FloatInterpreter, Traced
+from tinykiln.conversion.quantize.original import FloatInterpreter, Traced, one_at_a_time
 from tinykiln.conversion.runtimes import explained, litert_interpreter
-from tinykiln.conversion.samples import Shapes
+from tinykiln.conversion.samples import DataSource, Shapes
+from tinykiln.conversion.states import find_states
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array
 
@@ -32,8 +34,18 @@ def convert(job: Job) -> Conversion:
     name = job.model.name
     loaded = load(job.model.path, name)
     model = open_model(loaded.proto, name, job.inputs)
-    # The shapes are fixed now, and the quantizer sees them in the device's layout.
-    conversion = pipeline.convert(model, replace(job, inputs=replace(job.inputs, shape={})))
+    model.put_time_first(job.data, job.inputs)
+    try:
+        # The shapes are fixed now, and the quantizer sees them in the device's layout.
+        conversion = pipeline.convert(model, replace(job, inputs=replace(job.inputs, shape={})))
+    except InputError as error:
+        if not model.why_unbatched:
+            raise
+        raise InputError(
+            error.message,
+            evidence=[*error.evidence, *model.why_unbatched],
+            hint=f"If that axis is a batch, export the model with a batch of 1. {error.hint}",
+        ) from error
     return replace(conversion, other_files=tuple(map(bytes, loaded.weight_files)))
 
 
@@ -45,41 +57,61 @@ def open_model(proto: ModelProto, name: str, options: InputOptions) -> "OnnxOrig
         # A first axis that is longer than 1 is the batch that the model was exported with, or else
         # the model has no batch. Only running it can tell.
         whole = [port.without_batch() for port in ports]
+        size = max(port.batch for port in ports)
+        kept = f"the axis of {size} that may be the model's batch is kept in each sample"
         try:
             batched = OnnxOriginal(proto, name, ports)
-        except InputError:
+        except InputError as error:
+            causes = [f"{kept}, since without it: {error.message}", *error.evidence]
             with suppress(InputError):
-                return OnnxOriginal(proto, name, whole)
+                return OnnxOriginal(proto, name, whole, causes)
             raise
-        return batched if batched.check_batch() else OnnxOriginal(proto, name, whole)
+        if batched.check_batch():
+            return batched
+        cause = f"{kept}, since the model mixes values along it, as a mean over the batch does"
+        return OnnxOriginal(proto, name, whole, [cause])
 
 
 def _with_fixed_shapes(ports: Sequence[InputPort], options: InputOptions) -> list[InputPort]:
-    """--input-shape may be in either layout. Where it fits both, it is in the model's own."""
+    """--input-shape may be in any layout. Where it fits several, it is in the model's own."""
     given = dict(options.shape)
     for port in ports:
         sizes = given.get(port.name, given.get("", ()))
-        if sizes and port.shape and not _fits(sizes, port.shape):
-            last = sizes[-len(port.shape) :]
-            channels_first = (last[-1], *last[:-1])
-            if _fits(sizes, (*port.shape[1:], port.shape[0])):
-                given[port.name] = channels_first
+        if sizes and port.shape:
+            for shape in _meanings(sizes, len(port.shape)):
+                if all(own in (None, size) for own, size in zip(port.shape, shape, strict=True)):
+                    given[port.name] = shape
+                    break
     shapes = replace(options, shape=given).shapes({port.name: port.shape for port in ports})
     return [replace(port, shape=shapes[port.name]) for port in ports]
 
 
-def _fits(sizes: Sequence[float], declared: Sequence[int | None]) -> bool:
-    """The `sizes` may begin with a batch of 1."""
-    if len(sizes) == len(declared) + 1 and sizes[0] == 1:
+def _meanings(sizes: tuple[float, ...], rank: int) -> list[tuple[float, ...]]:
+    """The shapes of this rank in the model that `sizes` may stand for, the likeliest first."""
+    if len(sizes) == rank + 1 and sizes[0] == 1:
         sizes = sizes[1:]
-    pairs = zip(declared, sizes, strict=False)
-    return len(sizes) == len(declared) and all(own in (None, size) for own, size in pairs)
+    if len(sizes) == rank:
+        return [sizes, (sizes[-1], *sizes[:-1])]
+    if (len(sizes), rank) == (2, 3):
+        # These are the time and the bands of an image that has one channel.
+        return [(1, *sizes), (1, *sizes[::-1]), (*sizes, 1)]
+    return []
 
 
 class OnnxOriginal:
     """Its methods are those of `quantize.original.Original`, and use the device's layouts."""
 
-    def __init__(self, proto: ModelProto, name: str, ports: Sequence[InputPort]) -> None:
+    def __init__(
+        self,
+        proto: ModelProto,
+        name: str,
+        ports: Sequence[InputPort],
+        why_unbatched: Sequence[str] = (),
+    ) -> None:
+        #: If what looked like a batch had to stay a part of each sample, the evidence for that.
+        self.why_unbatched = why_unbatched
+        self._exported = proto
+        #: The model that is run, which may have been changed to take one sample.
         self._proto = proto
         self._name = name
         self._ports = ports
@@ -114,6 +146,18 @@ class OnnxOriginal:
             leading=layers,
             recurrent=carried,
         )
+
+    def put_time_first(self, data: DataSource, options: InputOptions) -> None:
+        """Makes time the input's first axis on the device, if sound or readings are to fill it."""
+        traced = self.trace(self.shapes)
+        states = find_states(traced.graph, traced.recurrent)
+        sampled = [port for port in self._ports if port.name not in states]
+        if len(sampled) != 1:
+            return
+        port = with_time_first(self._proto.graph, sampled[0], self._reading, options, data)
+        if port is not sampled[0]:
+            ports = [port if each.name == port.name else each for each in self._ports]
+            self._reading = read(self._exported, self.name, ports)
 
     @cached_property
     def _session(self) -> Any:
@@ -178,8 +222,7 @@ class OnnxOriginal:
         ]
 
     def predict(self, inputs: Sequence[Array]) -> list[Array]:
-        rows = [self.step(sample) for sample in zip(*inputs, strict=True)]
-        return [np.stack(column) for column in zip(*rows, strict=True)]
+        return one_at_a_time(self, inputs)
 
     def step(self, inputs: Sequence[Array]) -> list[Array]:
         feeds = []
@@ -198,9 +241,6 @@ class OnnxOriginal:
     def interpreter(self, content: bytes) -> FloatInterpreter:
         ready: FloatInterpreter = litert_interpreter(content)
         return ready
-
-    def explained(self, message: str) -> AbstractContextManager[None]:
-        return explained(message)
 
 
 def _first(shape: Sequence[int]) -> tuple[slice, ...]:

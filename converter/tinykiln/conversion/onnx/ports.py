@@ -11,7 +11,7 @@ from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 from tinykiln.conversion.onnx.topology import all_nodes, downstream
 from tinykiln.errors import InputError
 
-_RECURRENT = ("GRU", "LSTM", "RNN")
+_RECURRENT = ("DynamicQuantizeLSTM", "GRU", "LSTM", "RNN")
 #: The positions of the state among the inputs of those operators, and among their outputs.
 _STATES = ((5, 1), (6, 2))
 _SELECTING = ("Cast", "Identity", "Slice", "Split")
@@ -33,6 +33,10 @@ class InputPort:
     batch_axis: int | None
     #: The size of batch that the file was exported with, or 1 if that is free.
     batch: int = 1
+    #: The axes of `shape` that the file leaves free.
+    free_axes: tuple[int, ...] = ()
+    #: The order that those of `shape` must have on the device, if a stream dictates one.
+    order: tuple[int, ...] | None = None
 
     @property
     def sample(self) -> tuple[int, ...]:
@@ -52,7 +56,7 @@ class InputPort:
             return self
         assert self.shape is not None
         shape = (*self.shape[: self.batch_axis], self.batch, *self.shape[self.batch_axis :])
-        return replace(self, shape=shape, batch_axis=None, batch=1)
+        return replace(self, shape=shape, batch_axis=None, batch=1, free_axes=())
 
 
 def input_ports(graph: GraphProto) -> list[InputPort]:
@@ -83,7 +87,8 @@ def _port(graph: GraphProto, given: ValueInfoProto) -> InputPort:
     else:
         axis = named[0] if named else 0
     batch = sizes.pop(axis)
-    return InputPort(given.name, dtype, tuple(sizes), axis, batch or 1)
+    free_axes = tuple(each for each, size in enumerate(sizes) if size is None)
+    return InputPort(given.name, dtype, tuple(sizes), axis, batch or 1, free_axes)
 
 
 def _has_batch_second(graph: GraphProto, name: str) -> bool:
@@ -104,6 +109,10 @@ def _attribute(node: NodeProto, name: str) -> Any:
 def has_channels(graph: GraphProto) -> bool:
     """Whether any layer shows which axis of a value is its channels."""
     return any(node.op_type in (*_WINDOWED, *_RECURRENT) for node in all_nodes(graph.node))
+
+
+def is_recurrent(graph: GraphProto) -> bool:
+    return any(node.op_type in _RECURRENT for node in all_nodes(graph.node))
 
 
 def seems_channels_first(graph: GraphProto, port: InputPort) -> bool:

@@ -51,9 +51,9 @@ def read(model: ModelProto, name: str, ports: Sequence[InputPort]) -> OnnxReadin
     """The shapes of the `ports` must be fixed."""
     layouts = {port.name: _layout(port, seems_channels_first(model.graph, port)) for port in ports}
     best = _read(model, name, ports, layouts)
-    candidates = [port for port in ports if len(port.sample) > 1 and has_channels(model.graph)]
+    candidates = [port for port in ports if len(port.sample) > 1 and port.order is None]
     for port in candidates[:_MOST_INPUTS_TRIED]:
-        if not best.moved_values:
+        if not (best.moved_values and has_channels(model.graph)):
             break
         other = _layout(port, best.layouts[port.name] == _layout(port, False))
         tried = _read(model, name, ports, {**best.layouts, port.name: other})
@@ -64,6 +64,8 @@ def read(model: ModelProto, name: str, ports: Sequence[InputPort]) -> OnnxReadin
 
 def _layout(port: InputPort, is_channels_first: bool) -> Layout:
     own = port.sample or (1,)
+    if port.order is not None:
+        return Layout(own, port.order)
     axes = range(len(own))
     return Layout(own, (*axes[1:], 0) if is_channels_first else tuple(axes))
 

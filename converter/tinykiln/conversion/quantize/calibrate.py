@@ -9,6 +9,7 @@ import numpy as np
 from tinykiln.conversion.playback import Played, play
 from tinykiln.conversion.quantize.feed import Feed, real_inputs
 from tinykiln.conversion.quantize.original import Original
+from tinykiln.conversion.runtimes import explained
 from tinykiln.conversion.samples import Dataset, Record
 from tinykiln.errors import InputError
 from tinykiln.model.graph import FLOAT, Array, Graph, Tensor
@@ -93,7 +94,7 @@ class _GraphPlayer:
 
 
 def _play(original: Original, graph: Graph, feed: Feed, record: Record) -> Iterator[Played[Values]]:
-    with original.explained(f"{original.name} fails on the samples of {feed.dataset.name}"):
+    with explained(f"{original.name} fails on the samples of {feed.dataset.name}"):
         yield from play(_GraphPlayer(original, graph, record), feed, record.states)
 
 

@@ -12,6 +12,7 @@ from tinykiln.conversion import playback
 from tinykiln.conversion.peaks import measured_outputs
 from tinykiln.conversion.playback import Selection, States
 from tinykiln.conversion.quantize.original import Original
+from tinykiln.conversion.runtimes import explained
 from tinykiln.conversion.samples import Dataset, Preprocessing, Record, require_eight_bit
 from tinykiln.conversion.samples.parts import divide
 from tinykiln.errors import InputError
@@ -202,7 +203,7 @@ def check(feed: Feed, eight_bit: Collection[str], states: States) -> None:
 
 def predict(original: Original, graph: Graph, feed: Feed, record: Record) -> list[Array]:
     """Each output for every sample, from the original, so that the rewrites are measured too."""
-    with original.explained(f"{original.name} fails on the samples of {feed.dataset.name}"):
+    with explained(f"{original.name} fails on the samples of {feed.dataset.name}"):
         if feed.recordings:
             player = _OriginalPlayer(original, graph, record)
             rows = [each.values() for each in measured_outputs(player, feed, graph, record.states)]

@@ -1,9 +1,10 @@
 """What the quantizer needs of a float model. Each importer, such as Keras's, provides it."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
+
+import numpy as np
 
 from tinykiln.conversion.accuracy import Form
 from tinykiln.conversion.samples import Preprocessing, Shapes
@@ -76,5 +77,8 @@ class Original(Protocol):
     def interpreter(self, content: bytes) -> FloatInterpreter:
         """Loads a float `.tflite` file, so that every tensor can be read after an invoke."""
 
-    def explained(self, message: str) -> AbstractContextManager[None]:
-        """Within it, whatever the model's runtime raises is an `InputError` with this message."""
+
+def one_at_a_time(model: Original, inputs: Sequence[Array]) -> list[Array]:
+    """`Original.predict` for a model that takes no batch."""
+    rows = [model.step(sample) for sample in zip(*inputs, strict=True)]
+    return [np.stack(column) for column in zip(*rows, strict=True)]

@@ -10,7 +10,16 @@ from tinykiln.model.graph import Node, constant
 #: The option by which an importer asks for a lookup. It holds the node's function in NumPy.
 TABLE = "table"
 #: The functions that TFLite Micro has only for floats, by their operators.
-LOOKED_UP = {"COS": np.cos, "EXP": np.exp, "LOG": np.log, "SIN": np.sin, "SQRT": np.sqrt}
+LOOKED_UP: dict[str, np.ufunc] = {
+    "CEIL": np.ceil,
+    "COS": np.cos,
+    "EXP": np.exp,
+    "FLOOR": np.floor,
+    "LOG": np.log,
+    "ROUND": np.rint,
+    "SIN": np.sin,
+    "SQRT": np.sqrt,
+}
 _INT8 = np.iinfo(np.int8)
 
 

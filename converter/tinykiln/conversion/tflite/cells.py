@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tinykiln.conversion.quantize.cleanups import RESHAPING
+from tinykiln.conversion.quantize.links import Links, reshaping, with_replacements
 from tinykiln.conversion.quantize.lstm import fused_lstm
-from tinykiln.conversion.tflite.links import Links, reshaping, with_replacements
 from tinykiln.model.graph import FLOAT, Array, Graph, Node, Tensor, constant
 
 _GATES = 4

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from tinykiln.conversion.quantize import cleanups, ranges
-from tinykiln.conversion.tflite.links import ACTIVATION
+from tinykiln.conversion.quantize.links import ACTIVATION
 from tinykiln.conversion.unquantized import CONVERSIONS
 from tinykiln.model.graph import FLOAT, Array, Graph, Node, Tensor
 from tinykiln.model.operators import traits_of

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from tinykiln.conversion.quantize.rewrites import Replacement
-from tinykiln.conversion.quantize.tables import LOOKED_UP, TABLE
-from tinykiln.conversion.tflite.links import (
+from tinykiln.conversion.quantize.links import (
     ACTIVATION,
     Links,
     is_plain,
     reshaping,
     with_replacements,
 )
+from tinykiln.conversion.quantize.rewrites import Replacement
+from tinykiln.conversion.quantize.tables import LOOKED_UP, TABLE
 from tinykiln.model.graph import FLOAT, Array, Graph, Node, Tensor, constant
 
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")

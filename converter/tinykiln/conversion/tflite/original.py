@@ -1,20 +1,20 @@
 """A `.tflite` file as the quantizer takes it, with LiteRT's run of that file as the measure."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
+from tinykiln.conversion import importers
 from tinykiln.conversion.accuracy import Form
 from tinykiln.conversion.accuracy.measured import sample_shape
 from tinykiln.conversion.inputs import InputOptions
 from tinykiln.conversion.job import Conversion, Job
 from tinykiln.conversion.playback import read_for
 from tinykiln.conversion.quantize import cleanups, leading, pipeline, refusals
-from tinykiln.conversion.quantize.original import FloatInterpreter, Traced
+from tinykiln.conversion.quantize.original import FloatInterpreter, Traced, one_at_a_time
 from tinykiln.conversion.quantize.rewrites import rewrite
 from tinykiln.conversion.runtimes import explained, litert_interpreter, litert_model
 from tinykiln.conversion.samples import Dataset, Preprocessing, Shapes, dequantize
@@ -29,7 +29,7 @@ from tinykiln.model import graph as graphs
 from tinykiln.model.graph import Array, Graph, Tensor
 from tinykiln.model.operators import tflite_of
 
-_CORRUPT = "The file may be corrupt. Copy or convert the model again."
+_CORRUPT = importers.TFLITE.after_a_crash
 
 
 def convert(job: Job) -> Conversion:
@@ -160,8 +160,7 @@ class TfliteOriginal:
         return self._running
 
     def predict(self, inputs: Sequence[Array]) -> list[Array]:
-        rows = [self.step(sample) for sample in zip(*inputs, strict=True)]
-        return [np.stack(column) for column in zip(*rows, strict=True)]
+        return one_at_a_time(self, inputs)
 
     def step(self, inputs: Sequence[Array]) -> list[Array]:
         interpreter = self._interpreter()
@@ -185,9 +184,6 @@ class TfliteOriginal:
     def interpreter(self, content: bytes) -> FloatInterpreter:
         ready: FloatInterpreter = litert_interpreter(content)
         return ready
-
-    def explained(self, message: str) -> AbstractContextManager[None]:
-        return explained(message)
 
 
 def _kinds(graph: Graph) -> dict[str, str]:

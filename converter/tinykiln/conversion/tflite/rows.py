@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tinykiln.conversion.tflite.links import reshaping
+from tinykiln.conversion.quantize.links import reshaping
 from tinykiln.conversion.unquantized import list_operation
 from tinykiln.errors import InputError
 from tinykiln.model.graph import FLOAT, Node, Tensor, constant, limits

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tinykiln.conversion.tflite.links import ACTIVATION, reshaping, with_replacements
+from tinykiln.conversion.quantize.links import ACTIVATION, reshaping, with_replacements
 from tinykiln.model.graph import FLOAT, Graph, Node, Tensor, constant
 from tinykiln.model.graph.variables import ASSIGN, READ
 

@@ -12,10 +12,15 @@ from tinykiln.conversion.onnx.values import ComputedValue, Value, known, reshape
 #: The operators that TFLite has too.
 _SAME = {
     "Abs": "ABS",
+    "Ceil": "CEIL",
+    "Cos": "COS",
     "Exp": "EXP",
+    "Floor": "FLOOR",
     "HardSwish": "HARD_SWISH",
     "Relu": "RELU",
+    "Round": "ROUND",
     "Sigmoid": "LOGISTIC",
+    "Sin": "SIN",
     "Sqrt": "SQRT",
     "Tanh": "TANH",
 }

@@ -19,7 +19,7 @@ from tinykiln.conversion.onnx.operators.windows import (
 )
 from tinykiln.conversion.onnx.parts import cropped
 from tinykiln.conversion.onnx.values import KnownValue, Value, reshaped, transposed
-from tinykiln.model.graph import Array, Tensor, constant
+from tinykiln.model.graph import Array, constant
 from tinykiln.model.operators.window import slide
 
 
@@ -31,9 +31,9 @@ def _filters(op: Operation) -> KnownValue:
     return reshaped(weights, (*weights.shape[:2], -1, weights.shape[-1]))
 
 
-def _bias(op: Operation, channels: int) -> Tensor:
+def _bias(op: Operation, channels: int) -> Array:
     bias = op.array(2, "biases")
-    return constant(np.zeros(channels) if bias is None else bias.reshape(channels))
+    return np.zeros(channels) if bias is None else bias.reshape(channels)
 
 
 @maps("Conv")
@@ -47,10 +47,15 @@ def _convolution(op: Operation) -> Value:
     groups = op.attribute("group", 1)
     if depth * groups != image.shape[1] or channels % groups:
         raise ValueError(f"its weights are {weights.shape}, for {image.shape[1]} channels")
+    bias = _bias(op, channels)
+    # Channels that were shuffled are read as they lie. A depthwise layer then leaves them so.
+    made = np.arange(channels)
     if groups == 1:
-        # Channels that were shuffled are read as they lie.
         image, picks = image.sorted_along(1)
         weights = weights.rearranged(lambda array: array[:, picks])
+    elif groups == channels and depth == 1:
+        image, made = image.sorted_along(1)
+        weights = weights.rearranged(lambda array: array[made])
 
     source = builder.laid_out(image, IMAGE) if window.padding else window.padded(builder, image)
     options = window.options(window.padding)
@@ -66,8 +71,11 @@ def _convolution(op: Operation) -> Value:
         kind = "CONV_2D"
         filters = weights_tensor(transposed(weights, IMAGE), 0)
     shape = window.result_shape(source, channels)
-    result = builder.add(kind, source, filters, _bias(op, channels), shape=shape, **options)
-    return like_input(op, builder.view(result, IMAGE))
+    result = builder.add(kind, source, filters, constant(bias[made]), shape=shape, **options)
+    stored = builder.view(result, IMAGE)
+    if (np.diff(made) < 0).any():
+        stored = stored.rearranged(lambda positions: positions[:, np.argsort(made)])
+    return like_input(op, stored)
 
 
 @maps("ConvTranspose")
@@ -100,7 +108,7 @@ def _transposed_convolution(op: Operation) -> Value:
         integers(shape),
         filters,
         builder.laid_out(image, IMAGE),
-        _bias(op, filters.shape[0]),
+        constant(_bias(op, filters.shape[0])),
         shape=shape,
         padding="SAME" if is_same else "VALID",
         stride_h=strides[0],

@@ -157,6 +157,20 @@ def _quantize_dynamically(op: Operation) -> list[Value]:
     return [op.x, known(1), known(0, np.uint8)]
 
 
+@maps("DynamicQuantizeLSTM")
+def _dynamic_lstm(op: Operation) -> Value | Sequence[Value | None]:
+    """After an LSTM's inputs come the scales and zero points of its two transposed weights."""
+    inputs = list(op.inputs[:8])
+    for position, scales_at in ((1, 8), (2, 10)):
+        weights = op.constant(position, "weights").data.swapaxes(1, 2).astype(FLOAT)
+        scales, zero_points = (
+            op.constant(each, "scales").data.reshape(len(weights), -1, 1)
+            for each in (scales_at, scales_at + 1)
+        )
+        inputs[position] = known((weights - zero_points) * scales)
+    return MAPPERS["LSTM"](replace(op, kind="LSTM", inputs=inputs))
+
+
 @maps("MatMulInteger", "ConvInteger")
 def _integer_product(op: Operation) -> Value:
     one = np.ones(1)

@@ -1,7 +1,7 @@
 """LSTM, GRU and RNN. A plain LSTM becomes TFLite's fused operator, and the others are unrolled."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -243,10 +243,11 @@ def _unrolled(
     cell: _Direction, x: ComputedValue, state: Sequence[Value], is_reversed: bool
 ) -> list[Value]:
     builder = cell.builder
-    step = _STEPS[cell.op.kind](cell)
     times = range(x.shape[0])
     # The sequence is laid out once, and not for each step that is cut from it.
+    x, picks = x.sorted_along(2)
     x = builder.view(builder.laid_out(x))
+    step = _STEPS[cell.op.kind](replace(cell, fed=cell.fed[..., picks]))
     loop = len(builder.nodes)
     outputs = {}
     for time in reversed(times) if is_reversed else times:
