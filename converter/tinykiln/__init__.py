@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tinykiln.api.monitor import MonitorOptions, Watched, export_monitor, watch
     from tinykiln.api.options import BuildOptions
     from tinykiln.api.project import Project, load_project
-    from tinykiln.api.report import report
+    from tinykiln.api.report import conversion_report, report
     from tinykiln.api.run import Run, flash, profile, validate
     from tinykiln.api.setup import setup
     from tinykiln.api.sweep import OperatingPoint, Sweep, sweep_thresholds
@@ -60,6 +60,7 @@ __all__ = [
     "build",
     "check",
     "choose_weight_bits",
+    "conversion_report",
     "convert",
     "deploy",
     "export",

@@ -18,7 +18,7 @@ from tinykiln.conversion.accuracy import AccuracyError, AccuracyLimits
 from tinykiln.errors import InputError
 from tinykiln.linking.foreign import measure_elf
 from tinykiln.linking.toolchains import toolchain_for
-from tinykiln.reports import AccuracyGate, BoardResult, Build, Report
+from tinykiln.reports import AccuracyGate, BoardResult, Build, ModelOutline, Report
 from tinykiln.targets import Board, BoardLike, load_board
 from tinykiln.tools.tool import version
 
@@ -72,9 +72,15 @@ def report(
         results = map(check, targets, own_options)
     compared = [policy.compare(replace(result, accuracy=accuracy), stored) for result in results]
     subject = loaded.name if loaded and elf is None else Path(elf or "").name
-    found = Report(subject, tuple(compared), loaded.report if loaded else None)
+    of_the_model = conversion_report(loaded) if loaded else Report(subject, ())
+    found = replace(of_the_model, subject=subject, results=tuple(compared))
     policy.record(found)
     return found
+
+
+def conversion_report(model: Model) -> Report:
+    """A report on no board: what the model takes and gives, and what quantizing it cost."""
+    return Report(model.name, (), model.report, ModelOutline.of(model.graph))
 
 
 def _checker(
@@ -154,7 +160,8 @@ def _of_model(model: Model, board: Board, options: BuildOptions) -> BoardResult:
         _release(),
         counts_hooks=False,
     )
-    return BoardResult(fitted.budget, build, library.blocks)
+    pushed_steps = library.pushing.steps if library.pushing else 0
+    return BoardResult(fitted.budget, build, library.blocks, pushed_steps=pushed_steps)
 
 
 def _of_elf(

@@ -1,8 +1,6 @@
 """`check`."""
 
-import os
-import sys
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,64 +18,17 @@ from tinykiln.api.options import (
 from tinykiln.cli import reports
 from tinykiln.cli.command import Subcommand
 from tinykiln.cli.console import Console
-from tinykiln.cli.options import CpuName, Html, ModelSource, boards_named
+from tinykiln.cli.documents import Documents
+from tinykiln.cli.options import CpuName, ModelSource, boards_named
 from tinykiln.cli.project import Defaults
 from tinykiln.cli.unused import Unused, Values, names_under
 from tinykiln.conversion.options import ConvertOptions
-from tinykiln.errors import InputError
 from tinykiln.options import FilePath, Heading, Option, declared_by
 
 if TYPE_CHECKING:
-    from tinykiln.reports import Change, Form
+    from tinykiln.reports import Change
 
-_STANDARD_OUTPUT = Path("-")
 _LAYERS_SHOWN = 10
-
-
-def _document(text: str) -> Option:
-    return Option(Heading.OUTPUT, FilePath("FILE"), text)
-
-
-@dataclass(frozen=True)
-class Documents:
-    """The files to write, whatever the verdict. One of them may be `-`, for standard output."""
-
-    save: Annotated[Path | None, _document("Write the JSON, which can be a later baseline.")] = None
-    junit: Annotated[Path | None, _document("Write JUnit XML.")] = None
-    markdown: Annotated[Path | None, _document("Write Markdown, for a pull request.")] = None
-    html: Html = None
-
-    @property
-    def paths(self) -> dict["Form", Path]:
-        every: dict[Form, Path | None] = {
-            "json": self.save,
-            "junit": self.junit,
-            "markdown": self.markdown,
-            "html": self.html,
-        }
-        return {form: path for form, path in every.items() if path is not None}
-
-    def saves_to(self, path: Path) -> bool:
-        return self.save is not None and os.path.realpath(self.save) == os.path.realpath(path)
-
-    def claim(self, out: Console) -> None:
-        """Refuses what cannot be written, ahead of the slow part."""
-        from tinykiln.reports import claim
-
-        places = []
-        for form, path in self.paths.items():
-            places.append(path if path == _STANDARD_OUTPUT else claim(path, form))
-        out.silent = _STANDARD_OUTPUT in places
-        if len(set(places)) < len(places) or (out.silent and out.as_json):
-            raise InputError("two reports cannot go to the same place")
-
-    def write(self, report: "tinykiln.Report", out: Console) -> None:
-        for form, path in self.paths.items():
-            if path == _STANDARD_OUTPUT:
-                sys.stdout.buffer.write(tinykiln.render_report(report, form).encode())
-            else:
-                tinykiln.write_report(report, form, path)
-                out.report([f"wrote {path}"], {})
 
 
 def check(
@@ -105,7 +56,8 @@ def check(
     if model is not None and boards:
         # The report applies the floor, so that its files are written whatever the verdict.
         source = ModelSource(model, data, replace(conversion, min_accuracy=None))
-        loaded = source.load(out, boards, options)
+        with documents.explaining_inaccuracy(model, out):
+            loaded = source.load(out, boards, options)
     report = tinykiln.report(
         loaded,
         boards,
@@ -127,6 +79,7 @@ def check(
             out.report([f"did not write {baseline}: a check that fails is no baseline"], {})
     documents.write(report, out)
     report.require()
+    out.report([f"{report.subject} {report.verdict}"], {})
 
 
 def _no_verdict() -> dict[str, object]:

@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 from tinykiln.cli.console import console
-from tinykiln.cli.options import JsonSwitch
+from tinykiln.cli.options import JsonSwitch, Verbose
 from tinykiln.cli.project import Defaults, ProjectChoice
 from tinykiln.cli.unused import Unused, Values, nothing_unused, unused_by_any_command
 from tinykiln.errors import InputError
@@ -21,6 +21,11 @@ from tinykiln.options import Declared, Heading, Switch, call_with, declared_by
 @dataclass(frozen=True)
 class _EveryCommand:
     json: JsonSwitch = False
+
+
+@dataclass(frozen=True)
+class _WithDetail:
+    verbose: Verbose = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,8 @@ class Subcommand:
         options = declared_by(self.function)
         if "model" in options:
             options |= declared_by(ProjectChoice)
+        if "data" in options:
+            options |= declared_by(_WithDetail)
         return options | declared_by(_EveryCommand)
 
     def add_to(self, app: typer.Typer) -> None:
@@ -60,7 +67,7 @@ class Subcommand:
         app.command(self.name, cls=_GroupedHelp, help=self.function.__doc__)(callback)
 
     def _run(self, words: Mapping[str, Any]) -> None:
-        with console(as_json=bool(words["json"])) as out:
+        with console(as_json=bool(words["json"]), verbose=bool(words.get("verbose"))) as out:
             out.report([], self.first_fields())
             values = self._values(words)
             if self.lists_inputs:

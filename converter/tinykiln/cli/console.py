@@ -20,8 +20,9 @@ _FRAMES_SHOWN = 3
 class Console:
     """A command's report, as lines for people or as one JSON object."""
 
-    def __init__(self, as_json: bool) -> None:
+    def __init__(self, as_json: bool, verbose: bool = False) -> None:
         self.as_json = as_json
+        self.verbose = verbose
         #: Set when standard output is taken by another kind of report.
         self.silent = False
         self.fields: dict[str, object] = {}
@@ -41,12 +42,12 @@ class Console:
 
 
 @contextmanager
-def console(as_json: bool) -> Iterator[Console]:
+def console(as_json: bool, verbose: bool = False) -> Iterator[Console]:
     """Wraps the body of every command. The one place where an error is rendered."""
-    out = Console(as_json)
+    out = Console(as_json, verbose)
     notices = _Notices()
     logger = logging.getLogger("tinykiln")
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.DEBUG if verbose else logging.INFO)
     logger.addHandler(notices)
     status = 0
     try:

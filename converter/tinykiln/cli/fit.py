@@ -108,7 +108,7 @@ def fit(
     out.report([f"Chose {choice.chosen.variant}"], {"chosen": choice.chosen.as_dict()})
     out.report(*reports.budget(choice.chosen.budget))
     if choice.chosen.trained:
-        out.report(*trained(choice.chosen.trained))
+        out.report(*trained(choice.chosen.trained, verbose=out.verbose))
     out.report(*reports.files(choice.files))
 
 

@@ -50,7 +50,11 @@ def monitor(
     rate: _Rate = None,
     plot: _Plot = None,
 ) -> None:
-    """Turn a model's outputs into decisions: as C, on a board, or at a range of thresholds."""
+    """Turn a model's outputs into decisions, or choose a threshold.
+
+    It writes the C that decides, runs that on a board, or counts misses and false alarms at a range
+    of thresholds.
+    """
     from tinykiln.api.monitor import with_room_for_monitor
 
     if (output and board) or not (output or board or recordings):
@@ -64,7 +68,7 @@ def monitor(
         model = tinykiln.load_model(source.model, source.data, source.conversion)
         if target is not None:
             model = with_room_for_monitor(model, target, settings, options)
-    out.report(*reports.accuracy(model))
+    out.report(*reports.accuracy(model, verbose=out.verbose))
     if recordings is not None:
         sweep = tinykiln.sweep_thresholds(
             model,

@@ -27,6 +27,15 @@ Port = Annotated[
 ]
 Emulate = Annotated[bool, Option(Heading.DEVICE, Switch(), "Run the firmware in an emulator.")]
 Html = Annotated[Path | None, Option(Heading.OUTPUT, FilePath("FILE"), "Write a page of charts.")]
+Verbose = Annotated[
+    bool,
+    Option(
+        Heading.GENERAL,
+        Switch(),
+        "Show the detail too: what int8 costs each layer and class, and every epoch of training.",
+        flags=("-v", "--verbose"),
+    ),
+]
 JsonSwitch = Annotated[
     bool, Option(Heading.GENERAL, Switch(), "Print one JSON object on standard output, no more.")
 ]
@@ -49,7 +58,7 @@ def reporting_inaccuracy(out: Console) -> Iterator[None]:
         yield
     except AccuracyError as error:
         if error.report:
-            out.report(error.report.details(), {"accuracy": error.report.as_dict()})
+            out.report(*reports.quantization(error.report, verbose=out.verbose))
         if error.accuracy:
             out.report([], {"int8_accuracy": error.accuracy.as_dict()})
         raise
@@ -98,5 +107,5 @@ class ModelSource:
             model = tinykiln.load_model(self.model, self.data, self.conversion)
             if boards and options:
                 model = tinykiln.choose_weight_bits(model, boards, options=options)
-        out.report(*reports.accuracy(model))
+        out.report(*reports.accuracy(model, verbose=out.verbose))
         return model

@@ -5,16 +5,24 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tinykiln import Board, Budget, Explanation, Model, Validation
+    from tinykiln.conversion.accuracy import AccuracyReport
 
 #: One part of a command's report: its lines, and its fields.
 Section = tuple[list[str], Mapping[str, object]]
 
 
-def accuracy(model: "Model") -> Section:
-    """What quantizing cost, in short."""
+def accuracy(model: "Model", *, verbose: bool) -> Section:
+    """What quantizing cost, if the model was quantized for this command."""
     if model.report is None:
         return [], {}
-    return model.report.summary(), {"accuracy": model.report.as_dict()}
+    return quantization(model.report, verbose=verbose)
+
+
+def quantization(report: "AccuracyReport", *, verbose: bool) -> Section:
+    lines = report.summary(in_full=verbose)
+    if verbose:
+        lines += report.details()
+    return lines, {"accuracy": report.as_dict()}
 
 
 def budget(result: "Budget") -> Section:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import tinykiln
 from tinykiln.api.options import BuildOptions
 from tinykiln.cli import reports
-from tinykiln.cli.check import Documents
 from tinykiln.cli.command import Subcommand
 from tinykiln.cli.console import Console
+from tinykiln.cli.documents import Documents
 from tinykiln.cli.options import BOARD, Emulate, Html, ModelSource, Port, board_and_bench
 from tinykiln.options import FilePath, Heading, Integer, Option, Text
 
@@ -76,7 +76,8 @@ class ValidationRequest:
         board, settings = self.connection.resolve(self.options, out)
         documents = Documents(html=self.html)
         documents.claim(out)
-        model = self.source.load(out, [board], self.options)
+        with documents.explaining_inaccuracy(self.source.model, out):
+            model = self.source.load(out, [board], self.options)
         run = call(
             model,
             board,

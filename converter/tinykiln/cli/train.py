@@ -23,21 +23,22 @@ def train(
     result = tinykiln.train(
         source.model, source.data, output, options=training, conversion=source.conversion
     )
-    out.report(*trained(result))
+    out.report(*trained(result, verbose=out.verbose))
     out.report(*reports.files(result.files))
 
 
-def trained(result: "tinykiln.Trained") -> reports.Section:
+def trained(result: "tinykiln.Trained", *, verbose: bool) -> reports.Section:
     split = {part: len(indices) for part, indices in result.split._asdict().items()}
-    summary, fields = reports.accuracy(result.model)
+    summary, fields = reports.accuracy(result.model, verbose=verbose)
     lines = [
         f"Kept epoch {result.best_epoch} of {len(result.epochs)}",
         f"  samples        {', '.join(f'{count:,} {part}' for part, count in split.items())}",
         f"  int8 accuracy  {result.validation_accuracy:.1%} validation, "
         f"{result.test_accuracy:.1%} test",
         *summary,
-        *(result.model.report.details() if result.model.report else ()),
     ]
+    if result.model.report and not verbose:
+        lines += result.model.report.confusion("int8")
     return lines, {
         "split": split,
         "epochs": [asdict(epoch) for epoch in result.epochs],

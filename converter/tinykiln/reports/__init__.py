@@ -5,6 +5,7 @@ from tinykiln.reports.baseline import Build, StoredBoard, read_baseline
 from tinykiln.reports.documents import Form, render_report
 from tinykiln.reports.growth import Change, compare
 from tinykiln.reports.model import STAMP, BoardResult, Gate, Report
+from tinykiln.reports.outline import ModelOutline
 from tinykiln.reports.saving import claim, save_baseline, write_report
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Change",
     "Form",
     "Gate",
+    "ModelOutline",
     "Report",
     "StoredBoard",
     "claim",

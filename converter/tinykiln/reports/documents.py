@@ -2,6 +2,7 @@
 
 import json
 import re
+from importlib import metadata
 from typing import Literal
 
 from tinykiln.errors import InputError
@@ -28,6 +29,7 @@ def render_report(report: Report, form: Form) -> str:
         code=_code,
         prose=_prose,
         charts=charts,
+        release=metadata.version("tinykiln"),
     )
     # XML has no way at all to write most control codes.
     return "".join(c if c.isprintable() or c == "\n" else "?" for c in text)

@@ -11,6 +11,7 @@ from tinykiln.linking import Budget, OverBudgetError, Usage
 from tinykiln.reports.accuracy import AccuracyGate
 from tinykiln.reports.baseline import FORMAT_VERSION, BoardEntry, Build
 from tinykiln.reports.growth import Change
+from tinykiln.reports.outline import ModelOutline
 
 #: What every JSON report starts with.
 STAMP = {"generator": "tinykiln check", "format_version": FORMAT_VERSION}
@@ -65,6 +66,8 @@ class BoardResult:
     validation: Validation | None = None
     #: None unless the model came with labelled data.
     accuracy: AccuracyGate | None = None
+    #: How many of the first layers run inside `model_push`.
+    pushed_steps: int = 0
 
     @property
     def is_elf(self) -> bool:
@@ -191,16 +194,20 @@ class Report:
     results: tuple[BoardResult, ...]
     #: What quantizing cost, if the model was converted for this check.
     accuracy: AccuracyReport | None = None
+    #: None if there is only an ELF file, or if the conversion failed.
+    model: ModelOutline | None = None
+    #: Why the model failed the accuracy check, before it could be measured on any board.
+    failure: GateError | None = None
 
     @property
     def passed(self) -> bool:
-        return all(result.passed for result in self.results)
+        return self.failure is None and all(result.passed for result in self.results)
 
     @property
     def verdict(self) -> str:
         """The rest of a sentence that starts with the subject."""
         if self.passed:
-            return "is within budget"
+            return "is within budget" if self.results else "is converted"
         if all(result.within_budget for result in self.results):
             return "is not accurate enough"
         return "is over budget"
@@ -212,6 +219,8 @@ class Report:
 
     def require(self) -> None:
         """Raises `GateError` if a limit is broken on any board."""
+        if self.failure:
+            raise self.failure
         # A fault of the model itself is the same on every board, and is reported once.
         errors = {str(error): error for result in self.results for error in result.errors()}
         if len(errors) > 1:
@@ -228,8 +237,8 @@ class Report:
         document: dict[str, object] = {
             **STAMP,
             "subject": self.subject,
-            "passed": all(board.get("passed") for board in boards),
-            "fits": all(board.get("fits") for board in boards),
+            "passed": self.failure is None and all(board.get("passed") for board in boards),
+            "fits": bool(boards) and all(board.get("fits") for board in boards),
         }
         if len(boards) == 1:
             document.update(boards[0])

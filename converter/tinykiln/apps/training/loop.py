@@ -5,6 +5,7 @@ import hashlib
 import io
 import logging
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, replace
 from typing import Any
@@ -26,6 +27,8 @@ from tinykiln.model.graph import Array
 
 _log = logging.getLogger(__name__)
 
+#: Epochs that end sooner than this after the last one that was shown are left to --verbose.
+_SECONDS_BETWEEN_NOTICES = 10
 _WEIGHT_DECAY = 1e-4
 _RATE_DECAY = 1e-6
 
@@ -60,9 +63,14 @@ class Trainer:
         """Leaves the model as it was at the end of its best epoch."""
         key = self._checkpoint_key()
         self._resume(key)
+        next_notice = time.monotonic()
         for number in range(len(self._epochs) + 1, self._epoch_count + 1):
             epoch = self._epoch(number)
-            _log.info(f"epoch {number} of {self._epoch_count}: {epoch}")
+            level = logging.DEBUG
+            if time.monotonic() >= next_notice or number == self._epoch_count:
+                level = logging.INFO
+                next_notice = time.monotonic() + _SECONDS_BETWEEN_NOTICES
+            _log.log(level, f"epoch {number} of {self._epoch_count}: {epoch}")
             if not math.isfinite(epoch.loss + epoch.validation_loss):
                 raise GateError(
                     f"training diverged in epoch {number}",

@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 Matrix = tuple[tuple[int, ...], ...]
 
 _MOST_CLASSES_SHOWN = 20
 _LAYERS_SHOWN = 5
 _NAMES_SHOWN = 5
-_COLUMN_WIDTH = 6
+_LINE_WIDTH = 80
+_SHORTEST_HEADING = 6
+_NOTABLY_CLIPPED = 0.01
 
 
 class AccuracyRule(StrEnum):
@@ -157,7 +159,8 @@ class AccuracyReport:
         ranked = sorted(self.layers, key=lambda layer: (-layer.added_loss, -layer.added))
         return ranked[:count]
 
-    def summary(self) -> list[str]:
+    def summary(self, *, in_full: bool = True) -> list[str]:
+        """Unless it is `in_full`, it has only agreement, accuracy and what a user must act on."""
         which = "held-out samples"
         if not self.held_out:
             which = "of the same samples (too few samples or recordings to hold some out)"
@@ -170,7 +173,7 @@ class AccuracyReport:
         if 4 in self.weight_bits.values():
             lines.append(f"  weights    {self._narrow_layers()}")
         for output in self.outputs:
-            lines += _output_lines(output)
+            lines += _output_lines(output, in_full)
         if scores := self.classification:
             points = 100 * (scores.int8_accuracy - scores.float_accuracy)
             lines.append(
@@ -178,7 +181,8 @@ class AccuracyReport:
                 f"({points:+.1f} points)"
             )
         for name, share in self.clipped.items():
-            lines.append(f"  clipped    {share:.2%} of '{name}'")
+            if in_full or share >= _NOTABLY_CLIPPED:
+                lines.append(f"  clipped    {share:.2%} of '{name}'")
         for name, source in self.states.items():
             lines.append(f"  state      copy the bytes of '{source}' to '{name}' after each invoke")
         for repair in self.repairs:
@@ -200,17 +204,32 @@ class AccuracyReport:
         lines = ["layers that lose most:", *table(rows)] if self.layers else []
         if self.classification:
             lines += _false_negative_table(self.classification)
-            lines += _confusion_tables(self.classification)
+            lines += self.confusion("float") + self.confusion("int8")
         return lines
 
+    def confusion(self, model: Literal["float", "int8"]) -> list[str]:
+        """The confusion matrix of one of the two models, if it has few enough classes to show."""
+        scores = self.classification
+        if scores is None or len(scores.classes) > _MOST_CLASSES_SHOWN:
+            return []
+        matrix = scores.float_confusion if model == "float" else scores.int8_confusion
+        width = max(_SHORTEST_HEADING, _LINE_WIDTH // (len(scores.classes) + 1) - 2)
+        rows = [("", *(name[:width] for name in scores.classes))]
+        for name, counts in zip(scores.classes, matrix, strict=True):
+            rows.append((name, *(str(count) if count else "." for count in counts)))
+        return [f"{model} confusion, a row for each true class:", *table(rows)]
 
-def _output_lines(output: Output) -> list[str]:
+
+def _output_lines(output: Output, in_full: bool) -> list[str]:
+    lines = [f"  agreement  {output.agreement:.1%} on '{output.name}'"]
+    if output.missing_classes:
+        lines.append(f"  coverage   not measured: class {listed(output.missing_classes)}")
+    if not in_full:
+        return lines
     figures = f"RMS error {output.rms_error:.3g}, largest {output.max_error:.3g}"
     if output.same_class is not None:
         figures = f"same class {output.same_class:.1%}, {figures}"
-    lines = [f"  agreement  {output.agreement:.1%} on '{output.name}' ({figures})"]
-    if output.missing_classes:
-        lines.append(f"  coverage   not measured: class {listed(output.missing_classes)}")
+    lines[0] += f" ({figures})"
     if value := output.worst_value:
         lines.append(f"  values     {value.share:.1%} of the variation lost at worst: {value.name}")
     if (loss := output.worst_class) and loss.lost:
@@ -235,18 +254,6 @@ def _false_negative_table(scores: Classification) -> list[str]:
     for name, in_float, in_int8 in rates[:_MOST_CLASSES_SHOWN]:
         rows.append((name, f"{in_float:.1%}", f"{in_int8:.1%}"))
     return ["false-negative rates:", *table(rows)]
-
-
-def _confusion_tables(scores: Classification) -> list[str]:
-    if len(scores.classes) > _MOST_CLASSES_SHOWN:
-        return []
-    lines = []
-    for model, matrix in (("float", scores.float_confusion), ("int8", scores.int8_confusion)):
-        rows = [("", *(name[:_COLUMN_WIDTH] for name in scores.classes))]
-        for name, counts in zip(scores.classes, matrix, strict=True):
-            rows.append((name, *(str(count) if count else "." for count in counts)))
-        lines += [f"{model} confusion, a row for each true class:", *table(rows)]
-    return lines
 
 
 def listed(names: Sequence[object]) -> str:
