@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,9 @@ _FROM_UNIT = {
     "-1:1": Preprocessing((2.0,), (-1.0,)),
     "0:1": Preprocessing((0.5,), (0.5,)),
 }
+#: The mean and the standard deviation of red, green and blue that torchvision's models take off.
+_IMAGENET_MEAN = (0.485, 0.456, 0.406)
+_IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 #: Samples that stay within this are scaled already.
 _UNIT_REACH = 1.5
 #: A layer that divides by something between these expects 8-bit values.
@@ -31,6 +35,8 @@ _BYTE_DIVISORS = (100, 300)
 _GOOD_ACCURACY = 0.85
 #: Another range, or another order of the classes, must be this much more accurate.
 _CLEAR_GAIN = 0.1
+#: A range whose accuracy is within this of the best one's is named too.
+_NEAR_TIE = 0.02
 _SIGNIFICANCE = 0.0005
 #: Renumbering the classes needs this many samples, and must reach this accuracy.
 _FEWEST_TO_RENUMBER = 20
@@ -93,15 +99,11 @@ def wrong_range(
     if right.mean() > _GOOD_ACCURACY:
         return
     [(name, seen)] = bounds.items()
-    given = steps.get(name, Preprocessing())
-    trials = {label: given.then(step) for label, step in _other_ranges(seen).items()}
-    if given != Preprocessing():
-        trials[""] = Preprocessing()
     hits = {}
-    for label, step in trials.items():
-        outputs = predict({name: step}).reshape(comparison.expected.shape)
-        hits[label] = classifier.choices(outputs) == answers
-    best = max(hits, key=lambda label: float(hits[label].mean()))
+    for trial in _trials(seen, steps.get(name, Preprocessing())):
+        outputs = predict({name: trial.step}).reshape(comparison.expected.shape)
+        hits[trial] = classifier.choices(outputs) == answers
+    best = max(hits, key=lambda trial: float(hits[trial].mean()))
     gained = int(np.sum(hits[best] & ~right))
     lost = int(np.sum(right & ~hits[best]))
     # On another range, an untrained model may just happen to name the commonest class throughout.
@@ -110,22 +112,56 @@ def wrong_range(
         return
     if chance.at_least(gained, gained + lost, 0.5) >= _SIGNIFICANCE:
         return
-    if best:
-        other = best.replace(":", " to ")
-        remedy = f"Give 8-bit samples with --input-range {best}, or others with --input-scale."
-    else:
-        other = "the raw samples"
-        remedy = "Leave out --input-range, --input-scale and --input-offset."
+    remedies = [best.remedy]
+    for other, its_hits in hits.items():
+        if other != best and its_hits.mean() >= hits[best].mean() - _NEAR_TIE:
+            # Accuracy cannot tell these apart, and only the user knows how the model was trained.
+            remedies.append(
+                f"Or was it trained on {other.name}? It gets {its_hits.mean():.0%} on that. "
+                f"{other.remedy}"
+            )
     yield Finding.breaking(
         AccuracyRule.RANGE,
         f"the samples are in the wrong range: the float model gets {right.mean():.0%} right on "
-        f"{_span(seen)}, and {hits[best].mean():.0%} on {other}",
-        remedy,
+        f"{_span(seen)}, and {hits[best].mean():.0%} on {best.name}",
+        "\n".join(remedies),
     )
 
 
-def _other_ranges(bounds: Array) -> Mapping[str, Preprocessing]:
-    return _FROM_UNIT if _is_scaled(bounds) else _FROM_BYTES
+class _OtherScaling(NamedTuple):
+    """Another way to scale the raw samples, and how a user asks for it."""
+
+    name: str
+    step: Preprocessing
+    remedy: str
+
+
+def _trials(bounds: Array, given: Preprocessing) -> Iterator[_OtherScaling]:
+    for label, step in (_FROM_UNIT if _is_scaled(bounds) else _FROM_BYTES).items():
+        remedy = f"Give 8-bit samples with --input-range {label}, or others with --input-scale."
+        yield _OtherScaling(label.replace(":", " to "), given.then(step), remedy)
+    if given != Preprocessing():
+        remedy = "Leave out --input-range, --input-scale and --input-offset."
+        yield _OtherScaling("the raw samples", Preprocessing(), remedy)
+    if bounds.shape[-1] == len(_IMAGENET_MEAN):
+        yield _imagenet_trial(white=255)
+        yield _imagenet_trial(white=1)
+
+
+def _imagenet_trial(white: int) -> _OtherScaling:
+    """`white` is the raw value of a full channel."""
+    divisors = [white * deviation for deviation in _IMAGENET_DEVIATION]
+    offsets = tuple(
+        round(-mean / deviation, 4)
+        for mean, deviation in zip(_IMAGENET_MEAN, _IMAGENET_DEVIATION, strict=True)
+    )
+    scale_text = ",".join(f"1/{divisor:g}" for divisor in divisors)
+    offset_text = ",".join(f"{offset:g}" for offset in offsets)
+    return _OtherScaling(
+        "samples that are normalized as for ImageNet",
+        Preprocessing(tuple(1 / divisor for divisor in divisors), offsets),
+        f"Give --input-scale {scale_text} --input-offset={offset_text} and no other scaling.",
+    )
 
 
 def class_order(comparison: Comparison | None, classes: tuple[str, ...]) -> tuple[str, ...]:
