@@ -1,3 +1,4 @@
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -64,6 +65,14 @@ def test_each_threshold_gets_its_misses_and_false_alarms(knocks):
     assert found == {0.2: (0, 2), 0.3: (0, 1), 0.55: (1, 1), 0.6: (1, 0), 0.8: (2, 0), 0.99: (3, 0)}
     # Each knock takes 4 s and stays 4 s more in the window, but for the last, which ends the log.
     assert (sweep.points[0].events, sweep.points[0].hours) == (3, pytest.approx(3580 / 3600))
+
+
+def test_the_suggested_threshold_makes_the_fewest_mistakes(knocks):
+    sweep = tinykiln.sweep_thresholds(*knocks, rate=1)
+    # At 0.3 there is one mistake too, but that is a false alarm.
+    assert (sweep.suggested.threshold, *errors(sweep, 0.6)) == (0.6, 1, 0)
+    finding_nothing = tuple(point for point in sweep.points if point.misses == point.events)
+    assert finding_nothing and replace(sweep, points=finding_nothing).suggested is None
 
 
 def test_without_a_quiet_period_one_bump_is_a_false_alarm_in_every_window(knocks):

@@ -32,6 +32,25 @@ class Sweep:
     #: In frames.
     quiet_period: int
 
+    @property
+    def suggested(self) -> OperatingPoint | None:
+        """The point with the fewest misses and false alarms together.
+
+        Of several, it takes those with the fewest false alarms, and then the middle one, which
+        leaves a margin on both sides. It is None unless some event was found and some time had
+        none, since one of the two errors would then go uncounted.
+        """
+
+        def errors(point: OperatingPoint) -> tuple[int, int]:
+            return point.misses + point.false_alarms, point.false_alarms
+
+        usable = [point for point in self.points if point.hours and point.misses < point.events]
+        if not usable:
+            return None
+        fewest = min(map(errors, usable))
+        best = [point for point in usable if errors(point) == fewest]
+        return best[(len(best) - 1) // 2]
+
 
 def sweep_thresholds(
     model: ModelLike,

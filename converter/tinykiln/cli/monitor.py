@@ -98,8 +98,8 @@ def _sweep(sweep: "tinykiln.Sweep", chosen: float | None) -> reports.Section:
     lines = [
         f"Detecting {', '.join(sweep.detected[:12])}: {first.events:,} events, "
         f"and {first.hours:.3g} hours in which an alarm could be false",
-        f"  {sweep.frames_per_second:.3g} frames a second, and {sweep.quiet_period} quiet "
-        "after a detection",
+        f"  {sweep.frames_per_second:.3g} invokes a second; the {sweep.quiet_period} after each "
+        "detection are ignored",
         "  threshold      missed       false alarms an hour",
     ]
     points = []
@@ -119,7 +119,13 @@ def _sweep(sweep: "tinykiln.Sweep", chosen: float | None) -> reports.Section:
         lines.append(
             f"  No false alarm in this time shows only that there are under {bound:,.1f} an hour."
         )
+    if best := sweep.suggested:
+        lines.append(
+            f"--threshold {best.threshold:g} makes the fewest mistakes here. "
+            "Give it with -o DIR to write the C."
+        )
     return lines, {
+        "suggested_threshold": best.threshold if best else None,
         "detected": sweep.detected,
         "frames_per_second": sweep.frames_per_second,
         "quiet_period": sweep.quiet_period,
