@@ -1,7 +1,7 @@
-# Gates every pull request on the model's flash, RAM and cycles, and on their growth.
+# Gates every pull request on the flash, RAM and cycles of its models, and on their growth.
 #
-# Copy this to .github/workflows/, and fill in TINYKILN. The model, boards and budgets come from the
-# tinykiln.toml at the top of your repository. docs/gate.md explains the rest.
+# Copy this to .github/workflows/, and fill in TINYKILN. Each tinykiln.toml in your repository names
+# one model, with its boards and budgets, and all are checked. docs/gate.md explains the rest.
 name: Model budget
 
 on:
@@ -16,7 +16,7 @@ env:
   # tinykiln is not on PyPI. Give a git URL with a commit, or the path of a copy in your repository:
   #   tinykiln @ git+https://YOUR-HOST/YOUR-PATH/tinykiln.git@COMMIT
   #   ./third_party/tinykiln
-  # A Keras model needs the extra: tinykiln[keras] @ git+https://..., ./third_party/tinykiln[keras]
+  # A model that is not yet int8 needs an extra, keras, onnx or litert: tinykiln[keras,onnx] @ git+...
   TINYKILN: ""
   # How much flash and RAM may each grow in one pull request.
   MAX_GROWTH: 2%
@@ -47,18 +47,34 @@ jobs:
         run: |
           git worktree add --detach "$RUNNER_TEMP/base" HEAD^1
           cd "$RUNNER_TEMP/base"
-          # A base that is over budget is still a baseline. One with no model yet is none.
-          tinykiln check --save "$RUNNER_TEMP/base.json" || echo "::warning::The base does not pass."
+          git ls-files -z ':(glob)**/tinykiln.toml' | while read -r -d '' project; do
+            folder=$(dirname "$project")
+            # A base that is over budget is still a baseline. A model that is new has none.
+            tinykiln check --project "./$project" --save "$RUNNER_TEMP/baselines/$folder/base.json" ||
+              echo "::warning::The base of $project does not pass."
+          done
 
       - name: Check the budget
         run: |
-          growth=()
-          if [ -f "$RUNNER_TEMP/base.json" ]; then
-            growth=(--baseline "$RUNNER_TEMP/base.json" --max-growth "$MAX_GROWTH")
-          fi
-          tinykiln check "${growth[@]}" --markdown "$GITHUB_STEP_SUMMARY" \
-            --html "$RUNNER_TEMP/budget/report.html" --junit "$RUNNER_TEMP/budget/junit.xml" \
-            --save "$RUNNER_TEMP/budget/report.json"
+          mapfile -d '' projects < <(git ls-files -z ':(glob)**/tinykiln.toml')
+          : "${projects[0]:?The repository has no tinykiln.toml}"
+          status=0
+          for project in "${projects[@]}"; do
+            folder=$(dirname "$project")
+            base="$RUNNER_TEMP/baselines/$folder/base.json"
+            reports="$RUNNER_TEMP/budget/$folder"
+            growth=()
+            if [ -f "$base" ]; then
+              growth=(--baseline "$base" --max-growth "$MAX_GROWTH")
+            fi
+            tinykiln check --project "./$project" "${growth[@]}" --markdown "$reports/report.md" \
+              --html "$reports/report.html" --junit "$reports/junit.xml" \
+              --save "$reports/report.json" || status=$?
+            if [ -f "$reports/report.md" ]; then
+              { cat "$reports/report.md"; echo; } >> "$GITHUB_STEP_SUMMARY"
+            fi
+          done
+          exit "$status"
 
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}

@@ -179,13 +179,25 @@ def test_the_workflow_fails_a_pull_request_that_grows(tmp_path):
         return subprocess.run(["bash", "-ec", script], env=os.environ | variables).returncode
 
     commit = "git init -q; git add .; git -c user.name=t -c user.email=t@t commit -qm change"
+    Path("wake word").mkdir()
+    Path("wake word/steady.tflite").write_bytes(small_cnn())
+    Path("wake word/tinykiln.toml").write_text('model = "steady.tflite"\nboard = "host"')
     Path("tinykiln.toml").write_text('model = "m.tflite"\nboard = "atmega328p"')
     for units in 8, 64:
         Path("m.tflite").write_bytes(heavy_dense(16, units))
         assert shell(commit) == 0
     _, _, *steps = WORKFLOW.read_text().split("run: |\n")
     assert [shell(textwrap.dedent(step.split("\n\n")[0])) for step in steps] == [0, 1]
-    assert "`heavy` | changed" in Path("summary").read_text()
+    summary = Path("summary").read_text()
+    assert "`heavy` | changed" in summary and "`steady` is within budget" in summary
+    report = json.loads(Path("run/budget/wake word/report.json").read_text())
+    assert report["baseline"]["flash"]["growth"] == 0
+
+
+def test_a_project_may_be_named_by_its_folder():
+    Path("sub").mkdir()
+    Path("sub/tinykiln.toml").write_text('model = "../m.tflite"\nboard = "host"')
+    assert attempt("check --project sub").stdout.endswith("m is within budget\n")
 
 
 def test_a_check_that_failed_on_growth_fails_again():

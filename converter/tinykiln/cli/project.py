@@ -23,7 +23,11 @@ class ProjectChoice:
 
     project: Annotated[
         Path | None,
-        Option(Heading.GENERAL, FilePath("FILE"), "Take defaults from this, not ./tinykiln.toml."),
+        Option(
+            Heading.GENERAL,
+            FilePath("PATH"),
+            "Take defaults from this file or folder, not ./tinykiln.toml.",
+        ),
     ] = None
     no_project: Annotated[bool, Option(Heading.GENERAL, Switch(), "Read no project file.")] = False
 
@@ -34,12 +38,14 @@ class ProjectChoice:
             return None
         if self.project is None and os.path.lexists(_USUAL_FILE):
             return _USUAL_FILE
+        if self.project is not None and os.path.isdir(self.project):  # noqa: PTH112 (never raises)
+            return self.project / _USUAL_FILE
         return self.project
 
     @property
     def watched(self) -> list[Path]:
         """The file whose creation or change would change the defaults."""
-        return [] if self.no_project else [self.project or _USUAL_FILE]
+        return [] if self.no_project else [self.path or _USUAL_FILE]
 
 
 @dataclass

@@ -96,7 +96,8 @@ def read_entries(path: Path) -> dict[str, BoardEntry]:
         return {_stored(entry).target.lower(): entry for entry in _entries(json.loads(content))}
     except OSError as error:
         raise InputError(
-            f"cannot read the baseline {path}: {error.strerror}", hint=_HINT
+            f"cannot read the baseline {path}: {error.strerror}",
+            hint=f"To write it, run the same check with --save {path}",
         ) from error
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise InputError(
