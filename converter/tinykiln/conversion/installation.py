@@ -1,6 +1,8 @@
 """Imports the packages that an importer needs, and blames the installation when one fails."""
 
 import platform
+import shlex
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from importlib import import_module, metadata, util
@@ -41,7 +43,7 @@ def missing(package: str, purpose: str, importer: Importer = KERAS) -> ToolError
         return ToolError(f"{purpose} needs {package}. {reason}", hint=computer.without_runtimes())
     return ToolError(
         f"{purpose} needs {package}, which is not installed",
-        hint=f"To install tinykiln[{importer.extra}], {_how_to_install(importer)}",
+        hint=f"Run: {_command_to_install(importer)}",
     )
 
 
@@ -54,9 +56,11 @@ def broken(package: str, evidence: Iterable[str], importer: Importer) -> ToolErr
         f"the installation is broken: {package} fails to import",
         evidence=[*evidence, f"installed: {', '.join(versions)}"],
         hint="Delete .venv and run make again. "
-        f"Or, for the tested versions, {_how_to_install(importer)}",
+        "Or, for the tested versions, run this in the folder of tinykiln: "
+        f'pip install -c constraints.txt ".[{importer.extra}]"',
     )
 
 
-def _how_to_install(importer: Importer) -> str:
-    return f'in the folder of tinykiln, run: pip install -c constraints.txt ".[{importer.extra}]"'
+def _command_to_install(importer: Importer) -> str:
+    """pip adds an extra to the tinykiln that is installed, wherever that came from."""
+    return shlex.join([sys.executable, "-m", "pip", "install", f"tinykiln[{importer.extra}]"])
