@@ -22,6 +22,9 @@ Shapes = Mapping[str, tuple[int, ...]]
 #: How many values are held in memory at once while an array is checked.
 _CHUNK_VALUES = 2**22
 
+#: The words by which a note says that the classes are a guess.
+GUESSED_FROM_FILE_NAMES = "are taken from how the names of its files start"
+
 
 class InputSamples(Protocol):
     """Every sample of one input: an array, or images that are decoded on demand."""
@@ -96,7 +99,7 @@ class Dataset:
 
     def numbered_as(self, classes: tuple[str, ...]) -> Self:
         """The same samples with labels that index `classes`, if those include all of its own."""
-        if not self.classes or not classes or classes == self.classes:
+        if not self.classes or not classes:
             return self
         places = {name.casefold(): index for index, name in enumerate(classes)}
         places |= {name: index for index, name in enumerate(classes)}
@@ -106,7 +109,12 @@ class Dataset:
                 f"the model has no class '{self.classes[numbers.index(None)]}', so the classes of "
                 f"{self.name} are numbered in sorted order, and not matched by name"
             )
-        return replace(self, labels=np.array(numbers, np.int64)[self.labels], classes=classes)
+        labels = self.labels
+        if classes != self.classes:
+            labels = np.array(numbers, np.int64)[self.labels]
+        # Names that the model knows as its own classes were rightly guessed.
+        notes = tuple(note for note in self.notes if GUESSED_FROM_FILE_NAMES not in note)
+        return replace(self, labels=labels, classes=classes, notes=notes)
 
     def with_note(self, *notes: str) -> Self:
         return replace(self, notes=(*self.notes, *notes))

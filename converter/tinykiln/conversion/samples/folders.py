@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tinykiln.conversion.samples.dataset import GUESSED_FROM_FILE_NAMES
 from tinykiln.conversion.samples.labels import NO_LABELS
 from tinykiln.errors import InputError
 
@@ -140,10 +141,7 @@ def _shared_starts(name: str, paths: Sequence[Path], form: re.Pattern[str]) -> F
     if len(starts) < len(paths) or not 1 < len(set(starts)) < len(paths):
         return None
     found = _numbered(starts)
-    note = (
-        f"the classes of {name} are taken from how the names of its files start: "
-        f"{', '.join(found.classes)[:200]}"
-    )
+    note = f"the classes of {name} {GUESSED_FROM_FILE_NAMES}: {', '.join(found.classes)[:200]}"
     return found._replace(notes=(note,))
 
 
