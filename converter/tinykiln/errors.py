@@ -16,7 +16,8 @@ class TinykilnError(Exception):
         self.hint = hint
 
     def __str__(self) -> str:
-        hint = [f"hint: {self.hint}"] if self.hint else []
+        # Each line of the hint is a piece of advice of its own.
+        hint = [f"hint: {line}" for line in self.hint.splitlines()]
         return "\n".join([self.message, *(f"  {line}" for line in self.evidence), *hint])
 
 

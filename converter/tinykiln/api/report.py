@@ -160,8 +160,7 @@ def _of_model(model: Model, board: Board, options: BuildOptions) -> BoardResult:
         _release(),
         counts_hooks=False,
     )
-    pushed_steps = library.pushing.steps if library.pushing else 0
-    return BoardResult(fitted.budget, build, library.blocks, pushed_steps=pushed_steps)
+    return BoardResult(fitted.budget, build, library.blocks)
 
 
 def _of_elf(

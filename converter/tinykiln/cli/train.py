@@ -38,7 +38,7 @@ def trained(result: "tinykiln.Trained", *, verbose: bool) -> reports.Section:
         *summary,
     ]
     if result.model.report and not verbose:
-        lines += result.model.report.confusion("int8")
+        lines += result.model.report.confusion_tables()
     return lines, {
         "split": split,
         "epochs": [asdict(epoch) for epoch in result.epochs],

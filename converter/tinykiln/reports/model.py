@@ -66,8 +66,6 @@ class BoardResult:
     validation: Validation | None = None
     #: None unless the model came with labelled data.
     accuracy: AccuracyGate | None = None
-    #: How many of the first layers run inside `model_push`.
-    pushed_steps: int = 0
 
     @property
     def is_elf(self) -> bool:
@@ -87,8 +85,14 @@ class BoardResult:
                 caveat = "emulated"
             if time.from_micros:
                 caveat = f"{caveat}, from micros()".removeprefix(", ")
+            parts = {}
+            if time.push:
+                pushed = time.push.cycles_between_invokes
+                parts = {"invoke": time.cycles - pushed, "pushed rows": pushed}
             gates.append(
-                Gate("time", time.cycles, time.limit, "cycles", caveat, duration=time.duration)
+                Gate(
+                    "time", time.cycles, time.limit, "cycles", caveat, parts, duration=time.duration
+                )
             )
         return tuple(gates)
 

@@ -47,7 +47,7 @@ def _stages(graph: Graph, record: Record) -> Iterator[tuple[str, str]]:
 
 def _source_of_rows(window: Windowing) -> str:
     period = f"{window.stride:,} rows" if window.stride > 1 else "row"
-    return f"{window}, with an invoke after every {period}"
+    return f"{window}; an invoke follows every {period}"
 
 
 def _port(name: str, tensor: Tensor) -> str:

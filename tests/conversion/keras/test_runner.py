@@ -102,7 +102,7 @@ def test_a_wrecked_model_exits_1_with_its_report_and_is_not_written(quantize, di
     assert result.exit_code == 1
     assert json.loads(result.stdout)["accuracy"]["agreement"] < 0.5
     assert not (tmp_path / "out.tflite").exists()
-    result = command(digits[0], *data, "-o", tmp_path / "out.tflite", "--accept", "all")
+    result = command(digits[0], *data, "-o", tmp_path / "out.tflite", "--accept", "all", "-v")
     assert result.exit_code == 0
     assert "int8 confusion" in result.stdout
 

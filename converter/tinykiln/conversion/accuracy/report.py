@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any
 
 Matrix = tuple[tuple[int, ...], ...]
 
@@ -204,20 +204,22 @@ class AccuracyReport:
         lines = ["layers that lose most:", *table(rows)] if self.layers else []
         if self.classification:
             lines += _false_negative_table(self.classification)
-            lines += self.confusion("float") + self.confusion("int8")
+            lines += self.confusion_tables()
         return lines
 
-    def confusion(self, model: Literal["float", "int8"]) -> list[str]:
-        """The confusion matrix of one of the two models, if it has few enough classes to show."""
+    def confusion_tables(self) -> list[str]:
+        """Those of the float and the int8 model, if there are few enough classes to show."""
         scores = self.classification
         if scores is None or len(scores.classes) > _MOST_CLASSES_SHOWN:
             return []
-        matrix = scores.float_confusion if model == "float" else scores.int8_confusion
         width = max(_SHORTEST_HEADING, _LINE_WIDTH // (len(scores.classes) + 1) - 2)
-        rows = [("", *(name[:width] for name in scores.classes))]
-        for name, counts in zip(scores.classes, matrix, strict=True):
-            rows.append((name, *(str(count) if count else "." for count in counts)))
-        return [f"{model} confusion, a row for each true class:", *table(rows)]
+        lines = []
+        for model, matrix in (("float", scores.float_confusion), ("int8", scores.int8_confusion)):
+            rows = [("", *(name[:width] for name in scores.classes))]
+            for name, counts in zip(scores.classes, matrix, strict=True):
+                rows.append((name, *(str(count) if count else "." for count in counts)))
+            lines += [f"{model} confusion, a row for each true class:", *table(rows)]
+        return lines
 
 
 def _output_lines(output: Output, in_full: bool) -> list[str]:
