@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from tests.support.onnx_models import OnnxSketch, assert_maps, kinds, opened, run_file, run_graph
 from tinykiln.conversion.onnx.operation import MAPPERS
@@ -274,6 +274,14 @@ def test_an_assignment_to_a_slice_is_a_concatenation(s, tmp_path):
     z = s.ScatterND(y, indices, s.Sigmoid(s.Slice(y, [1], [3], [3])))
     found = kinds(assert_maps(s.save(tmp_path, z)))
     assert found == ["CONV_2D", "SLICE", "LOGISTIC", "SLICE", "SLICE", "CONCATENATION"]
+
+
+def test_a_layer_keeps_its_own_path_when_a_normalization_is_folded_into_it(s, tmp_path):
+    s.weights.append(numpy_helper.from_array(s.random(2, 3, 1, 1), "5.0.weight"))
+    x = s.Conv(s.input([1, 3, 2, 2]), "5.0.weight")
+    scopes = "['', '5', '5.1', '_native_batch_norm_legit_no_training_5']"
+    helper.set_metadata_props(s.nodes[-1], {"pkg.torch.onnx.name_scopes": scopes})
+    assert [node.name for node in assert_maps(s.save(tmp_path, x)).nodes] == ["model.5.0"]
 
 
 def test_a_linear_layer_ahead_of_unflatten_makes_a_channels_last_image(s, tmp_path):

@@ -56,6 +56,18 @@ def test_a_sparse_int8_file_becomes_one_that_tflite_micro_runs():
     assert_reference_is_exact(graph, [[(40 * SAMPLES[:1]).astype(np.int8)]])
 
 
+def test_a_damaged_sparse_file_is_read_or_refused():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        content = np.frombuffer(converted("int8"), np.uint8).copy()
+        content[rng.integers(len(content), size=3)] = rng.integers(256, size=3)
+        try:
+            graph = parse(content.tobytes())
+        except InputError:
+            continue
+        assert graph.outputs
+
+
 @pytest.mark.parametrize("vector", ["arrayIndices", "arraySegments"])
 def test_indices_that_leave_the_tensor_are_refused(vector):
     model = unpack(converted("float"))

@@ -26,6 +26,9 @@ class LayerNames:
         if path in self._containers:
             # A function that a module's `forward` calls has no name of its own.
             name = f"{path}.{own}"
+        if re.fullmatch(r"[\d.]+", name):
+            # A Sequential numbers its modules, and a path of numbers would read as a figure.
+            name = f"model.{name}"
         # These characters divide a tensor's name in a `.tflite` file.
         return re.sub(r"[/;\s]", "_", name)
 
@@ -39,7 +42,12 @@ def _place(node: NodeProto) -> tuple[str, str]:
     for entry in node.metadata_props:
         scopes = re.findall(r"'([^']*)'", entry.value) if entry.key == _SCOPES else []
         if len(scopes) > 1:
-            return scopes[-2][:_LONGEST], scopes[-1][:_LONGEST]
+            path, own = scopes[-2:]
+            if node.op_type != "BatchNormalization" and "batch_norm" in own:
+                # The exporter has folded a normalization into this layer, and kept the wrong path.
+                weights = (each for each in node.input if each.endswith(".weight"))
+                path = next(weights, path).removesuffix(".weight")
+            return path[:_LONGEST], own[:_LONGEST]
     name = node.name[:_LONGEST]
     if name.startswith("/"):
         # The older exporter writes `layer1.0.conv` as `/layer1/layer1.0/conv/Conv`.
