@@ -65,6 +65,14 @@ def test_files_or_folders_name_the_classes_and_no_window_crosses_a_file(tmp_path
     ]
 
 
+def test_classes_from_file_names_are_a_guess_only_until_a_model_knows_them(tmp_path):
+    files = {name: "a,b\n" + lines(0, 6) for name in ("wave_1.csv", "wave_2.csv", "tap_1.csv")}
+    dataset = read(save(tmp_path, files))
+    assert any("tap, wave" in note for note in dataset.numbered_as(()).notes)
+    assert any("tap, wave" in note for note in dataset.numbered_as(("left", "right")).notes)
+    assert not any("tap, wave" in note for note in dataset.numbered_as(("tap", "wave")).notes)
+
+
 def test_notes_and_plots_beside_the_logs_are_not_read(tmp_path):
     files = {"a.csv": lines(0, 4), "b.csv": lines(9, 4), "README.txt": "hello", "plot.png": ""}
     assert names(read(save(tmp_path, files))) == ["a", "b"]
