@@ -32,17 +32,20 @@ def wrap(x: ArrayLike) -> Ints:
 def doubling_high_multiply(a: ArrayLike, b: ArrayLike) -> Ints:
     """The product of two Q31 numbers, rounded half up and saturated."""
     product = np.asarray(a, np.int64) * np.asarray(b, np.int64)
-    return np.asarray(np.minimum((product + 2**30) >> 31, 2**31 - 1))
+    product += 2**30
+    product >>= 31
+    return np.asarray(np.minimum(product, 2**31 - 1))
 
 
 def rounding_shift(x: ArrayLike, bits: ArrayLike) -> Ints:
     """`x / 2**bits`, rounded half away from zero."""
     x = np.asarray(x, np.int64)
     bits = np.asarray(bits, np.int64)
-    half = (1 << bits) >> 1
+    rounded = x + ((1 << bits) >> 1)
     # Adding a half rounds ties up. A negative tie must go down, so it gets one less.
-    ties_go_down = (x < 0) & (bits > 0)
-    return np.asarray((x + np.where(ties_go_down, half - 1, half)) >> bits)
+    rounded -= (x < 0) & (bits > 0)
+    rounded >>= bits
+    return np.asarray(rounded)
 
 
 def multiply(x: ArrayLike, multiplier: ArrayLike, shift: ArrayLike) -> Ints:
@@ -51,8 +54,10 @@ def multiply(x: ArrayLike, multiplier: ArrayLike, shift: ArrayLike) -> Ints:
     It rounds twice: once in the product, and once in the right shift.
     """
     shift = np.asarray(shift, np.int64)
-    shifted = wrap(np.asarray(x, np.int64) << np.maximum(shift, 0))
-    return rounding_shift(doubling_high_multiply(shifted, multiplier), np.maximum(-shift, 0))
+    left = np.maximum(shift, 0)
+    if left.any():
+        x = np.asarray(x, np.int64) << left
+    return rounding_shift(doubling_high_multiply(wrap(x), multiplier), left - shift)
 
 
 def quantize_multiplier(real: float) -> tuple[int, int]:
@@ -103,5 +108,7 @@ class Rescale:
         return np.asarray(np.maximum(-low, high) < limit)
 
     def __call__(self, sums: ArrayLike) -> Ints:
-        scaled = multiply(wrap(sums), self.multiplier, self.shift)
-        return np.clip(wrap(scaled + self.zero_point), self.low, self.high)
+        scaled = multiply(sums, self.multiplier, self.shift)
+        scaled += self.zero_point
+        # On the few values of a small layer, `np.clip` takes several times as long.
+        return np.minimum(np.maximum(wrap(scaled), self.low), self.high)

@@ -74,12 +74,18 @@ class Addition(Binary):
         factor = self.common_scale / (2**ADD_LEFT_SHIFT * self.output.scale)
         return rescale_to(self.output, factor, activation(self))
 
-    def _term(self, index: int, values: Array) -> Ints:
-        widened = centred(values, self.sources[index]) << ADD_LEFT_SHIFT
-        return self.signs[index] * self.scalings[index](widened)
+    @cached_property
+    def _terms(self) -> list[Ints]:
+        """For each input, what each byte adds to the sum. Negative bytes index from the end."""
+        every_byte = np.arange(256, dtype=np.uint8).view(np.int8)
+        return [
+            sign * scaling(centred(every_byte, source) << ADD_LEFT_SHIFT)
+            for sign, scaling, source in zip(self.signs, self.scalings, self.sources, strict=True)
+        ]
 
     def reference(self, a: Array, b: Array) -> Ints:
-        return self.rescale(self._term(0, a) + self._term(1, b))
+        first, second = self._terms
+        return self.rescale(first.take(a) + second.take(b))
 
     def lower(self) -> Iterator[Layer]:
         yield Add(
