@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -31,6 +31,11 @@ def _in_python_form(text: str) -> str:
     return text.replace(",", ".").replace(_MINUS_SIGN, "-")
 
 
+def _with_lines(cells: list[str], lines: Sequence[int]) -> Iterator[tuple[int, str]]:
+    width = len(cells) // len(lines)
+    return ((lines[index // width], cell) for index, cell in enumerate(cells))
+
+
 class NumberReader:
     """Reads the numbers of one file, and refuses it if it leaves its commas in doubt."""
 
@@ -41,19 +46,21 @@ class NumberReader:
         self._decimal_comma = ""
         self._unclear_comma = ""
 
-    def parse(self, cells: list[str], line: int) -> Array:
+    def parse(self, cells: list[str], lines: Sequence[int]) -> Array:
+        """The numbers in some cells, of which each of `lines` in turn has an equal share."""
         # One pass over the joined text is many times faster than a pass over each cell.
         text = "\n".join(cells)
         if "." in text and not self._point:
-            self._point = f"line {line} has {next(cell for cell in cells if '.' in cell)}"
+            line, cell = next(each for each in _with_lines(cells, lines) if "." in each[1])
+            self._point = f"line {line} has {cell}"
         if "," in text and not self._decimal_comma:
-            self._note_commas(cells, line)
+            self._note_commas(cells, lines)
         try:
             values = np.array(_in_python_form(text).split("\n"), np.float64)
         except ValueError:
-            raise self._not_numbers(cells, line) from None
+            raise self._not_numbers(cells, lines) from None
         if len(values) != len(cells) or not np.isfinite(values).all():
-            raise self._not_numbers(cells, line)
+            raise self._not_numbers(cells, lines)
         return values
 
     def check_marks(self) -> None:
@@ -66,16 +73,21 @@ class NumberReader:
                 hint="Save it with decimal points and no thousands marks.",
             )
 
-    def _note_commas(self, cells: list[str], line: int) -> None:
-        for cell in cells:
+    def _note_commas(self, cells: list[str], lines: Sequence[int]) -> None:
+        for line, cell in _with_lines(cells, lines):
             if _UNCLEAR_COMMA.fullmatch(cell):
                 self._unclear_comma = self._unclear_comma or f"line {line} has {cell}"
             elif "," in cell:
                 self._decimal_comma = f"line {line} has {cell}"
+                return
 
-    def _not_numbers(self, cells: list[str], line: int) -> InputError:
-        faulty = (cell for cell in cells if not math.isfinite(number_or_nan(cell)))
+    def _not_numbers(self, cells: list[str], lines: Sequence[int]) -> InputError:
+        line, cell = next(
+            (line, cell)
+            for line, cell in _with_lines(cells, lines)
+            if not math.isfinite(number_or_nan(cell)) or "\n" in cell
+        )
         return InputError(
-            f"{self._name}: line {line} has '{next(faulty, '')[:40]}' where a number should be",
+            f"{self._name}: line {line} has '{cell[:40]}' where a number should be",
             hint="Remove the line, or give plain numbers with no units or thousands marks.",
         )

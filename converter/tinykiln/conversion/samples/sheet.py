@@ -42,10 +42,10 @@ class Row(NamedTuple):
     @property
     def is_comment(self) -> bool:
         """A sample can start with "#" too, as in the label "#1" and the error "#N/A"."""
-        first, *others = self.cells
-        if first == "#" or first.startswith("# "):
-            return True
-        return first.startswith("#") and not count_numbers(others)
+        first = self.cells[0]
+        if not first.startswith("#"):
+            return False
+        return first == "#" or first.startswith("# ") or not count_numbers(self.cells[1:])
 
 
 class Sheet:
@@ -189,7 +189,7 @@ class Sheet:
 def _split(lines: Iterable[str], separator: str) -> Iterator[Row]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     for written in reader:
-        cells = [cell.strip() for cell in written]
+        cells = list(map(str.strip, written))
         while cells and not cells[-1]:
             cells.pop()
         if cells:

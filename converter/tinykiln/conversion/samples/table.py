@@ -1,20 +1,24 @@
 """CSV files, with a sample on each line, as spreadsheets and loggers write them."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from tinykiln.arithmetic import divide_up
 from tinykiln.conversion.samples.columns import ColumnChooser, ColumnRoles
 from tinykiln.conversion.samples.dataset import Dataset, Shapes, Spool, assemble, fitted
 from tinykiln.conversion.samples.decimals import NumberReader, count_numbers
 from tinykiln.conversion.samples.labels import spelled_alike
 from tinykiln.conversion.samples.layout import Layouts, arranged
-from tinykiln.conversion.samples.sheet import Sheet
+from tinykiln.conversion.samples.sheet import Row, Sheet
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array
+
+_CELLS_AT_ONCE = 1024
 
 
 def read_table(
@@ -61,14 +65,13 @@ def _read_rows(sheet: Sheet, roles: ColumnRoles) -> tuple[Array, Array | None, l
     numbers = NumberReader(sheet.name)
     label_texts: dict[int, list[str]] = {column: [] for column in roles.labels}
     lines = []
-    last_needed = max(roles.sample)
-    for row in sheet.rows():
-        if len(row.cells) <= last_needed:
-            raise sheet.ragged(row)
-        spool.append(numbers.parse([row.cells[column] for column in roles.sample], row.line))
+    for rows in _blocks(sheet, last_needed=max(roles.sample)):
+        cells = [row.cells[column] for row in rows for column in roles.sample]
+        own_lines = [row.line for row in rows]
+        spool.append(numbers.parse(cells, own_lines))
         for column, texts in label_texts.items():
-            texts.append(row.cell(column))
-        lines.append(row.line)
+            texts += [row.cell(column) for row in rows]
+        lines += own_lines
     for column, texts in label_texts.items():
         if "" in texts:
             line = lines[texts.index("")]
@@ -82,11 +85,21 @@ def _read_rows(sheet: Sheet, roles: ColumnRoles) -> tuple[Array, Array | None, l
     return values, np.column_stack(labels) if labels else None, lines
 
 
+def _blocks(sheet: Sheet, last_needed: int) -> Iterator[list[Row]]:
+    """The rows that hold samples, several at a time, since NumPy is slow to start on short ones."""
+    rows = sheet.rows()
+    count = divide_up(_CELLS_AT_ONCE, sheet.width)
+    while block := list(itertools.islice(rows, count)):
+        for row in block:
+            if len(row.cells) <= last_needed:
+                raise sheet.ragged(row)
+        yield block
+
+
 def _labels(texts: list[str], lines: list[int], numbers: NumberReader) -> Array:
     # Among numbers, a word is a fault in the file and not a class.
     if 2 * count_numbers(texts) > len(texts):
-        cells = zip(texts, lines, strict=True)
-        return np.concatenate([numbers.parse([text], line) for text, line in cells])
+        return numbers.parse(texts, lines)
     return np.array(spelled_alike(texts))
 
 
