@@ -45,6 +45,8 @@ class Renode(Emulator):
             "XDG_CONFIG_HOME": str(folder),
             "TMPDIR": str(folder),
             "DOTNET_EnableDiagnostics": "0",
+            # A run is too short to repay the time that .NET takes to profile its own code.
+            "DOTNET_TieredPGO": "0",
         }
         return Launch(
             [catalog.RENODE.require(), "--disable-gui", "--console", "--plain", "run.resc"],
