@@ -103,7 +103,7 @@ for command in COMMANDS:
 
 def main() -> None:
     # Imports and planning make many objects and few cycles, so frequent collection only costs time.
-    gc.set_threshold(100_000)
+    gc.set_threshold(500_000)
     # Nor is there any need to collect them as the process ends.
     atexit.register(gc.freeze)
     # A job that CI cancels unwinds as it does for Ctrl-C, and so stops its emulator.

@@ -113,6 +113,8 @@ class Search:
             peaks.update((segment.peak, segment.in_place_peak))
         #: The limits at which the cheapest partition may change, in ascending order.
         self.limits = sorted(peaks)
+        #: The shortest paths that have been found, by how many of `limits` they were allowed.
+        self._paths: dict[int, _Path] = {}
         if problem.receives:
             self._forbid_whole_input()
 
@@ -122,12 +124,12 @@ class Search:
     @property
     def least_cost(self) -> float:
         """The cost of the cheapest partition when RAM is no object."""
-        return self._shortest_path(self.limits[-1]).cost
+        return self._path_within(self.limits[-1]).cost
 
     def least_limit(self, cost: float) -> int:
         """The least estimate of RAM at which some partition costs less than `cost`."""
         position = bisect.bisect(
-            self.limits, False, key=lambda limit: self._shortest_path(limit).cost < cost
+            self.limits, False, key=lambda limit: self._path_within(limit).cost < cost
         )
         return self.limits[position]
 
@@ -139,7 +141,10 @@ class Search:
         The `excused` segments may be used whatever their estimates. `penalty` is added to the cost
         of each segment that passes only by that excuse, or by making its output in place.
         """
-        path = self._shortest_path(limit, excused, penalty)
+        if excused or penalty:
+            path = self._shortest_path(limit, excused, penalty)
+        else:
+            path = self._path_within(limit)
         if path is _NO_PATH:
             return None
         segments = []
@@ -171,6 +176,13 @@ class Search:
         ]
         if self._shortest_path(least) is _NO_PATH:
             self._ending = with_whole_input
+        self._paths.clear()
+
+    def _path_within(self, limit: int) -> _Path:
+        position = bisect.bisect(self.limits, limit)
+        if position not in self._paths:
+            self._paths[position] = self._shortest_path(limit)
+        return self._paths[position]
 
     def _shortest_path(
         self, limit: int, excused: Collection[Segment] = (), penalty: float = 0
@@ -190,10 +202,11 @@ class Search:
             for segment in ending:
                 if segment.in_place_peak > limit and segment not in excused:
                     continue
-                in_place = segment.peak > max(limit, segment.in_place_peak)
+                is_over = segment.peak > limit
+                in_place = is_over and segment.peak > segment.in_place_peak
                 before = (plain_paths if in_place else best_paths)[segment.first]
-                cost = before.cost + segment.cost + (penalty if segment.peak > limit else 0)
-                if cost > (in_place_path if in_place else plain).cost:
+                cost = before.cost + segment.cost + (penalty if is_over else 0)
+                if before is _NO_PATH or cost > (in_place_path if in_place else plain).cost:
                     continue
                 path = _Path(cost, before.flash + segment.flash, segment, before, in_place)
                 if in_place:
