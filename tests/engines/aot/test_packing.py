@@ -56,6 +56,21 @@ def test_other_weights_are_packed_for_flash_and_not_by_default(cpu, draw, storag
     assert constant_bytes(smallest) < share * constant_bytes(plain)
 
 
+@pytest.mark.parametrize("cpu", [CORTEX_M4, CORTEX_M7], ids=str)
+@pytest.mark.parametrize("activation", ["RELU", "RELU6", "NONE"])
+def test_a_narrow_separable_model_takes_half_of_its_constants_in_4_bits(cpu, activation):
+    def model(int4):
+        b = Builder(3, int4=int4)
+        x = b.input((1, 8, 8, 32))
+        x = b.depthwise(x, activation=activation, weights=kinds.four_bits(b.rng, (1, 3, 3, 32)))
+        weights = kinds.four_bits(b.rng, (32, 1, 1, 32))
+        return parse(b.build(b.conv(x, 32, size=1, activation=activation, weights=weights)))
+
+    packed = assert_exact_on_arm(model(int4=True), cpu)
+    assert storages(packed) == ["4 bits", "4 bits"]
+    assert constant_bytes(packed) < 0.5 * constant_bytes(compile_graph(model(int4=False), cpu))
+
+
 def test_a_model_that_fits_never_looks_for_a_way_to_pack(monkeypatch):
     monkeypatch.setattr(lowering, "field_stager", None)
     assert set(storages(compile_graph(dense_model(kinds.sparse), CORTEX_M4))) == {"8 bits"}

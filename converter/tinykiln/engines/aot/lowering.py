@@ -1,5 +1,6 @@
 """From a graph to layers, and from layers to the kernels that a back end offers for them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -54,9 +55,6 @@ _DENSE_BY_ROWS_RATIO = 8
 _NEGLIGIBLE_FLASH = 96
 #: A second copy of this many weights is smaller than the code that would let layers share them.
 _MOST_REPEATED_WEIGHTS = 300
-#: A depthwise layer has few weights, so the default widens int4 ones if packing would make it more
-#: than this many times as slow.
-_MOST_DEPTHWISE_SLOWDOWN = 1.3
 
 
 def net_of(graph: Graph) -> Net:
@@ -300,14 +298,15 @@ def _with_weights(
         weights_id=hash(layer.weights.tobytes()),
         int4_variants=int4_variants,
         stays_packed=isinstance(layer, Conv)
-        or _are_nearly_as_quick(int4_variants, kernel.variants),
+        or _slowdown(int4_variants, kernel.variants) <= tuning.most_depthwise_slowdown,
         last_resorts=last_resorts,
     )
 
 
-def _are_nearly_as_quick(packed: Sequence[KernelVariant], plain: Sequence[KernelVariant]) -> bool:
-    quickest = min(variant.cycles for variant in plain)
-    return any(variant.cycles <= quickest * _MOST_DEPTHWISE_SLOWDOWN for variant in packed)
+def _slowdown(packed: Sequence[KernelVariant], plain: Sequence[KernelVariant]) -> float:
+    """The cycles of the quickest packed variant, as a multiple of the quickest plain one's."""
+    quickest = min((variant.cycles for variant in packed), default=math.inf)
+    return quickest / min(variant.cycles for variant in plain)
 
 
 def _takes_rows_as_they_come(layer: Conv) -> bool:

@@ -22,7 +22,7 @@ from tinykiln.engines.aot.kernels.formats import (
 )
 from tinykiln.engines.aot.kernels.variants import AssemblyCode, Storage
 from tinykiln.model.graph import Array
-from tinykiln.model.layers import Code, Filter
+from tinykiln.model.layers import Code, Depthwise, Filter
 
 #: A format must save this many bytes of a layer, to repay the code that unpacks it.
 _LEAST_NIBBLE_SAVING = 128
@@ -42,6 +42,9 @@ class UnpackTuning(NamedTuple):
     nibble_span: int = 4
     #: Whether a C pointer cannot reach all of flash.
     has_far_flash: bool = False
+    #: A depthwise layer's weights are usually less than half of its constants, so the default
+    #: widens int4 ones if packing would make it more than this many times as slow.
+    most_depthwise_slowdown: float = 1.3
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,9 @@ class Stager:
 def nibble_stager(layer: Filter, tuning: UnpackTuning, memory: MemoryPrices) -> Stager | None:
     """None unless the weights fit four bits, and are enough to repay the code."""
     count = layer.weights.size
-    if count // 2 < _LEAST_NIBBLE_SAVING or not Nibbles.can_hold(layer.weights):
+    # Tuned kernels pad or widen a depthwise layer's weights, so packing saves more of those.
+    saving = count if isinstance(layer, Depthwise) else count // 2
+    if saving < _LEAST_NIBBLE_SAVING or not Nibbles.can_hold(layer.weights):
         return None
     return Stager(Nibbles(tuning.nibble_span), count, tuning, memory)
 

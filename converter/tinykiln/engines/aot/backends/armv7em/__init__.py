@@ -26,6 +26,9 @@ from tinykiln.model.layers import Conv, Depthwise, Lookup, Pool, Reduce, Rows
 _PORTABLE_FILTER_PACE = Price(m4=1.7, m7=1.1)
 #: The same, where the weights have been unpacked to RAM.
 _STAGED_FILTER_PACE = Price(m4=1.25, m7=0.88)
+#: Packing saves two thirds of a depthwise tile's constants. Only a layer that it would take from
+#: the tile to plain C is widened.
+_MOST_DEPTHWISE_SLOWDOWN = 2
 _UNPACK_PRICES = {
     "m4": UnpackWork(
         blocks=27,
@@ -90,7 +93,8 @@ class Armv7emBackend(Backend):
 
     @property
     def unpack_tuning(self) -> UnpackTuning:
-        return UnpackTuning(_UNPACK_PRICES[self.cpu.price_column])
+        prices = _UNPACK_PRICES[self.cpu.price_column]
+        return UnpackTuning(prices, most_depthwise_slowdown=_MOST_DEPTHWISE_SLOWDOWN)
 
     def packed_conv(
         self, layer: Conv, traversal: Traversal, shares_weights: bool, stager: Stager

@@ -25,6 +25,7 @@ from tinykiln.engines.aot.backends.armv7em.conv import (
 from tinykiln.engines.aot.backends.armv7em.conv_method import ConvMethod, ConvShape
 from tinykiln.engines.aot.backends.armv7em.im2col import Im2col, im2col_choices
 from tinykiln.engines.aot.backends.armv7em.loop_nest import UNROLLED_BYTES, LoopNest, OverNibbles
+from tinykiln.engines.aot.backends.armv7em.short_scales import SHORT_CHANNEL_BYTES, ShortScales
 from tinykiln.engines.aot.backends.armv7em.tile import Tile, nibble_packing_for, pack, packing_for
 from tinykiln.engines.aot.kernels import KernelVariant, call_cycles, even_bands
 from tinykiln.engines.aot.kernels.formats import Blocks
@@ -50,6 +51,8 @@ class _UnpackingMethod(ConvMethod):
     """C stages one group after another, and runs all of a chunk's tiles on each."""
 
     staging: Staging
+    #: None if the biases and scales are stored as the tile reads them.
+    short: ShortScales | None
 
     @property
     def groups(self) -> StagedGroups:
@@ -73,7 +76,8 @@ class _UnpackingMethod(ConvMethod):
     def cycles(self) -> float:
         shapes = self.chunking.shapes.items()
         passes = sum(count * self._passes(*shape) for shape, count in shapes)
-        in_c = self.groups.total * _GROUP_CYCLES + self._scale_bytes / 4 * _SCALE_WORD_CYCLES
+        words = self._staged_scale_bytes / 4
+        in_c = self.groups.total * _GROUP_CYCLES + words * _SCALE_WORD_CYCLES
         scales = self.conv.prices.read_cycles(self._scale_bytes, passes)
         staging = self.staging.cycles(passes) + passes * in_c * self.shape.cpu.c_pace + scales
         return super().cycles + staging
@@ -87,20 +91,25 @@ class _UnpackingMethod(ConvMethod):
             "bias_words": self._bias_words,
             "scales_at": self._bias_words + weight_words,
             "scale_words": self.main.group_bytes // 4 - self._bias_words - weight_words,
+            "is_mixed": self.shape.packing == "mixed",
         }
         layouts = {
             "weights": f"A block for each group of {self.groups.size} channels, in the order that "
             "its assembly function reads them once they are unpacked.",
             "scales": f"For each group of {self.groups.size} channels: their biases and scales.",
         }
+        if self.short:
+            layouts["scales"] = self.short.layout
         plain = replace(super().code(layer, requantizer), layouts=layouts)
-        return self.staging.code(plain, groups=self.groups, stage=stage)
+        return self.staging.code(plain, groups=self.groups, stage=stage, short=self.short)
 
     def _constants(self, layer: Conv, requantizer: Requantizer | None) -> dict[str, Array]:
         """What the tile reads before and after each group's weights."""
         if requantizer is None:
             return {}
         spread = self.groups.spread
+        if self.short:
+            return {"scales": spread(self.short.words)}
         bias = spread(layer.folded_bias - requantizer.centre)
         scales = replace(requantizer, words=spread(requantizer.words))
         no_weights = np.zeros((len(bias), self.shape.taps.size, 0), np.int8)
@@ -112,6 +121,13 @@ class _UnpackingMethod(ConvMethod):
 
     @property
     def _scale_bytes(self) -> int:
+        """What the biases and scales take in flash."""
+        if self.short:
+            return self.groups.total * self.groups.size * SHORT_CHANNEL_BYTES
+        return self._staged_scale_bytes
+
+    @property
+    def _staged_scale_bytes(self) -> int:
         return self.groups.total * self.shape.block_bytes(0, self.conv.form)
 
     def _passes(self, rows: int, pixels: int) -> int:
@@ -135,6 +151,7 @@ class _PackedLayer:
     #: The least and the greatest value of each channel's accumulator.
     low: Ints
     high: Ints
+    short: ShortScales | None
 
     def staged_methods(self, im2col: Im2col) -> Iterator[ConvMethod]:
         arranged = im2col.arrange(self.layer.weights, self.traversal)
@@ -161,8 +178,18 @@ class _PackedLayer:
                 narrow, staging = staged(channels)
                 tile = replace(narrow, pixels=pixels, pitch=pitch)
                 chunking = chunking_for(chunk or pixels, tile, self.traversal)
-                shape = (self.conv, im2col, chunking, tile)
-                methods.append(_UnpackingMethod(*shape, "unpacked", UNROLLED_BYTES, staging))
+                methods.append(
+                    _UnpackingMethod(
+                        self.conv,
+                        im2col,
+                        chunking,
+                        tile,
+                        "unpacked",
+                        UNROLLED_BYTES,
+                        staging,
+                        self.short,
+                    )
+                )
             return quickest_of(methods)
 
         if self.traversal.pixels == 1:
@@ -199,7 +226,10 @@ def variants(
     form = requantizer.form if requantizer else None
     window = WindowGeometry.of(layer)
     conv = ConvShape(window, layer.source, layer.target.channels, stager.memory, form)
-    packed = _PackedLayer(cpu, layer, traversal, conv, stager, low - left_out, high - left_out)
+    short = ShortScales.of(layer.folded_bias - left_out, requantizer) if requantizer else None
+    packed = _PackedLayer(
+        cpu, layer, traversal, conv, stager, low - left_out, high - left_out, short
+    )
 
     best: list[ConvMethod] = []
     for im2col in im2col_choices(window, traversal):

@@ -13,6 +13,7 @@ import numpy as np
 from tinykiln.arithmetic import divide_up
 from tinykiln.cpus import Cpu
 from tinykiln.engines.aot.backends.armv7em.depthwise import DepthwiseTiling, all_tilings, tiles_code
+from tinykiln.engines.aot.backends.armv7em.short_scales import SHORT_CHANNEL_BYTES, ShortScales
 from tinykiln.engines.aot.kernels import KernelVariant
 from tinykiln.engines.aot.kernels.formats import Blocks
 from tinykiln.engines.aot.kernels.staging import StagedGroups, Stager, Staging
@@ -20,13 +21,13 @@ from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.model.layers import Code, Depthwise
 
 #: About how many channels are staged at once. More take fewer calls, and more scratch.
-_GROUP_SIZES = (16, 64)
+_GROUP_SIZES = (16, 32, 64)
 #: C holds a channel's weights in variables, so there cannot be many.
 _MOST_TAPS = 32
 #: What C takes on a Cortex-M4 for each group, and in a channel for each weight and each word.
 _GROUP_CYCLES = 30
 _TAP_CYCLES = 2.5
-_WORD_CYCLES = 5.5
+_WORD_CYCLES = 4.2
 #: About what that C takes in flash, besides what each weight and each word adds.
 _C_BYTES = 60
 _TAP_CODE_BYTES = 6
@@ -67,7 +68,9 @@ def _variant(
     words = tiling.layout.words
     taps = layer.weights[0].size
     staged_channels = groups.total * groups.size
-    scale_bytes = 4 * (1 + tiling.layout.form.words) * staged_channels
+    short = ShortScales.of(layer.folded_bias - tiling.requantizer.centre, tiling.requantizer)
+    channel_bytes = SHORT_CHANNEL_BYTES if short else 4 * (1 + tiling.layout.form.words)
+    scale_bytes = channel_bytes * staged_channels
     calls = divide_up(traversal.height, tiling.band)
 
     in_c = groups.total * _GROUP_CYCLES
@@ -83,40 +86,52 @@ def _variant(
         cycles=round(cycles),
         scratch=4 * words * groups.size + staging.stage_bytes,
         flash=staging.flash + scale_bytes + code_bytes,
-        code=partial(_code, layer, tiling, groups, staging),
+        code=partial(_code, layer, tiling, groups, staging, short),
         storage=staging.storage,
     )
 
 
 def _code(
-    layer: Depthwise, tiling: DepthwiseTiling, groups: StagedGroups, staging: Staging
+    layer: Depthwise,
+    tiling: DepthwiseTiling,
+    groups: StagedGroups,
+    staging: Staging,
+    short: ShortScales | None,
 ) -> Code:
     layout = tiling.layout
     requantizer = tiling.requantizer
-    scales = np.hstack([(layer.bias - requantizer.centre)[:, None], requantizer.words])
+    scales = np.hstack([(layer.folded_bias - requantizer.centre)[:, None], requantizer.words])
     tiles = tiles_code(layer, tiling, "unpacked", groups.size)
-    staged_scales = groups.spread(scales).astype(np.int32)
     layouts = {
         "weights": f"A block for each {groups.size} channels, by channel, row and column.",
         "scales": "For each channel: its bias, and then the scales that its tile reads.",
     }
+    if short:
+        scales = short.words
+        layouts["scales"] = short.layout
+    staged_scales = groups.spread(scales).astype(np.int32)
     taps = layout.rows * layout.taps
-    bias_columns = [np.flatnonzero(inside).tolist() for inside in layout.biases]
-    used_columns = sorted(set().union(*bias_columns))
+    padded_columns = [np.flatnonzero(np.logical_not(inside)).tolist() for inside in layout.biases]
+    used_columns = sorted(set().union(*padded_columns))
+    args = {**tiles.args, "scales": staged_scales}
+    if used_columns:
+        args["zero_point"] = layer.zero_point
     return staging.code(
         replace(
             tiles,
             template="depthwise_groups",
-            args={**tiles.args, "scales": staged_scales, "zero_point": layer.zero_point},
+            args=args,
             stack_slots=tiles.stack_slots + taps + layout.words,
             layouts=layouts,
         ),
         groups=groups,
         taps=taps,
-        bias_columns=bias_columns,
+        padded_columns=padded_columns,
         column_taps={column: range(column, taps, layout.taps) for column in used_columns},
         pairs=[[row * layout.taps + tap for row, tap in pair] for pair in layout.pairs],
         fraction=layout.form.fraction,
-        scale_words=scales.shape[1],
+        short=short,
+        first_scale=layout.words - layout.form.words,
+        scale_words=layout.form.words,
         stage_at=4 * layout.words * groups.size,
     )
