@@ -1,6 +1,7 @@
 """Four-bit weights, from int8 models, which need no TensorFlow."""
 
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,10 @@ from tests.support.builder import Builder, random_inputs
 from tests.support.commands import fields, run
 from tests.support.oracle import assert_reference_is_exact
 from tests.support.random_graphs import random_model
+from tinykiln.conversion.accuracy import AccuracyError
 from tinykiln.conversion.quantize.weights import grids, rounding
 from tinykiln.model.graph import parse, read
+from tinykiln.model.operators import tflite_of
 from tinykiln.model.reference import Reference
 
 FOUR = tinykiln.ConvertOptions(weight_bits=4)
@@ -175,6 +178,81 @@ def test_auto_narrows_only_what_the_limit_needs_and_the_gate_says_if_that_will_d
     assert "<td>4\n" in Path("page.html").read_text()
     written = fields(f"convert m.tflite {target} -o fitted.tflite")
     assert written["accuracy"]["weight_bits"] == tight["weight_bits"]
+
+
+def test_equal_weights_are_rounded_alike_and_so_stored_once():
+    b = Builder(0)
+    x = b.input((1, 32), quantization=(0.03, 0))
+    b.dense(x, 32, name="first")
+    graph = parse(b.build())
+    (first,) = graph.nodes
+    (middle,) = first.outputs
+    inputs = (middle, replace(first.inputs[1]), None)
+    second = replace(first, name="second", inputs=inputs, outputs=(replace(middle),))
+    twice = replace(graph, nodes=(first, second), outputs={"y": second.outputs[0]})
+    Path("m.tflite").write_bytes(tflite_of(twice).content)
+    options = replace(FOUR, accept=["all"])
+    nodes = tinykiln.load_model("m.tflite", correlated(b.rng, 60, 32), options).graph.nodes
+    (weights,) = {node.inputs[1] for node in nodes if node.kind == "CONV_2D"}
+    assert weights.is_int4
+
+
+def test_dead_channels_give_the_live_ones_no_room_to_keep_8_bits():
+    b = Builder(0)
+    x = b.dense(b.input((1, 32), quantization=(0.03, 0)), 16, name="live")
+    x = b.dense(x, 2048, name="wide")
+    mostly_unread = b.rng.integers(-127, 128, (16, 2048)) * (np.arange(2048) < 16)
+    Path("m.tflite").write_bytes(b.build(b.dense(x, 16, weights=mostly_unread, name="last")))
+    model = tinykiln.load_model(
+        "m.tflite", correlated(b.rng, 40, 32), replace(FOUR, accept=["all"])
+    )
+    assert model.weight_bits == {"live": 4, "wide": 4, "last": 4}
+
+
+def test_it_warns_if_most_weights_cannot_have_4_bits():
+    b = Builder(0)
+    x = b.conv(b.input((1, 4, 4, 4), quantization=(0.03, 0)), 8, size=1)
+    Path("m.tflite").write_bytes(b.build(b.conv(x, 8, groups=2)))
+    np.save("x.npy", b.rng.normal(size=(20, 4, 4, 4)))
+    result = run("convert m.tflite --data x.npy --weight-bits 4 --accept all -o four.tflite")
+    assert "90% of the weights of m keep 8 bits" in result.stderr
+
+
+def save_convolutions():
+    b = Builder(0)
+    x = b.input((1, 8, 8, 16), quantization=(0.03, 0))
+    for number, channels in enumerate((24, 32)):
+        x = b.conv(x, channels, activation="RELU", name=f"layer{number}")
+    Path("m.tflite").write_bytes(b.build(x))
+    return correlated(b.rng, 60, 8 * 8 * 16).reshape(-1, 8, 8, 16)
+
+
+def test_auto_prefers_fewer_bits_to_slow_code_unless_they_fail_the_check():
+    data = save_convolutions()
+    least = tinykiln.check("m.tflite", "stm32f7", options=tinykiln.BuildOptions(max_flash=4096))
+    limit = tinykiln.BuildOptions(max_flash=least.flash.used + 16)
+    slow = tinykiln.check("m.tflite", "stm32f7", options=limit)
+    auto = tinykiln.ConvertOptions(weight_bits="auto", accept=["all"])
+    model = tinykiln.load_model("m.tflite", data, auto)
+    quick = tinykiln.check(model, "stm32f7", options=limit)
+    assert slow.fits and quick.fits and 4 in quick.weight_bits.values()
+    assert quick.time.cycles < slow.time.cycles / 2
+
+    def inaccurate(_saving):
+        raise AccuracyError("it fails the accuracy check")
+
+    kept = tinykiln.check(replace(model, narrowed=inaccurate), "stm32f7", options=limit)
+    assert kept.fits and set(kept.weight_bits.values()) == {8}
+
+
+def test_the_gates_forecast_for_4_bits_holds_on_both_sides_of_the_limit():
+    data = save_convolutions()
+    four = tinykiln.load_model("m.tflite", data, replace(FOUR, accept=["all"]))
+    least = tinykiln.check(four, "stm32f7", options=tinykiln.BuildOptions(max_flash=4096)).flash
+    forecasts = {1000: "and would fit", 0: "and might fit", -1000: "would not make it fit"}
+    for room, forecast in forecasts.items():
+        line = f"check m.tflite --board stm32f7 --max-flash {least.used + room}"
+        assert forecast in run(line, 1).stderr
 
 
 def test_auto_keeps_8_bits_in_the_layer_that_minds_most():

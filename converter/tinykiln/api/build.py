@@ -10,7 +10,7 @@ from typing import Literal
 
 from tinykiln import engines, progress, projects
 from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
-from tinykiln.api.narrowing import flash_saving, within_flash
+from tinykiln.api.narrowing import flash_saving, four_bit_mock_up, within_flash
 from tinykiln.api.options import BuildOptions
 from tinykiln.cpus import CPUS, GENERIC, Cpu, cpu_named
 from tinykiln.errors import InputError
@@ -152,11 +152,11 @@ def choose_weight_bits(
     if not targets:
         return loaded
 
-    def excess(candidate: Model) -> int:
+    def measure(candidate: Model, *, squeeze: bool) -> list[Budget]:
         each_board = zip(targets, options.for_each(targets), strict=True)
-        return max(gate(candidate, board, own).budget.flash_excess for board, own in each_board)
+        return [gate(candidate, board, own, squeeze=squeeze).budget for board, own in each_board]
 
-    return replace(within_flash(loaded, options, excess), data=loaded.data, narrowed=None)
+    return within_flash(loaded, options, measure)
 
 
 def gate(
@@ -172,8 +172,14 @@ def gate(
     `extend` may add code of its own to the library, which then counts against the budget too.
     Without `squeeze`, no speed is given up to meet the limit on flash.
     """
+
+    @cache
+    def with_four_bits() -> Budget:
+        smallest = replace(options, optimize="flash")
+        return _fit_to_board(four_bit_mock_up(model), board, extend, True, smallest).budget
+
     fitted = _knowing_rows(partial(_fit_to_board, model, board, extend, squeeze), options)
-    fitted = _knowing_weights(fitted, model, options)
+    fitted = _knowing_weights(fitted, model, options, with_four_bits)
     if fitted.firmware and board.port.is_device_memory(fitted.firmware.arena_bank):
         _log.warning(
             "the arena goes to %s, which is Device memory until firmware says otherwise, and "
@@ -218,10 +224,20 @@ def _gate_library(model: Model, cpu: Cpu, options: BuildOptions) -> Fitted:
     return _knowing_weights(_knowing_rows(fit, options), model, options)
 
 
-def _knowing_weights(fitted: Fitted, model: Model, options: BuildOptions) -> Fitted:
+def _knowing_weights(
+    fitted: Fitted,
+    model: Model,
+    options: BuildOptions,
+    with_four_bits: Callable[[], Budget] | None = None,
+) -> Fitted:
     """Tells the budget the bits of each layer and, if flash is over, what fewer would save."""
     saving = flash_saving(model, options) if fitted.budget.flash.excess else 0
-    budget = replace(fitted.budget, weight_bits=model.weight_bits, int4_saving=saving)
+    budget = replace(
+        fitted.budget,
+        weight_bits=model.weight_bits,
+        int4_saving=saving,
+        with_four_bits=with_four_bits,
+    )
     return replace(fitted, budget=budget)
 
 

@@ -156,8 +156,13 @@ def load_model(
     if options.weight_bits == "auto":
         return replace(load(0), narrowed=load)
     loaded = load(None if options.weight_bits == 4 else 0)
-    if options.weight_bits == 4 and 4 not in loaded.weight_bits.values():
-        _log.warning("%s has no layer whose weights can have 4 bits in TFLite Micro", loaded.name)
+    if options.weight_bits == 4 and (share := int4.share_with_8_bits(loaded.graph)) > 0.5:
+        _log.warning(
+            "%.0f%% of the weights of %s keep 8 bits, since TFLite Micro has no int4 kernel for "
+            "their layers: docs/weights.md lists those",
+            100 * share,
+            loaded.name,
+        )
     return loaded
 
 
@@ -172,8 +177,7 @@ def _requantized(
     model: Model, saving: int | None, options: ConvertOptions, limits: AccuracyLimits
 ) -> Model:
     """An int8 model with 4-bit weights, judged by its own outputs, or as it is if that will do."""
-    has_enough = saving is None and int4.most_saving(model.graph) <= int4.spare_room(model.graph)
-    if saving == 0 or has_enough:
+    if saving == 0 or (saving is None and int4.is_narrow_enough(model.graph)):
         return model
     if model.dataset is None:
         raise InputError(

@@ -130,17 +130,19 @@ def with_room_for_monitor(
     if model.narrowed is None:
         return model
 
-    def excess(candidate: Model) -> int:
+    def measure(candidate: Model, *, squeeze: bool) -> list[Budget]:
         monitor = Monitor.of(candidate.graph, settings)
-        return _gate_with(monitor, candidate, board, options).budget.flash_excess
+        return [_gate_with(monitor, candidate, board, options, squeeze).budget]
 
-    return replace(within_flash(model, options, excess), data=model.data, narrowed=None)
+    return within_flash(model, options, measure)
 
 
-def _gate_with(monitor: Monitor, model: Model, board: Board, options: BuildOptions) -> Fitted:
+def _gate_with(
+    monitor: Monitor, model: Model, board: Board, options: BuildOptions, squeeze: bool = True
+) -> Fitted:
     if monitor.reads_input:
         options = replace(options, keep_input=True)
-    return gate(model, board, options, monitor.around)
+    return gate(model, board, options, monitor.around, squeeze=squeeze)
 
 
 def _runs(model: Model) -> Iterator[Iterator[Sample]]:

@@ -14,9 +14,11 @@ _LAYERS_SHOWN = 5
 #: The most that the serial runner and its port add to a `main` that only invokes the model.
 RUNNER_FLASH_BYTES = 2048
 RUNNER_RAM_BYTES = 192
-#: The code that 4-bit weights add for each layer, and the share of their saving that is sure.
-_UNPACKING_BYTES = 150
-_SURE_SHARE = 0.85
+#: Four bits save at most this many times half of the weights, since some scales get shorter too.
+_MOST_SAVED_SHARE = 1.5
+#: A mock-up's flash can be off by this share of what 4 bits save, and by these bytes of code.
+_MOCK_UP_ERROR_SHARE = 0.05
+_MOCK_UP_ERROR_BYTES = 512
 
 
 @dataclass(frozen=True)
@@ -210,6 +212,10 @@ class Budget:
     weight_bits: Mapping[str, int] = field(default_factory=dict, kw_only=True)
     #: Where flash is over its limit, about how many bytes 4-bit weights would save.
     int4_saving: int = field(default=0, kw_only=True)
+    #: Measures the smallest plan of a mock-up that has 4-bit weights.
+    with_four_bits: "Callable[[], Budget] | None" = field(
+        default=None, kw_only=True, compare=False, repr=False
+    )
 
     @property
     def estimated(self) -> bool:
@@ -381,23 +387,25 @@ def _flash_overrun(budget: Budget) -> _Overrun:
 
 
 def _with_four_bits(budget: Budget) -> str:
-    """Says whether 4-bit weights would fit, as far as arithmetic can tell without a link."""
+    """Says whether 4-bit weights would fit. Unless that is hopeless, it links a mock-up to see."""
     flash = budget.flash
-    most_saved = min(budget.int4_saving, flash.parts.get("constants", 0) // 2)
-    if most_saved < flash.excess:
+    is_hopeless = flash.excess > _MOST_SAVED_SHARE * budget.int4_saving + _MOCK_UP_ERROR_BYTES
+    if is_hopeless or budget.with_four_bits is None:
         return (
-            f"With 4-bit weights it would still take at least {flash.used - most_saved:,} bytes, "
+            f"4-bit weights would save about {budget.int4_saving:,} bytes at best, "
             "so --weight-bits 4 would not make it fit."
         )
-    # Weights that the compiler has packed already may have nothing more to save.
-    unpacked = sum(layer.flash_bytes for layer in budget.layers if not layer.is_packed)
-    saved = most_saved if budget.interpreted else min(most_saved, unpacked // 2)
-    saved = max(saved - _UNPACKING_BYTES * len(budget.weight_bits), 0)
-    is_sure = budget.linked and flash.excess <= _SURE_SHARE * saved
+    narrow = budget.with_four_bits()
+    error = round(_MOCK_UP_ERROR_SHARE * budget.int4_saving) + _MOCK_UP_ERROR_BYTES
+    takes = f"With 4-bit weights it would take about {narrow.flash.used:,} bytes"
+    if not narrow.flash.allows(-error):
+        return f"{takes}, so --weight-bits 4 would not make it fit."
+    if narrow.ram.excess:
+        return f"{takes}, but its RAM would be {_qualifier(narrow)}{_of_limit(narrow.ram)}."
+    is_sure = narrow.linked and narrow.fits and narrow.flash.allows(error)
     return (
-        f"With 4-bit weights it would take about {flash.used - saved:,} bytes, and "
-        f"{'would' if is_sure else 'might'} fit: give --weight-bits 4, or auto for as few layers "
-        "as need them."
+        f"{takes}, and {'would' if is_sure else 'might'} fit: give --weight-bits 4, or auto for "
+        "as few layers as need them."
     )
 
 

@@ -27,7 +27,7 @@ def test_the_example_keeps_its_answers_with_4_bits(quantize, digits):
     path, images, labels = digits
     model = quantize(path, (images, labels), weight_bits=4)
     weights = weights_of(model)
-    assert sum(each.size for each in weights if each.is_int4) > 0.96 * sum(w.size for w in weights)
+    assert sum(each.size for each in weights if each.is_int4) > 0.95 * sum(w.size for w in weights)
     assert model.report.outputs[0].same_class > 0.95
     assert set(model.report.weight_bits) <= {layer.name for layer in model.report.layers}
 
@@ -35,7 +35,7 @@ def test_the_example_keeps_its_answers_with_4_bits(quantize, digits):
 def test_the_steps_of_a_recurrent_layer_still_share_their_weights(keras, quantize):
     source = keras.Sequential([keras.Input((20, 4)), keras.layers.GRU(16), keras.layers.Dense(3)])
     narrow = set(weights_of(quantize(randomized(source), samples(20, 4), weight_bits=4)))
-    assert len(narrow) <= 5 and sum(each.is_int4 for each in narrow) >= 3
+    assert len(narrow) == 5 and sum(each.is_int4 for each in narrow) >= 3
 
 
 @pytest.mark.parametrize("bits", [8, 4])

@@ -10,7 +10,7 @@ from tinykiln.conversion.quantize import diagnose, feed
 from tinykiln.conversion.quantize.candidate import real_outputs
 from tinykiln.conversion.quantize.int8 import with_intermediates
 from tinykiln.conversion.quantize.trial import Trial
-from tinykiln.conversion.quantize.weights.reround import with_int4_weights
+from tinykiln.conversion.quantize.weights.reround import with_int4_weights, with_rough_int4_weights
 from tinykiln.conversion.samples import Dataset, Record
 from tinykiln.model.graph import Graph, parse
 from tinykiln.model.operators import tflite_of
@@ -39,11 +39,7 @@ def requantize(
         feed.check(each, (), record.states)
 
     narrow, _ = with_int4_weights(graph, calibration, {}, saving)
-    metadata = {name: value for name, value in graph.metadata.items() if name not in _OUTDATED}
-    metadata[Record.KEY] = record.encode()
-    nodes = tuple(with_intermediates(node) for node in narrow.nodes)
-    content = tflite_of(replace(narrow, nodes=nodes, metadata=metadata)).content
-
+    content = _file_of(narrow)
     candidate = _Requantized(parse(content), record)
     trial = Trial(candidate, evaluation, real_outputs(graph, evaluation), has_initial_weights=False)
     findings = list(trial.missing_classes(calibration, partial(real_outputs, graph)))
@@ -59,3 +55,15 @@ def requantize(
         requantized=True,
     )
     return Conversion(content, report)
+
+
+def int4_mock_up(graph: Graph) -> Graph:
+    """The graph with roughly rounded 4-bit weights, to show what memory it would take."""
+    return parse(_file_of(with_rough_int4_weights(graph)))
+
+
+def _file_of(narrow: Graph) -> bytes:
+    metadata = {name: value for name, value in narrow.metadata.items() if name not in _OUTDATED}
+    metadata[Record.KEY] = Record.of(narrow).encode()
+    nodes = tuple(with_intermediates(node) for node in narrow.nodes)
+    return tflite_of(replace(narrow, nodes=nodes, metadata=metadata)).content

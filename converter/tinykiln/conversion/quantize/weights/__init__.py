@@ -3,7 +3,8 @@
 It works on the int8 graph and runs it in the host reference, so it serves every importer, and a
 model that was quantized elsewhere.
 
-    reround      the two things that it does, as a whole
+    reround      the things that it does, as a whole
+    sharing      makes equal weights one tensor, so that they stay equal
     choice       which layers get 4 bits
     calibrated   rounds each layer in turn, on the inputs that the rounded layers before it give
     lockstep     runs many samples through a graph, one operator at a time

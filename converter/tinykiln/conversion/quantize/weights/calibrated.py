@@ -188,10 +188,21 @@ def on_its_grid(op: Weighted, originals: Originals) -> Rounded | None:
     """For weights that were trained to 4 bits, those very weights. None for any others."""
     rows = real_rows(op, originals)
     steps = grids.int4_steps(rows)
+    return None if steps is None else _to_nearest(op, rows, steps)
+
+
+def roughly(op: Weighted) -> Rounded:
+    """4-bit weights that need no samples. They serve only to measure a model's size."""
+    rows = real_rows(op, {})
+    steps = _trained_scales(rows, 4)
     if steps is None:
-        return None
+        steps = rounding.clipped_scales(rows, np.ones(1), grids.INT4_RANGE)
+    return _to_nearest(op, rows, steps)
+
+
+def _to_nearest(op: Weighted, rows: Array, steps: Array) -> Rounded:
     scales = np.maximum(steps, _least_scales(op)).astype(np.float32)
-    whole = np.round(rows / scales[:, None])
+    whole = np.clip(np.round(rows / scales[:, None]), *grids.INT4_RANGE)
     return Rounded(_tensor(op, whole, scales, 4), np.zeros(op.channels))
 
 

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from tinykiln.conversion.accuracy.structure import last_operators
-from tinykiln.conversion.quantize.weights import int4
 from tinykiln.conversion.quantize.weights.calibrated import Rounded, Rounder, is_roundable
 from tinykiln.conversion.quantize.weights.lockstep import Lockstep
 from tinykiln.model.graph import Graph, Tensor
@@ -69,11 +68,13 @@ def _error(original: Lockstep, changed: Lockstep, tensor: Tensor) -> float:
     return float(error / max(expected.var(axis=0).mean(), 1))
 
 
-def spared(harm: Mapping[Tensor, float], room: int) -> Collection[Tensor]:
-    """The weights that keep 8 bits: those that mind most for their size, in `room` more bytes."""
+def spared(
+    harm: Mapping[Tensor, float], costs: Mapping[Tensor, float], room: float
+) -> Collection[Tensor]:
+    """The weights that keep 8 bits: those that mind most for their cost, as `room` allows."""
     kept = []
-    for weights in sorted(harm, key=lambda each: -harm[each] / each.size):
-        if int4.saving(weights) <= room:
+    for weights in sorted(harm, key=lambda each: -harm[each] / costs[each]):
+        if costs[weights] <= room:
             kept.append(weights)
-            room -= int4.saving(weights)
+            room -= costs[weights]
     return kept

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tinykiln.conversion.quantize.weights.sharing import with_equal_weights_shared
 from tinykiln.model.graph import Graph, Node, Tensor, constant
 from tinykiln.model.layers import Filter, Net, height_of
 from tinykiln.model.layers.prune import prune_channels
@@ -14,7 +15,9 @@ from tinykiln.model.operators.conv import int4_hazard
 
 #: The share of the weights that may keep 8 bits, when 4 are asked for. A first layer, a last one or
 #: a bottleneck often loses more than all the rest, and saves hardly anything.
-_SPARED_SHARE = 0.03
+SPARED_SHARE = 0.05
+#: The quickest kernels store an 8-bit depthwise layer in several bytes for each of its weights.
+_DEPTHWISE_WIDENING = 4
 
 
 def narrowable(graph: Graph) -> list[Tensor]:
@@ -36,34 +39,68 @@ def _takes_int4(node: Node) -> bool:
     return source.data is None and source.dtype == np.int8 and int4_hazard(node) is None
 
 
-def saving(weights: Tensor) -> int:
-    """The bytes that 4 bits save."""
-    return weights.size // 2
-
-
 def most_saving(graph: Graph) -> int:
-    """The bytes that 4 bits would save if every layer that can have them did."""
-    return sum(saving(weights) for weights in narrowable(graph))
+    """The bytes of the file that 4 bits would save if every layer that can have them did."""
+    return sum(weights.size // 2 for weights in narrowable(graph))
 
 
-def compiled_saving(graph: Graph) -> int:
-    """That part of `most_saving` which is in channels that the compiler does not remove as dead."""
+def savings(graph: Graph) -> dict[Tensor, int]:
+    """The bytes that 4 bits would save of each of the `narrowable` weights, once it is compiled.
+
+    The compiler stores equal weights once, and removes dead channels, which can be most of all.
+    """
+    graph = with_equal_weights_shared(graph)
     whole = Net.of(lower(graph), graph.inputs.values(), graph.outputs.values())
     pruned = prune_channels(whole, multiple=1)
-    shares = {
+    alive = {
         old.name: new.weights.size / old.weights.size
         for old, new in zip(whole.layers, pruned.layers, strict=True)
         if isinstance(old, Filter) and isinstance(new, Filter)
     }
     names = {tensor: node.name for node in graph.nodes for tensor in node.inputs}
-    return int(sum(saving(each) * shares.get(names[each], 0) for each in narrowable(graph)))
+    return {
+        weights: math.ceil(weights.size / 2 * alive.get(names[weights], 1))
+        for weights in narrowable(graph)
+    }
 
 
-def spare_room(graph: Graph) -> int:
-    """The bytes of that saving which may be given up, when 4 bits are asked for."""
+def shares(graph: Graph) -> dict[Tensor, float]:
+    """For each of the `narrowable` weights, its share of them all: in the file, or once compiled.
+
+    It is the greater of the two, so that sparing a small share keeps both small.
+    """
+    depthwise = {node.inputs[1] for node in graph.nodes if node.kind == "DEPTHWISE_CONV_2D"}
+    compiled = {
+        weights: saving * (_DEPTHWISE_WIDENING if weights in depthwise else 1)
+        for weights, saving in savings(graph).items()
+    }
+    all_in_file = sum(weights.size for weights in compiled)
+    all_compiled = sum(compiled.values())
+    return {
+        weights: max(weights.size / all_in_file, saving / all_compiled)
+        for weights, saving in compiled.items()
+    }
+
+
+def is_narrow_enough(graph: Graph) -> bool:
+    """Whether no more of its weights have 8 bits than may, when 4 are asked for."""
     tensors = {tensor for node in graph.nodes for tensor in node.inputs if tensor is not None}
-    saved = sum(saving(tensor) for tensor in tensors if tensor.is_int4)
-    return int(_SPARED_SHARE * (saved + most_saving(graph)))
+    saved = sum(tensor.size // 2 for tensor in tensors if tensor.is_int4)
+    left = most_saving(graph)
+    return left <= SPARED_SHARE * (saved + left)
+
+
+def share_with_8_bits(graph: Graph) -> float:
+    """Of the weights of all layers, whether or not they could have 4 bits."""
+    operands = {
+        tensor
+        for node in graph.nodes
+        for weighted in traits_of(node.kind).weighted
+        for tensor in node.inputs[weighted.weights : weighted.weights + 1]
+    }
+    weights = [each for each in operands if each is not None and each.data is not None]
+    narrow = sum(each.size for each in weights if each.is_int4)
+    return 1 - narrow / max(sum(each.size for each in weights), 1)
 
 
 def for_tflite_micro(graph: Graph) -> tuple[Graph, Mapping[Tensor, Tensor]]:
