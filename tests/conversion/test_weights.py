@@ -253,6 +253,8 @@ def test_the_gates_forecast_for_4_bits_holds_on_both_sides_of_the_limit():
     for room, forecast in forecasts.items():
         line = f"check m.tflite --board stm32f7 --max-flash {least.used + room}"
         assert forecast in run(line, 1).stderr
+    over_both = f"check m.tflite --board stm32f7 --max-flash {least.used + 1000} --max-ram 512"
+    assert "might fit: give --weight-bits 4" in run(over_both, 1).stderr
 
 
 def test_auto_keeps_8_bits_in_the_layer_that_minds_most():

@@ -400,7 +400,7 @@ def _with_four_bits(budget: Budget) -> str:
     takes = f"With 4-bit weights it would take about {narrow.flash.used:,} bytes"
     if not narrow.flash.allows(-error):
         return f"{takes}, so --weight-bits 4 would not make it fit."
-    if narrow.ram.excess:
+    if narrow.ram.excess and not budget.ram.excess:
         return f"{takes}, but its RAM would be {_qualifier(narrow)}{_of_limit(narrow.ram)}."
     is_sure = narrow.linked and narrow.fits and narrow.flash.allows(error)
     return (
