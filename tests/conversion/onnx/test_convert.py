@@ -10,6 +10,7 @@ from onnxruntime import quantization
 
 from tests.support.commands import run
 from tests.support.onnx_models import kinds, run_file
+from tinykiln.accuracy import AccuracyError
 from tinykiln.conversion.playback import Selection, run_int8
 from tinykiln.conversion.samples import Record, dequantize
 from tinykiln.errors import InputError
@@ -113,6 +114,13 @@ def test_a_model_with_pytorchs_initial_weights_is_untrained(s, tmp_path, quantiz
     x = s.Conv(s.Relu(x), s.rng.normal(0, np.sqrt(2 / 4), (4, 8, 1, 1)))
     y = s.Gemm(s.Flatten(x), initial(5, 64, fan_in=64), initial(5, fan_in=64), transB=1)
     assert quantize(s.save(tmp_path, y), noise(12, 3, 6, 6)).report.untrained != is_trained
+
+
+def test_small_weights_beside_a_learnt_offset_are_judged_in_full(s, tmp_path, quantize):
+    weights = np.linspace(-1, 1, 8)[None] / np.sqrt(8)
+    path = s.save(tmp_path, s.Gemm(s.input([1, 8]), weights, [1013.0], transB=1))
+    with pytest.raises(AccuracyError, match="int8 misses it"):
+        quantize(path, noise(20, 8))
 
 
 class Reader(quantization.CalibrationDataReader):

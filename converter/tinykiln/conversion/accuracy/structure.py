@@ -45,6 +45,8 @@ _WEIGHTS_EXAMINED = 100
 _SHORTFALL_OF_ONE_WEIGHT = 10
 #: A share of the largest weight. It is 0.58 for uniform weights, and less for trained ones.
 _LEAST_UNIFORM_RMS = 0.48
+#: Allows for the rounding of float32.
+_LEEWAY = 1.0001
 
 
 def last_operators(graph: Graph, output: Tensor) -> list[Node]:
@@ -92,17 +94,19 @@ def has_initial_weights(floats: Graph) -> bool:
         arrays = [each.data for each in node.inputs if each and each.data is not None]
         learnt = [array for array in arrays if array.dtype.kind == "f"]
         matrices = [array for array in learnt if array.ndim > 1]
-        # PyTorch's biases are random too, but its weights leave no doubt.
-        if matrices and all(_is_pytorchs_default(matrix, axis) for matrix in matrices):
+        bound = min((_pytorchs_bound(matrix, axis) for matrix in matrices), default=0)
+        biases = [array for array in learnt if array.ndim <= 1]
+        if bound and all(_is_pytorchs_bias(bias, bound) for bias in biases):
             verdicts.append(True)
         else:
             verdicts += [_is_initial(array, axis) for array in learnt]
     return bool(verdicts) and all(verdicts)
 
 
-def _is_pytorchs_default(weights: Array, output_axis: int) -> bool:
-    """Such weights are uniform up to `1 / sqrt(n)`, and the largest comes very close to that.
+def _pytorchs_bound(weights: Array, output_axis: int) -> float:
+    """The bound of the weights if they are as PyTorch initializes them, and otherwise 0.
 
+    Such weights are uniform up to `1 / sqrt(n)`, and the largest comes very close to that.
     `n` is the fan-in, but the fan-out of a transposed convolution, and the units of a recurrent
     layer, whose matrix may hold two gates.
     """
@@ -111,7 +115,13 @@ def _is_pytorchs_default(weights: Array, output_axis: int) -> bool:
     least = 1 - min(max(_SHORTFALL_OF_ONE_WEIGHT / weights.size, 0.01), 0.5)
     largest = float(np.abs(weights).max())
     is_flat = weights.size < _WEIGHTS_EXAMINED or weights.std() > _LEAST_UNIFORM_RMS * largest
-    return bool(is_flat and any(least <= largest * math.sqrt(n) <= 1.0001 for n in counts))
+    bounds = [_LEEWAY / math.sqrt(n) for n in counts if least <= largest * math.sqrt(n) <= _LEEWAY]
+    return max(bounds, default=0) if is_flat else 0
+
+
+def _is_pytorchs_bias(bias: Array, bound: float) -> bool:
+    """It has the weights' bound, but a recurrent layer sums two, and a hard sigmoid adds 3."""
+    return any(np.abs(bias - shift).max() <= 2 * bound for shift in (0, 3))
 
 
 def _is_initial(weights: Array, output_axis: int) -> bool:
