@@ -13,7 +13,7 @@ from tests.support.native_usb import NativeUsbBoard
 from tests.support.platformio import offline_core
 from tests.support.projects import behind_a_port, write
 from tinykiln.api.build import DEFAULTS, gate
-from tinykiln.device import ports
+from tinykiln.device import Session, ports
 from tinykiln.tools import platformio
 
 
@@ -95,10 +95,16 @@ def test_a_board_that_cannot_be_emulated_names_one_that_can():
     assert "--board nucleo_h743zi" in result.stderr
 
 
-def test_an_esp32_feeds_its_watchdog_flushes_and_answers_on_the_port_that_is_used(tmp_path):
+def test_an_esp32_feeds_its_watchdog_flushes_and_answers_on_the_port_that_is_used(
+    tmp_path, monkeypatch
+):
     run("build net.tflite --board pio:esp32dev -o out")
     with behind_a_port(tmp_path / "out/model.elf") as port:
-        result = fields(f"validate net.tflite --board pio:esp32dev --port {port} --samples 2")
+        line = f"validate net.tflite --board pio:esp32dev --port {port} --samples 2"
+        result = fields(line)
+        # A stack that has used up all its paint is still short of the size of its thread.
+        monkeypatch.setattr(Session, "stack_peak", lambda _: 8192 - 1536)
+        assert "the stack reached 6,656 bytes" in run(line).stderr
     assert result["passed"] and result["cycles"] and not result["cycles_from_micros"]
     assert result["stack_peak"] < result["ram"]["stack"] == 8192
 
@@ -110,11 +116,12 @@ def test_the_linker_script_has_the_last_word_on_room_and_a_threads_stack_counts_
     assert budget["ram"]["variables"] < 2048
 
 
-def test_a_probes_serial_number_reaches_the_uploader_as_one_command():
+def test_a_probes_serial_number_and_a_chips_name_reach_the_uploader():
     board = tinykiln.load_board("pio:pico")
     firmware = gate(tinykiln.load_model("net.tflite"), board, DEFAULTS).require()
-    said = firmware.sketch.upload(os.devnull, {"TINYKILN_PROBE": "N1"}, timeout=120)
-    assert "<-c><adapter serial N1>" in said
+    variables = {"TINYKILN_PROBE": "N1", "TINYKILN_UPLOAD_CHIP": "TEENSY41"}
+    said = firmware.sketch.upload(os.devnull, variables, timeout=120)
+    assert "<-c><adapter serial N1><-mmcu=TEENSY41>" in said
 
 
 def test_firmware_that_the_linker_refuses_is_still_measured(tmp_path, monkeypatch):

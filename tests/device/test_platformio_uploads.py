@@ -13,6 +13,7 @@ from tinykiln.device.failures import BusyError, MissingBoardError
 from tinykiln.device.programmers import programmer_for
 from tinykiln.errors import InputError, ToolError
 from tinykiln.targets import load_board
+from tinykiln.tools.platformio import PlatformIoError
 
 PICO = "2e8a:00c0"
 TEENSY = "16c0:0483"
@@ -95,17 +96,26 @@ def test_a_new_pico_is_written_though_it_has_no_port_yet(monkeypatch):
     assert port_afterwards(monkeypatch, [uno], after, port=None) == "COM2"
 
 
-def upload(board, unit, output=""):
-    """The port and the variables that PlatformIO would be given."""
+def test_a_pico_with_other_firmware_is_shown_with_the_way_to_its_bootloader(monkeypatch):
+    attach(monkeypatch, [listed("COM1", "2e8a:0005", "1-2:1.0")])
+    with pytest.raises(MissingBoardError, match=r"(?s)COM1 is 2e8a:0005.*BOOTSEL"):
+        device.locate_to_program(load_board("pio:pico"), None, None)
+
+
+def upload(board, unit, output="", failures=(), flash_bytes=50_000):
+    """The port and the variables that PlatformIO would be given. It first fails as it is told."""
     given = []
 
     def note(port, variables, _timeout):
         given.append((port, variables))
+        if len(given) <= len(failures):
+            raise PlatformIoError("cannot program it", failures[len(given) - 1])
         return output
 
     programmer = programmer_for(board)
     programmer.route(unit)
-    programmer.write(SimpleNamespace(sketch=SimpleNamespace(upload=note)), unit)
+    firmware = SimpleNamespace(sketch=SimpleNamespace(upload=note), flash_bytes=flash_bytes)
+    programmer.write(firmware, unit)
     return given[0]
 
 
@@ -131,6 +141,36 @@ def test_an_uploader_that_takes_the_first_board_it_finds_is_not_let_choose(monke
     attach(monkeypatch, [listed(name, TEENSY, f"1-{at}:1.0") for at, name in enumerate(ptys)])
     with pytest.raises(InputError, match="teensy-cli uploader cannot be told"):
         upload(teensy, device.locate(teensy, ptys[1]))
+
+
+def test_a_teensy_that_was_still_erasing_is_written_once_more(monkeypatch, ptys):
+    board = load_board("pio:teensy40")
+    attach(monkeypatch, [])
+    unit = device.locate(board, ptys[0])
+    erasing = "Programming...error writing to Teensy"
+    assert upload(board, unit, failures=[erasing]) == (ptys[0], {})
+    for failures in ([erasing, erasing], ["error reading intel hex file"]):
+        with pytest.raises(ToolError, match=failures[0]):
+            upload(board, unit, failures=failures)
+
+
+def test_the_teensy_loader_is_told_of_a_4_1_for_more_than_a_4_0_holds(monkeypatch, ptys):
+    board = load_board("pio:teensy40")
+    attach(monkeypatch, [])
+    _, variables = upload(board, device.locate(board, ptys[0]), flash_bytes=3 << 20)
+    assert variables == {"TINYKILN_UPLOAD_CHIP": "TEENSY41"}
+
+
+@pytest.mark.parametrize(("name", "opens_usb"), [("pio:pico", True), ("pio:uno", False)])
+def test_a_failed_upload_points_to_udev_rules_if_the_uploader_needs_them(
+    monkeypatch, ptys, name, opens_usb
+):
+    monkeypatch.setattr("sys.platform", "linux")
+    board = load_board(name)
+    attach(monkeypatch, [])
+    with pytest.raises(ToolError) as raised:
+        upload(board, device.locate(board, ptys[0]), failures=["........"])
+    assert ("99-platformio-udev.rules /etc/udev/rules.d" in raised.value.hint) == opens_usb
 
 
 def test_one_of_several_st_links_is_named_by_its_serial_number(monkeypatch, core, ptys):

@@ -142,6 +142,26 @@ def test_a_board_that_only_the_registry_could_know_is_not_called_wrong_offline(c
         load_board("pio:esp32-c3-devkitc-02")
 
 
+def test_a_pico_has_the_clock_that_its_core_sets_and_not_the_manifests(core):
+    assert load_board("pio:pico").clock_hz == 125_000_000
+
+
+def test_a_download_is_named_while_it_runs_and_a_hung_command_is_stopped(
+    tmp_path, monkeypatch, caplog
+):
+    script = tmp_path / "pio"
+    lines = ["Platform Manager: Installing teensy", "Tool Manager: Installing owner/tool-x @ ~1.2"]
+    script.write_text("#!/bin/sh\n" + "".join(f"echo '{line}'\n" for line in lines) + "sleep 60\n")
+    script.chmod(0o755)
+    monkeypatch.setattr(platformio, "location", lambda: script)
+    with caplog.at_level("INFO", "tinykiln"), pytest.raises(ToolError, match="did not finish"):
+        platformio.run(failure="cannot build", timeout=2)
+    assert caplog.messages == [
+        f"PlatformIO is downloading teensy. {platformio.OFFLINE_NOTE}",
+        "PlatformIO is downloading tool-x.",
+    ]
+
+
 def test_a_platform_that_cannot_be_downloaded_is_status_3(core, tmp_path):
     # PlatformIO keeps the registry's list of boards for a day.
     with ContentCache("http") as cache:

@@ -27,6 +27,7 @@ from tinykiln.errors import InputError, TinykilnError
 from tinykiln.linking import Budget, hook_shortfall, link, with_hooks, with_long_blocks
 from tinykiln.model.graph import Array
 from tinykiln.targets import BoardLike
+from tinykiln.targets.ports.arduino import Arduino
 
 _log = logging.getLogger(__name__)
 
@@ -223,11 +224,17 @@ class Device:
 
     def _check_allowance(self, stack_peak: int | None) -> None:
         """A framework's stack has no bound, so only a run shows that the gate allowed enough."""
+        port = self.board.port
+        if not isinstance(port, Arduino) or stack_peak is None:
+            return
         allowed = self._session.firmware.stack_bytes
-        if self.board.port.architecture is None and stack_peak and stack_peak >= allowed:
+        if port.runtime.thread_stack:
+            # The peak is counted from the sketch down, so it could never reach a whole thread's.
+            allowed -= port.runtime.thread_entry
+        if stack_peak >= allowed:
             _log.warning(
-                "the stack reached %s bytes, and the gate allowed %s. Leave more room for it with "
-                "--reserve-ram",
+                "the stack reached %s bytes, and the gate allowed %s. Your own firmware will need "
+                "more room for it than the report says",
                 f"{stack_peak:,}",
                 f"{allowed:,}",
             )

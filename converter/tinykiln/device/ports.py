@@ -19,6 +19,11 @@ from tinykiln.targets.programmers import PlatformIoSettings
 
 #: What a probe's serial number may be.
 PROBE = r"\A[\w.:-]+\Z"
+#: How most boards with native USB are sent to their bootloaders by hand.
+BOOTLOADER_BY_HAND = (
+    "start its bootloader by hand: hold BOOT or BOOTSEL while you plug it in, press reset twice, "
+    "or press a Teensy's button."
+)
 #: Where Linux lists every USB device, whether or not it has a serial port.
 USB_DEVICES = Path("/sys/bus/usb/devices")
 
@@ -76,7 +81,11 @@ def usb_socket(location: str | None) -> str | None:
 def has_ids_of(board: Board, port: ListPortInfo) -> bool:
     """Whether a port's vendor and product ids are those of this kind of board."""
     ids = {usb.lower() for usb in board.serial.usb}
-    return bool(port.vid) and f"{port.vid:04x}:{port.pid:04x}" in ids
+    return bool(port.vid) and _usb_id(port) in ids
+
+
+def _usb_id(port: ListPortInfo) -> str:
+    return f"{port.vid:04x}:{port.pid:04x}"
 
 
 def count_usb_devices(ids: Collection[str]) -> int | None:
@@ -152,16 +161,19 @@ def _ports_of_probe(board: Board, probe: str) -> list[ListPortInfo]:
 
 
 def _none_attached(board: Board) -> MissingBoardError:
-    sought = "serial port"
-    if not isinstance(board.programmer, PlatformIoSettings):
+    hint = "Plug in the board, or name its port with --port (PORT= for make)."
+    if isinstance(board.programmer, PlatformIoSettings):
+        sought = "serial port"
+        hint += f" If other firmware gives it another USB id, {BOOTLOADER_BY_HAND}"
+    else:
         probe = f" ({board.programmer.probe})" if board.programmer else ""
         sought = f"probe{probe} or serial port"
-    hint = "Plug in the board, or name its port with --port (PORT= for make)."
     if board.emulator:
         hint += " Or run without one with --emulate (EMULATE=1)."
     evidence = []
     if board.serial.usb:
         evidence.append(f"looked for the USB ids {', '.join(board.serial.usb)}")
+        evidence += [f"{port.device} is {_usb_id(port)}" for port in comports() if port.vid]
     return MissingBoardError(
         f"no {sought} of {board.name} is attached", evidence=evidence, hint=hint
     )

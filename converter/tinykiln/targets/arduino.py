@@ -43,6 +43,8 @@ _MBED_PLATFORMS = ("nordicnrf52", "raspberrypi", "ststm32")
 _ESP32X_RAM_BYTES = 320 * KIB
 #: The boards on which RTS goes straight to the reset pin.
 _RESET_BY_RTS = ("esp32cam",)
+#: Mbed leaves an RP2040 at this clock, though the manifests give the 133 MHz that it is rated for.
+_MBED_RP2040_HZ = 125_000_000
 
 
 def is_platformio(name: str) -> bool:
@@ -90,6 +92,8 @@ def platformio_tables(name: str) -> Tables:
 
 def clock_hz(facts: BoardFacts) -> int:
     """A manifest writes it as C does, such as `16000000L`. It is 0 if there is none."""
+    if facts.build.mcu.lower() == "rp2040" and facts.build.core == "arduino":
+        return _MBED_RP2040_HZ
     digits = re.match(r"\d+", str(facts.build.f_cpu))
     return int(digits[0]) if digits else 0
 

@@ -163,7 +163,6 @@ def _linked_folder(file: Path) -> Path:
 
 
 def _install(platform: str, board_id: str) -> None:
-    _log.info("Installing PlatformIO's platform %s, for pio:%s", platform, board_id)
     message = f"cannot download PlatformIO's platform {platform}, which pio:{board_id} needs"
     try:
         with progress.task(f"Downloading {platform}"):
@@ -176,6 +175,11 @@ def _install(platform: str, board_id: str) -> None:
 
 def _platform_in_registry(board_id: str) -> str:
     failure = "cannot list PlatformIO's boards"
+    _log.info(
+        "No installed platform has the board %s, so PlatformIO is asking its registry. %s",
+        board_id,
+        platformio.OFFLINE_NOTE,
+    )
     with progress.task("Asking PlatformIO for its boards"):
         output = platformio.run("boards", "--json-output", failure=failure)
     try:

@@ -1,16 +1,21 @@
 """Finds and runs PlatformIO, with its telemetry and its checks for upgrades turned off."""
 
 import importlib.util
+import logging
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from tinykiln.errors import ToolError
+
+_log = logging.getLogger(__name__)
 
 _QUIET = {
     "PLATFORMIO_SETTING_ENABLE_TELEMETRY": "no",
@@ -23,8 +28,8 @@ _QUIET = {
 _OF_ANOTHER_PROJECT = frozenset(
     f"PLATFORMIO_{name}"
     for name in (
-        *("BOARDS_DIR", "BUILD_DIR", "BUILD_SRC_FILTER", "DEFAULT_ENVS", "INCLUDE_DIR"),
-        *("LIBDEPS_DIR", "LIB_DIR", "SRC_DIR", "UPLOAD_PORT", "WORKSPACE_DIR"),
+        *("BOARDS_DIR", "BUILD_CACHE_DIR", "BUILD_DIR", "BUILD_SRC_FILTER", "DEFAULT_ENVS"),
+        *("INCLUDE_DIR", "LIBDEPS_DIR", "LIB_DIR", "SRC_DIR", "UPLOAD_PORT", "WORKSPACE_DIR"),
     )
 )
 #: What PlatformIO prints when it cannot get a platform or a package.
@@ -38,6 +43,11 @@ DOWNLOAD_HINT = (
     "Check the network and any proxy, and run this again. What PlatformIO has installed once "
     "works offline from then on."
 )
+#: It tries each of two servers six times, with pauses that no setting shortens.
+OFFLINE_NOTE = "With no network, it gives up after about a minute."
+#: How it announces a package, after the name of its owner.
+_DOWNLOAD = re.compile(r"Manager: Installing (?:[\w-]+/)?([\w.-]+)\s")
+_POLL_SECONDS = 0.5
 _LINES_OF_EVIDENCE = 15
 _LONGEST_LINE = 300
 
@@ -83,6 +93,12 @@ def location() -> Path:
     return Path(found).absolute()
 
 
+def udev_rules() -> Path | None:
+    """Its file of rules that let any user of Linux open the USB devices of boards and probes."""
+    rules = location().parent / "assets/system/99-platformio-udev.rules"
+    return rules if rules.is_file() else None
+
+
 def settings() -> dict[str, str]:
     """The environment variables that PlatformIO is given and that it reads."""
     return {name: value for name, value in _environment().items() if name.startswith("PLATFORMIO_")}
@@ -113,7 +129,7 @@ def run(
         raise ToolError(f"{failure}: cannot run {start[0]}: {error.strerror}") from error
     with child:
         try:
-            output, _ = child.communicate(timeout=timeout)
+            output = _wait(child, timeout)
         except subprocess.TimeoutExpired as error:
             printed = (error.output or b"").decode(errors="replace")
             message = f"{failure}: it did not finish in {timeout:.0f} s"
@@ -123,6 +139,23 @@ def run(
     if child.returncode:
         raise PlatformIoError(failure, output)
     return output
+
+
+def _wait(child: "subprocess.Popen[str]", timeout: float | None) -> str:
+    """Returns its output, and meanwhile names what it downloads, which may take minutes."""
+    started = time.monotonic()
+    named = 0
+    while True:
+        try:
+            return child.communicate(timeout=_POLL_SECONDS)[0]
+        except subprocess.TimeoutExpired as error:
+            if timeout is not None and time.monotonic() - started >= timeout:
+                raise
+            packages = _DOWNLOAD.findall((error.output or b"").decode(errors="replace"))
+        for package in packages[named:]:
+            note = "" if named else f" {OFFLINE_NOTE}"
+            _log.info("PlatformIO is downloading %s.%s", package, note)
+            named += 1
 
 
 def _stop(child: "subprocess.Popen[str]") -> None:

@@ -18,6 +18,8 @@ SKETCH = json.loads((PROJECT / "sketch.json").read_text(encoding="utf-8"))
 #: The USB socket of the board that is being written, and the serial number of its probe.
 SOCKET = os.environ.get("TINYKILN_USB_SOCKET")
 PROBE = os.environ.get("TINYKILN_PROBE")
+#: What the uploader must be told that the chip is, if the manifest's name for it will not do.
+UPLOAD_CHIP = os.environ.get("TINYKILN_UPLOAD_CHIP")
 #: How long a board may take to show its bootloader's port, and the system to set that up.
 BOOTLOADER_SECONDS = 5
 SETTLE_SECONDS = 0.5
@@ -88,4 +90,6 @@ if SOCKET:
     env.AddMethod(wait_for_bootloader, "WaitForNewSerialPort")
 if PROBE:
     env.Prepend(UPLOAD_FLAGS=["-c", f"adapter serial {PROBE}"])
+if UPLOAD_CHIP:
+    env.Replace(BOARD_MCU=UPLOAD_CHIP)
 atexit.register(write_facts)

@@ -1,7 +1,9 @@
 """PlatformIO, which runs whichever uploader a board's platform has."""
 
+import logging
 import os
 import re
+import shlex
 import sys
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -21,7 +23,9 @@ from tinykiln.errors import InputError, ToolError
 from tinykiln.linking import Firmware
 from tinykiln.targets import Board
 from tinykiln.targets.programmers import PlatformIoSettings
-from tinykiln.tools.platformio import PlatformIoError
+from tinykiln.tools.platformio import PlatformIoError, udev_rules
+
+_log = logging.getLogger(__name__)
 
 #: The upload protocols that write through the board's serial port, and so to no other board.
 _THROUGH_THE_PORT = (
@@ -38,6 +42,10 @@ _WITHOUT_A_PORT = {"picotool": ("2e8a:0003",), "teensy-cli": ("16c0:0478", "16c0
 _PLAIN_PORT = re.compile(r"/[\w/.:+-]+|COM\d+", re.ASCII | re.IGNORECASE)
 #: What is printed for an upload that failed, though the exit status is 0.
 _SILENT_FAILURES = ("Unknown upload protocol", "Failed to upgrade target")
+#: A Teensy may take longer to erase than its loader waits. It is then blank, so a second try works.
+_TEENSY_WAS_ERASING = "error writing to Teensy"
+#: The flash of a Teensy 4.0. The loader takes any board with that chip for one, unless it is told.
+_TEENSY_40_BYTES = 2_031_616
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,10 @@ class PlatformIoUploader(Programmer):
             variables["TINYKILN_USB_SOCKET"] = socket
         if number := self._probe(unit):
             variables["TINYKILN_PROBE"] = number
+        if self._protocol == "teensy-cli":
+            if firmware.flash_bytes > _TEENSY_40_BYTES:
+                variables["TINYKILN_UPLOAD_CHIP"] = "TEENSY41"
+            _log.info("If this waits for long, press the Teensy's button.%s", self._about_udev())
         if not unit.is_blank:
             # Uploaders give up at once on a port that is busy, so we wait until we can open it.
             open_serial(unit.port, self.board.serial.baud).close()
@@ -74,15 +86,36 @@ class PlatformIoUploader(Programmer):
         is_aimed = self._protocol in (*_THROUGH_THE_PORT, *_THROUGH_OPENOCD)
         with nullcontext() if is_aimed else hold(f"the {self._protocol} uploader"):
             try:
-                output = firmware.sketch.upload(self._port(unit), variables, TIMEOUT_SECONDS)
-                if any(sign in output for sign in _SILENT_FAILURES):
-                    raise PlatformIoError(f"cannot program {self.board.name}", output)
+                self._upload(firmware, self._port(unit), variables)
             except PlatformIoError as error:
                 hint = error.hint or (
-                    "Check the port and the cable. If the board's firmware has hung, start its "
-                    "bootloader by hand: hold BOOT while you plug it in, or press reset twice."
+                    "Check the port and the cable. If the board's firmware has hung, "
+                    f"{ports.BOOTLOADER_BY_HAND}{self._about_udev()}"
                 )
                 raise ToolError(error.message, evidence=error.evidence, hint=hint) from error
+
+    def _upload(self, firmware: Firmware, port: str, variables: dict[str, str]) -> None:
+        try:
+            output = firmware.sketch.upload(port, variables, TIMEOUT_SECONDS)
+        except PlatformIoError as error:
+            if _TEENSY_WAS_ERASING not in error.output:
+                raise
+            _log.info("The Teensy was not ready to be written. Trying again")
+            output = firmware.sketch.upload(port, variables, TIMEOUT_SECONDS)
+        if any(sign in output for sign in _SILENT_FAILURES):
+            raise PlatformIoError(f"cannot program {self.board.name}", output)
+
+    def _about_udev(self) -> str:
+        """Few uploaders say that they lack permission, and PlatformIO warns only without a port."""
+        if sys.platform != "linux" or self._protocol in _THROUGH_THE_PORT:
+            return ""
+        step = "install PlatformIO's 99-platformio-udev.rules"
+        if rules := udev_rules():
+            step = f"run `sudo cp {shlex.quote(str(rules))} /etc/udev/rules.d`"
+        return (
+            " This uploader needs a udev rule to open the USB device. If you have none, "
+            f"{step}, and plug the board in again."
+        )
 
     @property
     def _protocol(self) -> str:

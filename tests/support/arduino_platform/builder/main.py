@@ -75,6 +75,6 @@ if prefix == "avr-":
     upload = [find_bootloader, f"{avrdude} -U flash:w:$SOURCE:i"]
 else:
     image = program
-    upload = ["printf '<%s>' $UPLOADERFLAGS"]
+    upload = ["printf '<%s>' $UPLOADERFLAGS -mmcu=$BOARD_MCU"]
 AlwaysBuild(env.Alias("upload", image, upload))
 Default(image)
