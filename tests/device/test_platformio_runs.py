@@ -107,6 +107,7 @@ def test_an_esp32_feeds_its_watchdog_flushes_and_answers_on_the_port_that_is_use
         assert "the stack reached 6,656 bytes" in run(line).stderr
     assert result["passed"] and result["cycles"] and not result["cycles_from_micros"]
     assert result["stack_peak"] < result["ram"]["stack"] == 8192
+    assert "plain C on a Cortex-M4" in result["estimates"][-1]
 
 
 def test_the_linker_script_has_the_last_word_on_room_and_a_threads_stack_counts_once(tmp_path):

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tinykiln.cpus import AVR
+from tinykiln.cpus import AVR, GENERIC
 from tinykiln.errors import GateError, ToolError
 from tinykiln.linking import elf
 from tinykiln.linking.budget import Budget, Usage
@@ -104,12 +104,15 @@ def counting_the_core(budget: Budget, board: Board, runtime: ArduinoRuntime) -> 
         f"The figures include the Arduino core. {allowed}, since the core's calls and interrupts "
         "cannot be followed."
     )
+    remarks = [remark, runtime.remark]
+    if board.cpu is GENERIC:
+        remarks.append("Estimated cycles are only those of plain C on a Cortex-M4.")
     return replace(
         budget,
         flash=_within(budget.flash, board.flash.usable),
         ram=_within(ram, board.ram.usable),
         least_ram=budget.least_ram + runtime.heap,
-        estimates=tuple(filter(None, [remark, runtime.remark])),
+        estimates=tuple(filter(None, remarks)),
     )
 
 
