@@ -39,6 +39,8 @@ _LONGEST_LINE = 48
 _MUCH_SCRATCH = 512
 #: How many equal parts there may be, the most useful first.
 _PART_COUNTS = (4, 5, 3, 2)
+#: With fewer pixels than this, a part spends too much of its time on calls and on the overlap.
+_SHORTEST_PART = 6
 #: What C takes: to make a call, to requantize a sum, to add one to a total, and to fill a vector.
 CALL_CYCLES = 12
 _EPILOGUE_CYCLES = 30
@@ -344,7 +346,7 @@ def _in_parts(method: DotMethod) -> DotMethod | None:
     if method.scratch <= _MUCH_SCRATCH:
         return None
     for parts in _PART_COUNTS:
-        if line.pixels % parts == 0 and line.pixels > parts:
+        if line.pixels % parts == 0 and line.pixels // parts >= _SHORTEST_PART:
             in_parts = replace(method, parts=parts)
             return None if in_parts.has_part_in_padding else in_parts
     return None
