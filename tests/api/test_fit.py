@@ -125,3 +125,10 @@ def test_speed_is_given_up_for_flash_only_if_nothing_fits_otherwise(monkeypatch,
     assert squeezed.variant.size == 0.1
     assert squeezed.budget.slowdown > 0
     assert "too few samples" not in caplog.text
+
+
+def test_a_network_that_is_trained_for_an_uno_leaves_room_for_arduino():
+    images = np.random.default_rng(0).integers(0, 256, (20, 30, 60, 1), np.uint8)
+    np.savez("images.npz", x=images, y=np.arange(20) % 2)
+    error = fit("posture-pooled --data images.npz --board atmega328p", 1)["error"]
+    assert "1,800 bytes, exceeds the RAM of 1,792 bytes" in error["message"]

@@ -35,7 +35,13 @@ def test_the_gate_names_row_input_only_where_that_would_fit():
     used = fields(f"{line} --row-input")["ram"]["used"]
     error = run(line, 1).stderr
     assert "--row-input" in error and f"{used:,} bytes" in error and "No plan can fit" not in error
-    assert f"{used:,} bytes of RAM" in run(f"{line} --max-flash 1KiB", 1).stderr
+
+    # With flash over its limit as well, each memory has a hint of its own.
+    used = fields(f"{line} --max-flash 1KiB --row-input", 1)["ram"]["used"]
+    error = run(f"{line} --max-flash 1KiB", 1).stderr
+    *_, on_flash, on_ram = error.splitlines()
+    assert on_flash.startswith("hint: ") and "flash" in on_flash and "No plan can fit" not in error
+    assert on_ram.startswith("hint: With --row-input") and f"{used:,} bytes of RAM" in on_ram
 
     line = "export net.tflite --cpu cortex-m4 -o out --max-ram"
     assert "--row-input" in run(f"{line} 4KiB", 1).stderr

@@ -115,7 +115,7 @@ def export(
         fitted = _gate_library(load_model(model, data), target_cpu, options)
     else:
         if format == "arduino":
-            options = _leaving_ram_for_arduino(options, target)
+            options = leaving_ram_for_arduino(options, target)
         loaded = choose_weight_bits(model, target, data=data, options=options)
         fitted = gate(loaded, target, options)
     fitted.budget.require()
@@ -250,9 +250,11 @@ def _knowing_rows(fit: Callable[[BuildOptions], Fitted], options: BuildOptions) 
     @cache
     def ram_by_rows() -> int | None:
         budget = fit(replace(options, row_input=True)).budget
-        flash_can_fit = not budget.flash_excess or budget.external_flash_would_help
-        can_fit = flash_can_fit and not (budget.ram.excess or budget.time.excess)
-        return budget.ram.used if can_fit else None
+        # A limit that is broken either way has advice of its own, and is no reason to hide this.
+        overflows = budget.flash_excess and not budget.external_flash_would_help
+        breaks_flash = overflows and not fitted.budget.flash_excess
+        breaks_time = budget.time.excess and not fitted.budget.time.excess
+        return None if budget.ram.excess or breaks_flash or breaks_time else budget.ram.used
 
     return replace(fitted, budget=replace(fitted.budget, ram_by_rows=ram_by_rows))
 
@@ -338,13 +340,19 @@ def _add_hooks(fitted: Fitted, *, in_application: bool) -> Firmware:
     return firmware
 
 
-def _leaving_ram_for_arduino(options: BuildOptions, board: Board) -> BuildOptions:
+def leaving_ram_for_arduino(options: BuildOptions, board: Board) -> BuildOptions:
     """A user who gives a RAM limit or a reserve is taken to have allowed for Arduino's core."""
     if isinstance(board.port, Arduino):
         # Its firmware is linked with that very core.
         return options
     if options.max_ram is not None or options.limits(board).reserved_ram:
         return options
+    if not board.cpu.arduino_ram_bytes:
+        return options
+    _log.info(
+        "Leaving %s bytes of RAM for Arduino's core and its Serial; --reserve-ram changes that",
+        f"{board.cpu.arduino_ram_bytes:,}",
+    )
     return replace(options, reserve_ram=board.cpu.arduino_ram_bytes)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import structs
 
 from tinykiln import progress
-from tinykiln.api.build import DEFAULTS, gate
+from tinykiln.api.build import DEFAULTS, gate, leaving_ram_for_arduino
 from tinykiln.api.convert import ConvertOptions, DataLike, Model, load_model
 from tinykiln.api.options import BuildOptions
 from tinykiln.api.train import (
@@ -138,6 +138,9 @@ def fit(
     if options.interpreted:
         raise InputError("fit measures the aot engine", hint="Check its choice with --engine tflm.")
     target = _target(board, options)
+    if data is not None and size is None:
+        # A network that is trained is meant to ship, so export must take it as a sketch's library.
+        options = leaving_ram_for_arduino(options, target)
     limits = options.limits(None if board is None else target)
     path = claimed(output, trained=data is not None)
     if path and data is not None:

@@ -311,7 +311,7 @@ class OverBudgetError(GateError):
         super().__init__(
             f"{subject} does not fit {budget.target}: {causes}",
             evidence=[line for overrun in overruns for line in overrun.evidence],
-            hint=" ".join(hints),
+            hint="\n".join(hints),
         )
 
 
@@ -327,9 +327,7 @@ def _packing_remark(layers: Sequence[LayerCost]) -> str:
     counts = Counter(layer.storage for layer in layers if layer.is_packed)
     with_weights = sum(bool(layer.storage) for layer in layers)
     ways = "; ".join(f"{storage} in {count}" for storage, count in counts.most_common())
-    return (
-        f"Weights are packed, with no loss, in {counts.total()} of {with_weights} layers: {ways}."
-    )
+    return f"Weights are packed in {counts.total()} of {with_weights} layers: {ways}."
 
 
 def _external_remarks(budget: Budget, region: ExternalFlash) -> list[str]:
@@ -433,8 +431,8 @@ def _ram_overrun(budget: Budget) -> _Overrun:
         hint = f"{least} No plan can fit without a smaller {largest.role} or more RAM."
     if by_rows:
         hint = (
-            f"{least} With --row-input, firmware hands the input over a row at a time, and the "
-            f"model fits in {by_rows:,} bytes{' of RAM' if budget.flash_excess else ''}."
+            "With --row-input, firmware hands the input over a row at a time, and the model fits "
+            f"in {by_rows:,} bytes of RAM. --camera does the same for a camera's own rows."
         )
     # A ranking would blame whichever layers read such an input, though none of them makes it.
     if not (largest.role == "input" and exceeds_alone and takes_most):

@@ -169,7 +169,7 @@ def test_the_gate_packs_a_model_that_would_not_fit_and_gives_the_cost(half_spars
     report = tmp_path / "report.html"
     line = f"check {half_sparse} --board stm32f7 --max-flash 16KiB"
     text = run(f"{line} --html {report}").output
-    assert "Weights are packed, with no loss, in 1 of 2 layers: sparse in 1." in text
+    assert "Weights are packed in 1 of 2 layers: sparse in 1." in text
     assert "more cycles" in text
     assert "pruned<td>sparse" in report.read_text()
     board = fields(line)
