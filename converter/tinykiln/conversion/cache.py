@@ -65,8 +65,7 @@ def _key(job: Job) -> str:
     for name, value in facts["job"].items():
         if isinstance(value, DataSource):
             # The content stands for the path, which is a new one each time for data in memory.
-            content = sources.digest(value.path, value.files())
-            facts["job"][name] = [content, ascii(replace(value, path=Path()))]
+            facts["job"][name] = [value.digest(), ascii(replace(value, path=Path()))]
     if sources.format_of(model.path) == "onnx":
         # Its weights may be in files beside it, so a copy in another folder may be another model.
         facts["folder"] = model.path.parent

@@ -162,6 +162,17 @@ def test_no_speaker_is_both_trained_and_measured_on(tmp_path, caplog):
     assert not caplog.text
 
 
+def test_a_change_to_the_listed_split_makes_it_other_data(tmp_path):
+    clips = save_commands(tmp_path, "abc")
+    source = DataSource.of(tmp_path)
+    (tmp_path / "validation_list.txt").write_text(clips[0])
+    digests = set()
+    for clip in clips[1:3]:
+        (tmp_path / "testing_list.txt").write_text(clip)
+        digests.add(source.digest())
+    assert len(digests) == 2
+
+
 def test_too_few_speakers_to_keep_apart_get_a_warning(tmp_path, caplog):
     speakers_by_part(tmp_path, save_commands(tmp_path, "ab"))
     assert "too few speakers or subjects of no, yes" in caplog.text

@@ -25,7 +25,6 @@ from tinykiln.conversion.samples import (
     describe,
     quantized,
 )
-from tinykiln.conversion.sources import digest
 from tinykiln.errors import InputError
 from tinykiln.features.host import features_of
 from tinykiln.model.graph import Array, Graph
@@ -180,7 +179,7 @@ class TrainingData:
             test=test,
             calibration=calibration.recorded(),
             evaluation=tuple(evaluation),
-            digest=cache_key(digest(source.path, source.files()), ascii((reading, layout))),
+            digest=cache_key(source.digest(), ascii((reading, layout))),
         )
 
     def usual_epochs(self, batch: int) -> int:

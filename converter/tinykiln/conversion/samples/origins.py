@@ -22,9 +22,15 @@ class Origin(NamedTuple):
     part: int | None = None
 
 
+def split_lists(root: Path) -> list[Path]:
+    """The files in which a folder lists a split of its own, if it has them."""
+    lists = [root / name for name in _LISTS]
+    return lists if all(path.is_file() for path in lists) else []
+
+
 def origins_of(root: Path, paths: Sequence[Path]) -> list[Origin]:
     """`root` is the folder that was given, or the only file."""
-    if not all((root / name).is_file() for name in _LISTS):
+    if not split_lists(root):
         return [Origin(source_in_name(path)) for path in paths]
     parts = {root / line: part for name, part in _LISTS.items() for line in _lines(root / name)}
     return [Origin(source_in_name(path), parts.get(path, 0)) for path in paths]

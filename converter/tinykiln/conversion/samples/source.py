@@ -12,6 +12,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+from tinykiln.conversion import sources
 from tinykiln.conversion.samples import clips, frames, images, logs, objects, table, wav
 from tinykiln.conversion.samples.arrays import Arrays, read_npy, read_npz
 from tinykiln.conversion.samples.axes import arrange
@@ -19,6 +20,7 @@ from tinykiln.conversion.samples.camera import Camera
 from tinykiln.conversion.samples.dataset import Dataset, Shapes
 from tinykiln.conversion.samples.folders import FileClasses, files_in, sound_classes
 from tinykiln.conversion.samples.layout import Layouts
+from tinykiln.conversion.samples.origins import split_lists
 from tinykiln.conversion.samples.recording import Recordings
 from tinykiln.conversion.samples.windowing import WindowRequest
 from tinykiln.errors import InputError
@@ -103,7 +105,13 @@ class DataSource:
         return source
 
     def files(self) -> list[Path]:
-        return self.contents()[1]
+        """Every file that is read for its samples, or for how they are split."""
+        kind, paths = self.contents()
+        return paths + split_lists(self.path) if kind is DataKind.SOUNDS else paths
+
+    def digest(self) -> str:
+        """A digest of its files' names and contents, which is the same wherever they are."""
+        return sources.digest(self.path, self.files())
 
     def contents(self) -> tuple[DataKind, list[Path]]:
         """What kind of data it is, and the files that hold that.
