@@ -90,6 +90,32 @@ def test_monitors_of_two_models_export_into_one_folder_and_link(tmp_path):
     assert subprocess.run([tmp_path / "a.out"]).returncode == 0
 
 
+@pytest.mark.parametrize(
+    ("change", "differs_in"),
+    [
+        ({"seed": 1}, None),
+        ({"scale": 0.2}, "outputs"),
+        ({"class_names": ("yes", "silence")}, "classes"),
+        ({"stride": 3}, "window"),
+    ],
+)
+def test_a_monitor_compiles_only_beside_a_library_that_it_suits(change, differs_in, tmp_path):
+    def model(seed=0, scale=0.1, class_names=("silence", "yes"), stride=2):
+        b = Builder(seed)
+        scores = b.dense(b.flatten(b.input((1, 6, 3))), 2, quantization=(scale, 0))
+        (tmp_path / "m.tflite").write_bytes(b.build(scores))
+        options = tinykiln.ConvertOptions(class_names=class_names, stride=stride)
+        return tinykiln.load_model(tmp_path / "m.tflite", options=options)
+
+    folder = tmp_path / "c"
+    tinykiln.export_monitor(model(), folder, settings=tinykiln.MonitorOptions(threshold=0.8))
+    tinykiln.export(model(**change), folder, cpu="generic")
+    command = ["gcc", *WARNINGS, "-fsyntax-only", "model_monitor.c"]
+    compiled = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert (compiled.returncode == 0) == (differs_in is None)
+    assert differs_in is None or f"differ in the model's {differs_in}" in compiled.stderr
+
+
 def test_watching_needs_frames():
     with pytest.raises(tinykiln.InputError, match="no frames"):
         tinykiln.watch(detector(), "host", settings=SETTINGS)

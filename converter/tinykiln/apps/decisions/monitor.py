@@ -1,7 +1,7 @@
 """What follows a model on every frame: a status, then the queues, then a quiet period."""
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -16,6 +16,7 @@ from tinykiln.apps.decisions.selection import Scorer, Selector
 from tinykiln.apps.decisions.status import Status, Tracker
 from tinykiln.apps.options import MonitorOptions
 from tinykiln.engines import Library
+from tinykiln.engines.digests import interface_digests
 from tinykiln.errors import InputError
 from tinykiln.model.graph import Array, Graph, Tensor
 from tinykiln.options import Heading
@@ -64,6 +65,8 @@ class Monitor:
     quiet_period: int
     origin: tuple[int, int]
     epsilon: int
+    #: The digests of the library's interface that must be the same as this model's.
+    assumed: Mapping[str, str]
 
     @classmethod
     def of(cls, graph: Graph, options: MonitorOptions) -> Self:
@@ -72,12 +75,17 @@ class Monitor:
         behaviours = _MOVEMENTS if isinstance(decoder, Detector) else decoder.classes
         lengths, window = _queue_sizes(behaviours, options)
 
+        relied_on = {"OUTPUTS", "CLASSES"}
+        if not isinstance(decoder, ClassDecoder):
+            # Boxes are in the input's pixels, and an anomaly score reads the input.
+            relied_on.add("INPUTS")
         quiet_period = options.quiet_period
         if quiet_period is None:
             quiet_period = 0
             if selector is not None and options.threshold is not None:
                 # By then, what was detected has left the model's window and the smoothing.
                 quiet_period = Cadence.of(graph).frames_remembered + selector.smoothing - 2
+                relied_on.add("WINDOW")
         if not 0 <= quiet_period <= LONGEST:
             raise InputError(f"--quiet-period runs from 0 to {LONGEST:,} frames")
 
@@ -89,7 +97,10 @@ class Monitor:
             raise InputError(f"--epsilon runs from 1/{PIXEL} to {LONGEST_SIDE:,} pixels")
         x, y = (round(at * PIXEL) for at in origin)
         epsilon = round(least_move * PIXEL)
-        monitor = cls(decoder, selector, behaviours, lengths, window, quiet_period, (x, y), epsilon)
+        assumed = {key: each for key, each in interface_digests(graph).items() if key in relied_on}
+        monitor = cls(
+            decoder, selector, behaviours, lengths, window, quiet_period, (x, y), epsilon, assumed
+        )
         # Making the queues checks their lengths and the window.
         Queues(monitor.queue_lengths, window)
         return monitor

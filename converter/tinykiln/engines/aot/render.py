@@ -17,6 +17,7 @@ from tinykiln.engines.aot.schedule.calls import offset_type
 from tinykiln.engines.aot.schedule.constants import ConstantPool
 from tinykiln.engines.aot.schedule.source import Source, source_of
 from tinykiln.engines.aot.symbols import Symbols
+from tinykiln.engines.digests import interface_digests
 from tinykiln.engines.explanation import arena_map
 from tinykiln.engines.library import (
     PLAIN_STORAGE,
@@ -101,6 +102,7 @@ def render_library(name: str, backend: Backend, model: Scheduled, least_arena: i
         "input_line": problem.input_line,
         "edges": edges_by_kind(graph),
         "classes": class_macros(graph),
+        "digests": interface_digests(graph),
         "input_offsets": [plan.offsets[lowered.buffer_of(each)] for each in lowered.net.inputs],
         "output_offsets": [plan.offsets[lowered.buffer_of(each)] for each in lowered.net.outputs],
         "states": list(_initial_states(model)),

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tinykiln.cpus import Architecture, Cpu
+from tinykiln.engines.digests import interface_digests
 from tinykiln.engines.library import Library, Step
 from tinykiln.engines.names import check_name, class_macros, edges_by_kind
 from tinykiln.engines.preprocess import preprocess_header
@@ -163,6 +164,7 @@ def compile_tflm(
         "pushing": pushing,
         "edges": edges_by_kind(graph),
         "classes": class_macros(graph),
+        "digests": interface_digests(graph),
         "copies": copy_offsets,
         "copied_bytes": copied_bytes,
         "data": np.frombuffer(array, np.uint8),
