@@ -133,6 +133,23 @@ def test_accuracies_that_cannot_be_compared_are_named():
     assert "labelled" in fields(f"{line} --max-accuracy-fall 1", 2)["error"]["message"]
 
 
+def test_a_fall_in_accuracy_fails_across_a_change_of_how_the_data_is_seen():
+    b = Builder(0)
+    image = b.input((1, 4, 4, 1), quantization=(1 / 128, 0))
+    Path("m.tflite").write_bytes(b.build(b.dense(b.flatten(image), 4)))
+    x = np.random.default_rng(0).integers(0, 256, (40, 8, 8, 1), np.uint8)
+    options = tinykiln.ConvertOptions(camera="8x8:grey", input_range=(-1, 1))
+    seen = tinykiln.load_model("m.tflite", x, options)
+    reference = Reference(seen.graph)
+    (output,) = seen.graph.outputs.values()
+    y = [reference.run(sample.inputs)[output].argmax() for sample in seen.samples(40)]
+    np.savez("d.npz", x=x, y=y)
+    line = f"{LABELLED} --camera 8x8:grey --input-range=-1:1"
+    assert fields(f"{line} --save b.json")["int8_accuracy"]["share"] == 1
+    report = fields(f"{line} --crop 4x4+0+0 --baseline b.json", status=1)
+    assert "fallen from 100.0%" in report["error"]["message"]
+
+
 def test_an_update_without_data_keeps_the_accuracy_to_beat():
     fields(f"{ROLLING} --board host --data d.npz")
     Path("m.tflite").write_bytes(classifier(1))

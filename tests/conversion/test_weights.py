@@ -180,6 +180,21 @@ def test_auto_narrows_only_what_the_limit_needs_and_the_gate_says_if_that_will_d
     assert written["accuracy"]["weight_bits"] == tight["weight_bits"]
 
 
+@pytest.mark.parametrize("bits", [4, "auto"])
+def test_the_floor_is_judged_on_eval_data_even_if_no_weights_change(bits):
+    save_dense_layers(32, 16, 4)
+    accepting = replace(FOUR, accept=["all"])
+    narrow = tinykiln.convert("m.tflite", "x.npy", "narrow.tflite", accepting)
+    reference = Reference(narrow.graph)
+    (output,) = narrow.graph.outputs.values()
+    y = np.array([reference.run(each.inputs)[output].argmax() for each in narrow.samples(200)])
+    x = np.load("x.npy")
+    options = tinykiln.ConvertOptions(weight_bits=bits, min_accuracy=90)
+    assert tinykiln.load_model("narrow.tflite", (x, y), options).accuracy.share > 0.9
+    with pytest.raises(AccuracyError, match="--min-accuracy"):
+        tinykiln.load_model("narrow.tflite", (x, y), replace(options, eval_data=(x, (y + 1) % 4)))
+
+
 def test_equal_weights_are_rounded_alike_and_so_stored_once():
     b = Builder(0)
     x = b.input((1, 32), quantization=(0.03, 0))

@@ -104,7 +104,9 @@ class Model:
     @cached_property
     def accuracy(self) -> MeasuredAccuracy | None:
         """How much of its data the model gets right, or None if that has no labels for it."""
-        return None if self.dataset is None else measure(self.graph, self.dataset)
+        if self.data is None or self.dataset is None:
+            return None
+        return measure(self.graph, self.dataset, self.data)
 
     def samples(self, count: int, seed: int = 0) -> Iterator[Sample]:
         """Up to `count` samples, picked at random and quantized; with no data, random inputs.
@@ -177,16 +179,16 @@ def _requantized(
     model: Model, saving: int | None, options: ConvertOptions, limits: AccuracyLimits
 ) -> Model:
     """An int8 model with 4-bit weights, judged by its own outputs, or as it is if that will do."""
+    measured = model
+    if options.eval_data is not None:
+        measured = replace(model, data=data_source(options.eval_data, options))
     if saving == 0 or (saving is None and int4.is_narrow_enough(model.graph)):
-        return model
+        return measured
     if model.dataset is None:
         raise InputError(
             f"giving {model.name} 4-bit weights needs samples, to round them on and to measure",
             hint="Give a few hundred typical inputs with --data (DATA= for make).",
         )
-    measured = model
-    if options.eval_data is not None:
-        measured = replace(model, data=data_source(options.eval_data, options))
     held_out = None if measured is model else measured.dataset
     with progress.task(f"Quantizing {model.name}"):
         conversion = requantize(model.graph, model.dataset, held_out, saving)

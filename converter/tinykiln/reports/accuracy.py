@@ -26,7 +26,7 @@ class AccuracyGate:
         """The change since the baseline, in percentage points."""
         if self.before is None:
             return None
-        return 100 * (self.measured.correct - self.before.correct) / self.measured.total
+        return 100 * (self.measured.share - self.before.share)
 
     @property
     def passed(self) -> bool:
@@ -42,7 +42,7 @@ class AccuracyGate:
                 f"{self.measured.share:.1%}, where {self.max_fall:g} points are allowed",
                 evidence=[
                     f"{self.measured.correct:,} of {self.measured.total:,} labels are right, "
-                    f"and {self.before.correct:,} of the same ones were in the baseline"
+                    f"and {self.before.correct:,} of {self.before.total:,} were in the baseline"
                 ],
                 hint="If that is meant, allow it with --max-accuracy-fall and --save the result.",
             )
@@ -61,7 +61,7 @@ class AccuracyGate:
 
 def why_not_compared(old: StoredAccuracy | None, new: MeasuredAccuracy | None) -> str | None:
     """A sentence for a report, if there is an accuracy on either side and no way to compare it."""
-    if old and new and old.data != new.data:
+    if old and new and old.data != new.data and old.files != new.files:
         return (
             f"The baseline's accuracy of {old.share:.1%} was measured on other data, "
             "so accuracy is not compared."

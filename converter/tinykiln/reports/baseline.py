@@ -58,6 +58,8 @@ class StoredAccuracy(msgspec.Struct, frozen=True):
     total: Annotated[int, msgspec.Meta(ge=1, le=1 << 62)]
     #: A digest of the samples and labels that it was measured on.
     data: str
+    #: A digest of the files that those were read from. Older baselines have none.
+    files: str | None = None
 
     @property
     def share(self) -> float:

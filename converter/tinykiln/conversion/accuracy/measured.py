@@ -12,7 +12,7 @@ from tinykiln.conversion.accuracy.classifier import Truth
 from tinykiln.conversion.accuracy.compare import Comparison, labelled_output
 from tinykiln.conversion.peaks import measured_outputs
 from tinykiln.conversion.playback import Int8Player, select
-from tinykiln.conversion.samples import Dataset, Record, dequantize
+from tinykiln.conversion.samples import Dataset, DataSource, Record, dequantize
 from tinykiln.model.graph import Array, Graph, Tensor
 
 _log = logging.getLogger("tinykiln")
@@ -30,8 +30,11 @@ class MeasuredAccuracy:
     #: How many labels there are: one for each sample, or more for masks and multi-label rows.
     total: int
     samples: int
-    #: A digest of the raw samples and their labels. Two accuracies compare only if it is the same.
+    #: A digest of the samples and their labels, as the model is given them.
     data: str
+    #: A digest of the files that those were read from. A front end, a stride or a camera changes
+    #: the samples, but not this. Two accuracies compare if either digest is the same.
+    files: str
 
     @property
     def share(self) -> float:
@@ -41,8 +44,8 @@ class MeasuredAccuracy:
         return {"share": self.share, **asdict(self)}
 
 
-def measure(graph: Graph, dataset: Dataset) -> MeasuredAccuracy | None:
-    """None if the data has no labels that the model can use."""
+def measure(graph: Graph, dataset: Dataset, source: DataSource) -> MeasuredAccuracy | None:
+    """`dataset` was read from `source`. None if it has no labels that the model can use."""
     if dataset.labels is None and dataset.targets is None:
         return None
     size = sum(tensor.size for tensor in graph.outputs.values())
@@ -65,6 +68,7 @@ def measure(graph: Graph, dataset: Dataset) -> MeasuredAccuracy | None:
         total=is_right.size,
         samples=len(indices),
         data=_digest(dataset, indices, scored.answers),
+        files=_files_digest(source),
     )
 
 
@@ -103,6 +107,12 @@ def unused_labels(comparisons: Sequence[Comparison], source: str) -> str | None:
 def sample_shape(tensor: Tensor) -> tuple[int, ...]:
     """A tensor's shape without its batch of 1."""
     return tensor.shape[1:] if tensor.shape[:1] == (1,) else tensor.shape
+
+
+def _files_digest(source: DataSource) -> str:
+    """The choice of columns counts too, since one file may hold several kinds of label."""
+    facts = (source.digest(), source.label_column, source.ignore_column)
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
 def _digest(dataset: Dataset, indices: Sequence[int], answers: Array) -> str:
