@@ -10,7 +10,7 @@ from benchmarks.measure import run_on_chip
 from benchmarks.pages import ROOT, markdown_table, write_section
 from tests.support.builder import Builder
 from tinykiln.arithmetic import round_up
-from tinykiln.conversion.inputs import with_camera
+from tinykiln.conversion.int8_inputs import with_camera
 from tinykiln.conversion.samples import Camera
 from tinykiln.cpus import CORTEX_M4
 from tinykiln.engines import Library, compile_pushed, row_input_of

@@ -5,7 +5,8 @@ import pytest
 
 from tests.support.builder import Builder
 from tinykiln import ConvertOptions, InputError
-from tinykiln.conversion.inputs import check_samples, with_options
+from tinykiln.conversion.int8_inputs import with_options
+from tinykiln.conversion.sample_checks import check_samples
 from tinykiln.conversion.samples import DataSource, Preprocessing, Record
 from tinykiln.model.graph import parse
 

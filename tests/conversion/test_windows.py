@@ -10,7 +10,7 @@ from ai_edge_litert.interpreter import Interpreter
 import tinykiln
 from tests.support.builder import Builder
 from tinykiln import ConvertOptions, InputError
-from tinykiln.conversion.inputs import with_options
+from tinykiln.conversion.int8_inputs import with_options
 from tinykiln.conversion.quantize import feed
 from tinykiln.conversion.samples import Preprocessing, Record, Windowing, sample_of, stream_samples
 from tinykiln.conversion.training_record import TrainingRecord, recall

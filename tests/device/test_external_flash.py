@@ -13,7 +13,7 @@ import tinykiln
 from tests.support.commands import fields, run
 from tests.support.firmware import board_from, fake_program, heavy_dense, with_wrong_weight
 from tinykiln import BuildOptions, InputError, device, load_board
-from tinykiln.api.build import gate
+from tinykiln.api.gate import gate
 from tinykiln.device import Unit
 from tinykiln.device.emulators import renode
 from tinykiln.device.failures import ExternalFlashError

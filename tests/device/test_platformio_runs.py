@@ -12,7 +12,8 @@ from tests.support.firmware import heavy_dense, small_cnn
 from tests.support.native_usb import NativeUsbBoard
 from tests.support.platformio import offline_core
 from tests.support.projects import behind_a_port, write
-from tinykiln.api.build import DEFAULTS, gate
+from tinykiln.api.build import DEFAULTS
+from tinykiln.api.gate import gate
 from tinykiln.device import Session, ports
 from tinykiln.tools import platformio
 

@@ -7,7 +7,7 @@ from tests.support import windows
 from tests.support.builder import Builder
 from tests.support.random_graphs import random_graph
 from tinykiln import device
-from tinykiln.conversion.inputs import with_camera
+from tinykiln.conversion.int8_inputs import with_camera
 from tinykiln.conversion.samples import Camera, Preprocessing, Record, random_samples
 from tinykiln.cpus import GENERIC
 from tinykiln.engines import compile_graph, row_input_of

@@ -21,8 +21,8 @@ from tests.support.projects import behind_a_port, run
 from tinykiln import BuildOptions, device
 from tinykiln.api.job import BoardJob
 from tinykiln.linking import link
-from tinykiln.linking.budget import RUNNER_FLASH_BYTES, RUNNER_RAM_BYTES
 from tinykiln.linking.elf import footprint, symbols
+from tinykiln.linking.overruns import RUNNER_FLASH_BYTES, RUNNER_RAM_BYTES
 from tinykiln.linking.recipe import Recipe
 
 LAYERS = 24

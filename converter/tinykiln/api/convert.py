@@ -13,17 +13,13 @@ from tinykiln.conversion import importers, playback, unquantized
 from tinykiln.conversion.accuracy import AccuracyLimits, AccuracyReport, MeasuredAccuracy, measure
 from tinykiln.conversion.accuracy.measured import sample_shape
 from tinykiln.conversion.accuracy.structure import weight_bits
-from tinykiln.conversion.inputs import (
-    camera_of,
-    check_samples,
-    data_source,
-    with_camera,
-    with_options,
-)
+from tinykiln.conversion.inputs import camera_of, data_source
+from tinykiln.conversion.int8_inputs import with_camera, with_options
 from tinykiln.conversion.options import ConvertOptions
 from tinykiln.conversion.quantize.requantize import requantize
 from tinykiln.conversion.quantize.weights import int4
 from tinykiln.conversion.runner import quantize
+from tinykiln.conversion.sample_checks import check_samples
 from tinykiln.conversion.samples import (
     Camera,
     DataLike,

@@ -13,8 +13,9 @@ import numpy as np
 from msgspec import structs
 
 from tinykiln import progress
-from tinykiln.api.build import DEFAULTS, gate, leaving_ram_for_arduino
+from tinykiln.api.build import DEFAULTS, leaving_ram_for_arduino
 from tinykiln.api.convert import ConvertOptions, DataLike, Model, load_model
+from tinykiln.api.gate import gate
 from tinykiln.api.options import BuildOptions
 from tinykiln.api.train import (
     CONVERSION,

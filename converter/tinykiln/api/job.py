@@ -7,8 +7,8 @@ from os import PathLike
 from typing import Self
 
 from tinykiln import device
-from tinykiln.api.build import gate
 from tinykiln.api.convert import Model
+from tinykiln.api.gate import gate
 from tinykiln.api.options import BuildOptions
 from tinykiln.device import Bench, Emulator, Line
 from tinykiln.errors import InputError

@@ -6,8 +6,9 @@ from os import PathLike
 from pathlib import Path
 
 from tinykiln import device, progress
-from tinykiln.api.build import DEFAULTS, gate
+from tinykiln.api.build import DEFAULTS
 from tinykiln.api.convert import DataLike, Model, ModelLike, load_model
+from tinykiln.api.gate import gate
 from tinykiln.api.job import BoardJob
 from tinykiln.api.narrowing import within_flash
 from tinykiln.api.options import BuildOptions

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from tinykiln import progress
 from tinykiln.api.baseline import BaselinePolicy
-from tinykiln.api.build import DEFAULTS, choose_weight_bits, gate
+from tinykiln.api.build import DEFAULTS, choose_weight_bits
 from tinykiln.api.convert import DataLike, Model, ModelLike
+from tinykiln.api.gate import gate
 from tinykiln.api.options import BuildOptions, size_of
 from tinykiln.conversion.accuracy import AccuracyError, AccuracyLimits
 from tinykiln.errors import InputError

@@ -1,6 +1,5 @@
 """What the options say about each input of a model, and about its samples."""
 
-import logging
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,40 +7,27 @@ from typing import Any, Self
 
 import numpy as np
 
-from tinykiln.conversion import foreign_features, training_record
-from tinykiln.conversion.accuracy import AccuracyLimits
+from tinykiln.conversion import training_record
 from tinykiln.conversion.options import ConvertOptions, PerInput
 from tinykiln.conversion.samples import (
     Camera,
     DataLike,
-    Dataset,
     DataSource,
-    Layout,
     Preprocessing,
     Record,
     Shapes,
     Windowing,
     WindowRequest,
-    clipped_share,
     describe,
-    require_eight_bit,
 )
-from tinykiln.conversion.samples.source import DataKind, only_input
 from tinykiln.conversion.samples.windowing import row_width
-from tinykiln.conversion.states import without_states
 from tinykiln.errors import InputError
-from tinykiln.model.graph import Array, Graph
-
-_log = logging.getLogger("tinykiln")
+from tinykiln.model.graph import Graph
 
 #: Numbers by input name. The empty name stands for every input that is not named.
 _Numbers = dict[str, tuple[float, ...]]
 
 _LARGEST_NUMBER = 1e30
-_SAMPLES_CHECKED = 16
-#: Samples that suit a model have fewer of their values than this outside its input's range.
-_MOST_CLIPPED = 0.05
-_MOST_STEPS_IN_A_COUNT = 2
 
 
 @dataclass(frozen=True)
@@ -130,7 +116,7 @@ class InputOptions:
         steps = self._asked_for(shapes)
         if self.trained_with is not None:
             recorded = dict.fromkeys(shapes, self.trained_with)
-            _require_as_recorded(steps, Record(recorded), "the model", "train the model again")
+            require_as_recorded(steps, Record(recorded), "the model", "train the model again")
             steps = recorded
         for name, step in steps.items():
             shape = shapes[name]
@@ -240,7 +226,7 @@ def _by_input(numbers: _Numbers, names: Collection[str], option: str) -> _Number
     return {name: each for name in names if (each := numbers.get(name, default))}
 
 
-def _require_as_recorded(
+def require_as_recorded(
     steps: Mapping[str, Preprocessing], record: Record, subject: str, remedy: str
 ) -> None:
     for name, step in steps.items():
@@ -255,114 +241,11 @@ def _require_as_recorded(
             )
 
 
-def with_options(
-    graph: Graph, options: ConvertOptions, name: str, data: DataSource | None = None
-) -> Graph:
-    """Gives a quantized model the preprocessing, windows and names that the options ask for.
-
-    A model that tinykiln converted records all of its preprocessing, even if that is none.
-    """
-    own = Record.of(graph)
-    given = InputOptions.of(options, window=own.window)
-    shapes = {port: tensor.shape[1:] or tensor.shape for port, tensor in graph.inputs.items()}
-    given.shapes(shapes)
-    comparisons = (options.max_accuracy_drop, options.min_agreement, options.eval_data)
-    # A front end is held to the rule on range, with or without a float model.
-    has_other_rules = options.accept and not options.features
-    is_compared = has_other_rules or any(each is not None for each in comparisons)
-    # With fewer bits, it is measured against itself.
-    if is_compared and options.weight_bits == 8:
-        raise InputError(
-            f"{name} is quantized already, so there is no float model to measure it against",
-            hint="Give the float model, or leave out the accuracy options.",
-        )
-    sampled = without_states(shapes, own.states)
-    steps = given.preprocessing(sampled)
-    record = own
-    if not own.foreign:
-        _require_as_recorded(steps, own, name, "convert the float model again")
-    elif steps or given.window.is_made:
-        record = replace(own, preprocessing=steps, foreign=False)
-    check_class_names(given.classes, graph)
-    record = replace(record, classes=given.classes or own.classes)
-
-    if given.window.is_made:
-        record = replace(record, window=_window_for(graph, sampled, record, given.window, data))
-        check_window(record.window, record.preprocessing)
-    if own.window is None and record.window and (front_end := record.window.front_end):
-        [tensor] = record.sampled(graph).values()
-        if fault := foreign_features.range_fault(front_end, tensor):
-            AccuracyLimits(accept=options.accept).refuse(name, [fault])
-        elif warning := foreign_features.doubt(name, front_end):
-            _log.warning(warning)
-    return record.put_in(graph)
-
-
-def with_camera(graph: Graph, camera: Camera | None) -> Graph:
-    """Records the camera that fills a quantized model's first input, or that there is none."""
-    record = Record.of(graph)
-    if camera:
-        require_no_window(record)
-        _, tensor = record.first_sampled(graph)
-        camera.view(tensor.shape[1:])
-    return replace(record, camera=camera).put_in(graph)
-
-
-def require_no_window(record: Record) -> None:
-    if record.window:
-        raise InputError(
-            "the model takes sound or readings, which are pushed a row at a time already",
-            hint="Leave out --row-input and --camera.",
-        )
-
-
-def _window_for(
-    graph: Graph, shapes: Shapes, record: Record, request: WindowRequest, data: DataSource | None
-) -> Windowing | None:
-    port, shape = only_input(shapes)
-    tensor = graph.inputs[port]
-    if tensor.dtype != np.int8 or len(tensor.scales) == 0:
-        raise InputError(
-            f"sound or readings fill an int8 input, and '{port}' is {tensor.dtype}",
-            hint="Quantize the model's input too, or leave out --features and --stride.",
-        )
-    stateful = graph.has_state or bool(record.states)
-    if request.recorded is None and port in record.layouts:
-        _require_time_first(port, record.layouts[port], request, data)
-    if request.is_for_sound:
-        if data is not None:
-            request = data.with_own_channels(request)
-        return request.for_sound(shape, stateful=stateful)
-    if data is not None and request.recorded is None:
-        return data.read(shapes, record.headings, stateful=stateful, window=request).window
-    # If one count were several steps of the input, whole numbers could not use its range.
-    slopes, _ = record.step(port).line(tensor.scale, tensor.zero_point)
-    decimals = bool(np.abs(slopes).max() > _MOST_STEPS_IN_A_COUNT)
-    return request.for_readings(shape, None, decimals=decimals, stateful=stateful)
-
-
 def usual_bands(request: WindowRequest, data: DataSource | None) -> int | None:
     """The length of the row that a front end gives by default, if one is asked for."""
     if not request.is_for_sound:
         return None
     return (data.with_own_channels(request) if data else request).front_end(None).bands
-
-
-def _require_time_first(
-    port: str, layout: Layout, request: WindowRequest, data: DataSource | None
-) -> None:
-    """A model from PyTorch that was converted as a network for images may have time last."""
-    if len(layout.own) != 3 or layout.own[0] != 1 or 1 in layout.own[1:]:
-        return
-    _, rows, width = layout.own
-    is_log = not request.is_for_sound and data and data.contents()[0] is DataKind.TABLES
-    # A log whose lines have another length is refused when it is read.
-    if rows == width or not (is_log or width == usual_bands(request, data)):
-        raise InputError(
-            f"input '{port}' was converted as an image of {describe(layout.own)}, "
-            "so its first axis may not be time",
-            hint="Give the .onnx file with these options.",
-        )
 
 
 def camera_of(options: ConvertOptions, model: Any = None) -> Camera | None:
@@ -382,44 +265,3 @@ def data_source(
         resize=options.resize,
         camera=camera,
     )
-
-
-def check_samples(graph: Graph, dataset: Dataset) -> None:
-    """Refuses samples that seem to be preprocessed or quantized already, and logs any doubts."""
-    for note in dataset.notes:
-        _log.warning(note)
-    record = Record.of(graph)
-    indices = dataset.shuffled()[:_SAMPLES_CHECKED]
-    for name, column in dataset.columns.items():
-        samples = {index: np.asarray(column[index]) for index in indices}
-        if record.step(name).eight_bit:
-            for index, values in samples.items():
-                require_eight_bit(values, f"{dataset.name}: sample {index}")
-        stacked = np.stack(list(samples.values()))
-        _check_range(stacked, graph, name, dataset.name)
-
-
-def _check_range(samples: Array, graph: Graph, name: str, subject: str) -> None:
-    tensor = graph.inputs[name]
-    takes_raw = not Record.of(graph).foreign
-    may_be_quantized = samples.dtype == tensor.dtype and len(tensor.scales) > 0
-    if samples.dtype == tensor.dtype and not takes_raw:
-        return
-    share = clipped_share(Record.of(graph).step(name)(samples), tensor)
-    outside = f"{share:.0%} of the values in {subject} are outside the range of input '{name}'"
-    if may_be_quantized and share > _MOST_CLIPPED:
-        raise InputError(
-            f"{subject} seems to be quantized already, and the model takes raw samples",
-            evidence=[outside],
-            hint="Give samples like those that the model was converted with.",
-        )
-    if may_be_quantized:
-        _log.warning(f"the {tensor.dtype} values in {subject} are read as raw, not as quantized")
-    elif share > _MOST_CLIPPED:
-        # Bytes can be compared on any input, so this is no error, but an accuracy would mislead.
-        if (window := Record.of(graph).window) and window.front_end:
-            _log.warning(f"{outside}, so the model was not made for these features of such sound")
-        elif takes_raw:
-            _log.warning(f"{outside}; give raw samples, like those that the model was made for")
-        else:
-            _log.warning(f"{outside}; if they are raw, add --input-range or --input-scale")

@@ -94,7 +94,7 @@ class Scorer:
         if scored is None or scored.classification is None:
             return None
         # The steps of a recording are all alike, so they tell nothing of the other classes.
-        has_state = self._graph.has_state or bool(Record.of(self._graph).states)
+        has_state = Record.of(self._graph).is_stateful(self._graph)
         if has_state and not np.isin(dataset.labels, list(labels.values())).all():
             _log.warning(
                 "no accuracy is given, since the recordings that were run leave out classes; "

@@ -14,7 +14,7 @@ def window_of(graph: Graph) -> Window | None:
     if windowing is None:
         return None
     [(name, tensor)] = record.sampled(graph).items()
-    has_state = graph.has_state or bool(record.states)
+    has_state = record.is_stateful(graph)
     if front_end := windowing.front_end:
         return SoundWindow(
             input=tensor,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tinykiln.conversion.inputs import require_no_window
+from tinykiln.conversion.int8_inputs import require_no_window
 from tinykiln.conversion.samples import CameraView, Record, clipped_share, quantized_pixels
 from tinykiln.engines.pushing import Pushing, PushResult
 from tinykiln.errors import InputError

@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 from tinykiln.engines import Library, TflmLibrary
 from tinykiln.errors import InputError, ToolError
 from tinykiln.linking import tflm
-from tinykiln.linking.budget import Budget, LayerCost, Limits, Time, Usage, WholeTensors
+from tinykiln.linking.budget import Budget, LayerCost, Limits, Time, Usage
 from tinykiln.linking.firmware import Firmware, link
 from tinykiln.linking.layout import on_board
+from tinykiln.linking.overruns import WholeTensors
 from tinykiln.linking.pace import PushTime
 from tinykiln.linking.sketch_memory import counting_the_core
 from tinykiln.linking.toolchains import toolchain_for

@@ -38,7 +38,7 @@ class Cadence:
         first = front_end.samples_for(rows)
         step = window.stride * front_end.hop
         remembered = first
-        if graph.has_state or record.states:
+        if record.is_stateful(graph):
             remembered = max(first, _REMEMBERED_SECONDS * front_end.sample_rate)
         frames = math.ceil(remembered / step)
         return cls(first, step, frames, front_end.sample_rate, is_sound=True)

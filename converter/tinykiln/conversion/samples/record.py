@@ -76,6 +76,10 @@ class Record:
             raise _damaged("its window fits no input")
         return record
 
+    def is_stateful(self, graph: Graph) -> bool:
+        """Whether the model has state, which it keeps inside or passes out to be given back."""
+        return graph.has_state or bool(self.states)
+
     def sampled(self, graph: Graph) -> dict[str, Tensor]:
         """The inputs that take samples, and not state."""
         return {name: tensor for name, tensor in graph.inputs.items() if name not in self.states}
