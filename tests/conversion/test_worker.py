@@ -6,12 +6,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
 
+from tinykiln import progress
 from tinykiln.conversion import cache, importers, worker
 from tinykiln.conversion.accuracy import AccuracyReport
 from tinykiln.conversion.inputs import InputOptions
@@ -21,8 +23,9 @@ from tinykiln.conversion.samples import DataSource
 from tinykiln.errors import InputError, ToolError
 
 WORK = """
-import ctypes, os, runpy, sys
+import ctypes, os, runpy, sys, time
 from filelock import FileLock
+from tinykiln import progress
 from tinykiln.errors import InputError
 
 def run_script(job):
@@ -31,6 +34,13 @@ def run_script(job):
 
 def refuse(job):
     raise InputError("no", evidence=["because"], hint="Do otherwise.")
+
+def count_and_die(job):
+    with progress.task("outer"), progress.task("counting", 3) as advance:
+        advance(2)
+        while not os.path.exists("seen"):
+            time.sleep(0.01)
+        os._exit(7)
 
 def hang(job):
     with FileLock("alive.lock"):
@@ -190,3 +200,21 @@ def test_the_worker_ends_with_its_caller(job, ending):
         os.kill(caller.pid, ending)
     with FileLock("alive.lock", timeout=20) as lock:
         assert lock.is_locked
+
+
+def test_the_workers_progress_is_shown_as_it_runs_and_ends_with_it(job, tmp_path):
+    events = []
+
+    def advance(amount):
+        events.append(amount)
+        Path("seen").touch()
+
+    @contextmanager
+    def display(title, total):
+        events.append((title, total))
+        yield advance
+        events.append(f"end of {title}")
+
+    with progress.shown_on(display), pytest.raises(ToolError, match="exit status 7"):
+        worker.call(importer("count_and_die"), job, tmp_path)
+    assert events == [("outer", None), ("counting", 3), 2, "end of counting", "end of outer"]

@@ -8,11 +8,15 @@ import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
 
 from tinykiln import progress
 from tinykiln.errors import TinykilnError, ToolError
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _FRAMES_SHOWN = 3
 
@@ -51,7 +55,7 @@ def console(as_json: bool, verbose: bool = False) -> Iterator[Console]:
     logger.addHandler(notices)
     status = 0
     try:
-        with _named_errors(), progress.shown_on(_progress_bar):
+        with _named_errors(), progress.shown_on(_ProgressBars().show):
             yield out
     except TinykilnError as error:
         status = error.status
@@ -100,21 +104,36 @@ class _Notices(logging.Handler):
         print(_printable(prefix + record.getMessage()), file=sys.stderr, flush=True)
 
 
-@contextmanager
-def _progress_bar(title: str, total: float | None) -> Iterator[progress.Advance]:
-    if not sys.stderr.isatty():
-        yield lambda _: None
-        return
+class _ProgressBars:
+    """Gives each task that is under way a line, since two displays would draw over each other."""
+
+    def __init__(self) -> None:
+        self._bars: Progress | None = None
+
+    @contextmanager
+    def show(self, title: str, total: float | None) -> Iterator[progress.Advance]:
+        if not sys.stderr.isatty():
+            yield lambda _: None
+            return
+        bars = self._bars = self._bars or _new_bars()
+        bar = bars.add_task(_printable(title), total=total)
+        bars.start()
+        try:
+            yield lambda amount: bars.advance(bar, amount)
+        finally:
+            bars.remove_task(bar)
+            if not bars.tasks:
+                bars.stop()
+                self._bars = None
+
+
+def _new_bars() -> "Progress":
     from rich.console import Console as Terminal
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
     text = TextColumn("{task.description}", markup=False)
     columns = [SpinnerColumn(), text, BarColumn(), TimeElapsedColumn()]
-    with Progress(
-        *columns, console=Terminal(stderr=True), transient=True, redirect_stdout=False
-    ) as bars:
-        bar = bars.add_task(_printable(title), total=total)
-        yield lambda amount: bars.advance(bar, amount)
+    return Progress(*columns, console=Terminal(stderr=True), transient=True, redirect_stdout=False)
 
 
 def _printable(text: str) -> str:

@@ -13,11 +13,13 @@ import signal
 import subprocess
 import sys
 import threading
+import time
+from contextlib import closing
 from importlib import util
 from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
-from tinykiln.conversion import dependencies, installation
+from tinykiln.conversion import dependencies, installation, relay
 from tinykiln.conversion.importers import Importer
 from tinykiln.conversion.job import ModelFile
 from tinykiln.errors import TinykilnError, ToolError
@@ -37,6 +39,8 @@ _REQUEST = "request.pickle"
 _STARTED = "started"
 _ANSWER = "answer.pickle"
 _LOG = "log.txt"
+_TASKS = "tasks.jsonl"
+_SECONDS_BETWEEN_LOOKS = 0.05
 
 #: From Linux's prctl.h.
 _PR_SET_PDEATHSIG = 1
@@ -58,6 +62,7 @@ def call(importer: Importer, job: ModelJob, scratch: Path) -> Any:
     (scratch / _REQUEST).write_bytes(pickle.dumps((importer, job)))
     (scratch / _STARTED).unlink(missing_ok=True)
     (scratch / _ANSWER).unlink(missing_ok=True)
+    (scratch / _TASKS).write_bytes(b"")
 
     environment = os.environ | _ENVIRONMENT | {"TMPDIR": str(scratch)}
     if job.model.namespace:
@@ -71,7 +76,7 @@ def call(importer: Importer, job: ModelJob, scratch: Path) -> Any:
         ) as process,
     ):
         try:
-            status = process.wait()
+            status = _wait_showing_progress(process, scratch / _TASKS)
         finally:
             process.kill()
 
@@ -81,6 +86,14 @@ def call(importer: Importer, job: ModelJob, scratch: Path) -> Any:
     if isinstance(answer, TinykilnError):
         raise answer
     return answer
+
+
+def _wait_showing_progress(process: subprocess.Popen[bytes], tasks: Path) -> int:
+    with tasks.open("rb") as file, closing(relay.TaskReceiver(file)) as receiver:
+        while process.poll() is None:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            receiver.catch_up()
+    return process.returncode
 
 
 def _crash(importer: Importer, name: str, status: int, scratch: Path) -> TinykilnError:
@@ -113,7 +126,10 @@ def _serve(scratch: Path) -> NoReturn:
             installation.require(module, importer)
         work = pkgutil.resolve_name(importer.function)
         (scratch / _STARTED).touch()
-        with dependencies.recorded(scratch, runs_user_code=job.model.trusted):
+        with (
+            relay.sending(scratch / _TASKS),
+            dependencies.recorded(scratch, runs_user_code=job.model.trusted),
+        ):
             answer = work(job)
     except TinykilnError as error:
         answer = error

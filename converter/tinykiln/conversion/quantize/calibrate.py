@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tinykiln import progress
 from tinykiln.conversion.playback import Played, play
 from tinykiln.conversion.quantize.feed import Feed, real_inputs
 from tinykiln.conversion.quantize.original import Original
@@ -111,18 +112,20 @@ def extents(original: Original, graph: Graph, feed: Feed, record: Record) -> Ext
     given_states = [name for name in record.states if name in feed.dataset.columns]
     seen: dict[Tensor, list[tuple[float, float]]] = {}
     row_starts = [0]
-    for count, played in enumerate(_play(original, graph, feed, record), start=1):
-        values = dict(played.result)
-        # State in the data is state that the model has reached, whether or not the loop does.
-        for name in given_states:
-            tensor = graph.inputs[name]
-            values[tensor] = np.append(
-                values[tensor], feed.dataset.columns[name][played.invocation.row]
-            )
-        for tensor, array in values.items():
-            seen.setdefault(tensor, []).append(_extent(array, depths.get(tensor)))
-        if played.invocation.measured:
-            row_starts.append(count)
+    with progress.task("Calibrating", len(feed)) as advance:
+        for count, played in enumerate(_play(original, graph, feed, record), start=1):
+            values = dict(played.result)
+            # State in the data is state that the model has reached, whether or not the loop does.
+            for name in given_states:
+                tensor = graph.inputs[name]
+                values[tensor] = np.append(
+                    values[tensor], feed.dataset.columns[name][played.invocation.row]
+                )
+            for tensor, array in values.items():
+                seen.setdefault(tensor, []).append(_extent(array, depths.get(tensor)))
+            if played.invocation.measured:
+                row_starts.append(count)
+                advance(1)
     found = {tensor: _merged(np.array(each), row_starts[:-1]) for tensor, each in seen.items()}
     _require_finite(graph, found)
     return found

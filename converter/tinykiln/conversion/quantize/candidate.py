@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tinykiln import progress
 from tinykiln.conversion.accuracy import Form
 from tinykiln.conversion.accuracy.layers import Pairs
 from tinykiln.conversion.peaks import measured_outputs
@@ -101,10 +102,11 @@ class Int8Candidate:
 
 def real_outputs(graph: Graph, feed: Feed) -> list[Array]:
     """The real values of each output of an int8 graph, with the samples along the first axis."""
-    rows = [
-        [dequantize(outputs[name], tensor) for name, tensor in graph.outputs.items()]
-        for outputs in measured_outputs(Int8Player(graph), feed, graph, Record.of(graph).states)
-    ]
+    rows = []
+    with progress.task("Running the int8 model", len(feed)) as advance:
+        for outputs in measured_outputs(Int8Player(graph), feed, graph, Record.of(graph).states):
+            rows.append([dequantize(outputs[name], port) for name, port in graph.outputs.items()])
+            advance(1)
     return [np.stack(column) for column in zip(*rows, strict=True)]
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from tinykiln import progress
 from tinykiln.conversion import playback
 from tinykiln.conversion.peaks import measured_outputs
 from tinykiln.conversion.playback import Selection, States
@@ -203,12 +204,21 @@ def check(feed: Feed, eight_bit: Collection[str], states: States) -> None:
 
 def predict(original: Original, graph: Graph, feed: Feed, record: Record) -> list[Array]:
     """Each output for every sample, from the original, so that the rewrites are measured too."""
-    with explained(f"{original.name} fails on the samples of {feed.dataset.name}"):
+    with (
+        explained(f"{original.name} fails on the samples of {feed.dataset.name}"),
+        progress.task("Running the original model", len(feed)) as advance,
+    ):
         if feed.recordings:
             player = _OriginalPlayer(original, graph, record)
-            rows = [each.values() for each in measured_outputs(player, feed, graph, record.states)]
+            rows = []
+            for outputs in measured_outputs(player, feed, graph, record.states):
+                rows.append(outputs.values())
+                advance(1)
             return [np.stack(column) for column in zip(*rows, strict=True)]
-        batches = [original.predict(batch) for batch in _batches(feed, record)]
+        batches = []
+        for batch in _batches(feed, record):
+            batches.append(original.predict(batch))
+            advance(len(batch[0]))
     return [np.concatenate(column) for column in zip(*batches, strict=True)]
 
 
