@@ -1,6 +1,21 @@
 """Fits the prices in `engines/aot/kernels/prices.py` to generated models on the modelled chips.
 
-python -m benchmarks.calibrate [MODEL.tflite ...]
+    python -m benchmarks.calibrate [MODEL.tflite ...]
+
+The compiler's estimate has these parts.
+
+- Convolution, Dense, depthwise: from the instructions of their generated loops.
+- Every other kernel, and the calls: each counts its work, such as values, taps and words copied.
+  `engines/aot/kernels/prices.py` has the cycles of each count on each core.
+- Weights and tables: from how often they are read, the size of the chip's cache, and the prices of
+  its flash.
+- RAM that stalls: one read of all that lies in it, and about a fifth more for a kernel whose large
+  scratch is there. The planner puts such scratch in the fast part of RAM, if that adds at most 10%
+  to the arena. `--optimize ram` lets it add nothing.
+- Streamed layers: each call pays for bringing its code back into the instruction cache.
+
+One small kernel by itself can be further off, since GCC specialises the C around its sizes. The
+estimate assumes GCC at `-O2`.
 """
 
 import argparse

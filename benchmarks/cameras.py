@@ -76,12 +76,12 @@ def table() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--write", action="store_true", help="put the table in docs/camera.md")
+    parser.add_argument("--write", action="store_true", help="put the table in the manual")
     arguments = parser.parse_args()
     text = table()
     print(text)
     if arguments.write:
-        write_section(ROOT / "docs" / "camera.md", "cameras", text)
+        write_section(ROOT / "docs" / "performance.md", "cameras", text)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,27 @@
 
 These prices are for each event that a run counts. Those in `tinykiln.cpus` are what the compiler
 estimates with, and are kept apart so that the one can be checked against the other.
+
+M4 cycles follow the instruction timings of the core's Technical Reference Manual, with two for each
+taken branch. M7 cycles come from LLVM 19's dual-issue model, one basic block at a time, with every
+branch predicted. Both add the extra bus cycles of unaligned accesses. The chip's caches start
+empty, and follow every fetch, load and store. The M4 is an STM32L4R5 at 120 MHz with single-bank
+flash, and the M7 is an STM32F746 at 216 MHz. These are their stalls, in cycles:
+
+- A load from flash costs the M4 1, or 4 if it misses the 256-byte cache. It costs the M7 9 if it
+  misses the 4 KiB cache.
+- A miss of the instruction cache costs the M4 1, or 4 after a jump (1 KiB). It costs the M7 9 (4
+  KiB).
+- A 32-bit instruction across two words costs the M4 0.18. It costs the M7 nothing.
+- A miss in RAM costs the M4 nothing. It costs the M7 3, beyond the stack and the arena's first 64
+  KiB.
+
+These rules were fitted to the firmware that ST and Bosch published with their MLPerf Tiny results.
+On the STM32L4R5 they are within 2% of the published times of 12 images, and 5.5% low on one with
+its weights in RAM. On the STM32F746 they are 1 to 5% high on 4 convolutional images, and 14 to 19%
+high on 3 of `ad`. The error on other code may be larger, most of all on the M7, where ours pairs
+more instructions than those images do. Bus contention, interrupts and mispredicted branches are
+left out. `tinykiln profile` measures a real board.
 """
 
 from dataclasses import dataclass

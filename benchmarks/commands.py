@@ -169,7 +169,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("models", type=Path)
     scope = parser.add_mutually_exclusive_group()
-    scope.add_argument("--write", action="store_true", help="update docs/cli.md")
+    scope.add_argument("--write", action="store_true", help="put the table in the manual")
     scope.add_argument("--only", default="", help="time only the commands that have this text")
     arguments = parser.parse_args()
 
@@ -182,7 +182,7 @@ def main() -> None:
                 rows.append(_row(command, Path(folder)))
                 print(f"| {' | '.join(rows[-1])} |", flush=True)
     if arguments.write:
-        write_section(ROOT / "docs/cli.md", "commands", markdown_table(_TITLES, rows))
+        write_section(ROOT / "docs/performance.md", "commands", markdown_table(_TITLES, rows))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,11 @@
 """What one frame of each front end takes on each modelled core, beside TFLite Micro's.
 
-python -m benchmarks.front_ends [--write]
+    python -m benchmarks.front_ends [--write]
+
+The frame is full-scale noise, and the RV32 column counts instructions. TFLite Micro's row is its
+library at commit 90b983c, with the same settings and final scaling, on the same modelled chips. It
+is the best of GCC 12.2's `-O2` and `-Ofast`, and 1% of it is the copying of samples, which our rows
+leave out.
 """
 
 import argparse
@@ -13,7 +18,7 @@ from tinykiln.features.graph import front_end_graph
 from tinykiln.features.settings import FRONT_END_KINDS, FrontEnd
 from tinykiln.model.graph import Graph
 
-#: The chip cycles of TFLite Micro's micro frontend library, by core. docs/sound.md has the method.
+#: The chip cycles of TFLite Micro's micro frontend library, by core.
 TFLM_CYCLES = {"cortex-m4": 114_053, "cortex-m7": 76_398}
 #: The quantization of the inputs of micro_speech and microWakeWord.
 _SCALE = 26 / 255
@@ -54,12 +59,12 @@ def table() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--write", action="store_true", help="put the table in docs/sound.md")
+    parser.add_argument("--write", action="store_true", help="put the table in the manual")
     arguments = parser.parse_args()
     text = table()
     print(text)
     if arguments.write:
-        write_section(ROOT / "docs" / "sound.md", "front ends", text)
+        write_section(ROOT / "docs" / "performance.md", "front ends", text)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,27 @@
 The pipes, the latencies and the pairs follow LLVM's scheduling model of the core. It has no figures
 for how long a gather, a transfer of several registers or a divide holds the core up, so those are
 assumed. They are the rules under which the peers' `m55_cycles` were measured: change none alone.
+
+The library runs on QEMU's `mps3-an547`, and a plugin passes each instruction through a model of the
+core's in-order pipeline:
+
+- One instruction starts in each cycle, once its operands are ready. Two 16-bit ones start together
+  if one is a move, an extend, an add or subtract of a constant, `IT`, `NOP` or a branch.
+- A vector instruction holds the memory, integer or multiply pipe for two cycles. The next overlaps
+  it only on another pipe. Scalar loads and stores use the memory pipe too.
+- A taken branch adds 2 cycles. `LE` takes 3 on a loop's first pass, 1 on leaving, and none between.
+  This is assumed.
+- A gather or scatter moves two elements in a cycle, and `LDM` or `STM` two words. A divide takes 7
+  cycles. This is assumed.
+- An unaligned access holds the memory pipe twice as long. A vector counts as aligned on any word.
+  The profile shows these cycles as `alignment`. This is assumed.
+
+Caches, wait states, bank conflicts and stalls between a store and a load are left out. On
+convolutional models, these rules are within about 15% of the few counts that have been published
+for real boards.
+
+Dense layers suffer most from slow flash, since they use each weight once. With its weights there,
+`ad` took 3.7 times the modelled cycles on a real Cortex-M85.
 """
 
 import re

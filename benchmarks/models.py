@@ -1,6 +1,16 @@
 """Modelled chip cycles, RAM and flash of each `.tflite` in some folders, as Markdown tables.
 
-python -m benchmarks.models FOLDER... [--peers peers.tsv | --estimates] [--helium] [--write]
+    python -m benchmarks.models FOLDER... [--peers peers.tsv | --estimates] [--helium] [--write]
+
+Each library is built by GCC 12.2 with `-O2` and hard float, and runs one inference on a seeded
+random input, in Unicorn or, for the M55, in QEMU. Its outputs are compared with the reference. RAM
+is the arena and the deepest stack. Flash is code and constants, without start-up or serial code.
+
+`benchmarks/peers.tsv` holds TFLite Micro 90b983c with CMSIS-NN 99f736a under the same rules, behind
+the same C API: a release build with only the model's operators, int8-only registrations, the better
+of `-O2` and `-Ofast`, and the smallest arena that allocates. Its RAM includes static data. For the
+M55, CMSIS-NN is built by Clang 19 at `-Ofast` with `KERNELS_OPTIMIZED_FOR_SPEED`, and nine of the
+models have a figure. `make bench` does not rebuild the peer.
 """
 
 import argparse

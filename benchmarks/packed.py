@@ -1,6 +1,10 @@
 """What packed weights save in constants and cost in cycles, on each modelled or emulated core.
 
-python -m benchmarks.packed [--pair NAME INT8.tflite INT4.tflite]... [--write]
+    python -m benchmarks.packed [--pair NAME INT8.tflite INT4.tflite]... [--write]
+
+The generated layers are two Dense ones of 256, 96 and 64 values, and two 3x3 convolutions of 24
+channels on 8x8 pixels. The int4 models have the default plan. The others have a limit on flash of
+3,000 bytes over their smallest plan.
 """
 
 import argparse
@@ -23,7 +27,7 @@ from tinykiln.model.reference import Reference
 #: Gives weights of some shape.
 Draw = Callable[[np.random.Generator, tuple[int, ...]], Array]
 
-_PAGE = ROOT / "docs/packing.md"
+_PAGE = ROOT / "docs/performance.md"
 _ARM = {"M4": "cortex-m4", "M7": "cortex-m7", "M55": "cortex-m55"}
 _TARGETS = {**_ARM, "M0+": "cortex-m0plus", "RV32": "rv32imac", "AVR": "atmega1284p"}
 #: A limit on flash leaves this much beyond the smallest plan, so that tuned kernels are chosen.

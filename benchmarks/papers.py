@@ -1,8 +1,13 @@
-"""Prints the tables of docs/applications.md: each published size, beside its linked firmware."""
+"""The size that each paper gives for its network, beside that of the linked firmware.
 
+python -m benchmarks.papers [--write]
+"""
+
+import argparse
 from dataclasses import replace
 
 import tinykiln
+from benchmarks.pages import ROOT, markdown_table, write_section
 from tinykiln.apps.zoo import Variant, mock_up
 
 FLOOR = (256, 144, 3), 8
@@ -30,21 +35,20 @@ FULL_AND_SHRUNKEN = {
 }
 
 
-def print_published() -> None:
-    print("| Network | Parameters | Paper's size | Flash | RAM | Fits |")
-    print("|---|--:|--:|--:|--:|---|")
+def published_table() -> str:
+    rows = []
     for variant, size in PUBLISHED.items():
         model = tinykiln.Model(str(variant), mock_up(variant.blueprint))
         budget = tinykiln.check(model, "stm32f7")
         mark = "" if budget.linked else "≥ "
         flash, ram = (f"{mark}{usage.used:,}" for usage in (budget.flash, budget.ram))
-        cells = variant, f"{variant.parameters:,}", size, flash, ram, "yes" if budget.fits else "no"
-        print(f"| {' | '.join(map(str, cells))} |", flush=True)
+        fits = "yes" if budget.fits else "no"
+        rows.append([str(variant), f"{variant.parameters:,}", size, flash, ram, fits])
+    return markdown_table(["Network", "Parameters", "Paper's size", "Flash", "RAM", "Fits"], rows)
 
 
-def print_full_and_shrunken() -> None:
-    print("| Network | Input | Flash | External flash | RAM | Estimated seconds a frame |")
-    print("|---|---|--:|--:|--:|--:|")
+def full_and_shrunken_table() -> str:
+    rows = []
     for variant, options in FULL_AND_SHRUNKEN.items():
         model = tinykiln.Model(str(variant), mock_up(variant.blueprint))
         budget = tinykiln.check(model, "stm32f7", options=options)
@@ -52,10 +56,21 @@ def print_full_and_shrunken() -> None:
         shape = "x".join(map(str, variant.input_shape))
         sizes = [f"{usage.used:,}" for usage in (budget.flash, budget.external_flash, budget.ram)]
         seconds = f"{(budget.time.milliseconds or 0) / 1000:.2f}"
-        print(f"| {' | '.join([str(variant), shape, *sizes, seconds])} |", flush=True)
+        rows.append([str(variant), shape, *sizes, seconds])
+    titles = ["Network", "Input", "Flash", "External flash", "RAM", "Estimated seconds a frame"]
+    return markdown_table(titles, rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--write", action="store_true", help="put the tables in the manual")
+    options = parser.parse_args()
+    tables = {"published": published_table(), "full size": full_and_shrunken_table()}
+    for name, table in tables.items():
+        print(table, end="\n\n")
+        if options.write:
+            write_section(ROOT / "docs" / "performance.md", name, table)
 
 
 if __name__ == "__main__":
-    print_published()
-    print()
-    print_full_and_shrunken()
+    main()

@@ -1,6 +1,24 @@
 """How near the compiler's estimates are to the cycles of an emulated AVR or Cortex-M0+.
 
-python -m benchmarks.small_estimates TARGET... [--seeds FIRST END] [--fit]
+    python -m benchmarks.small_estimates TARGET... [--seeds FIRST END] [--fit]
+
+For `atmega644 atmega1284p --seeds 100 108`, these are the AVR's estimates over simavr's counts.
+
+- Convolution, depthwise, Dense, matrix product: 0.92 to 1.09.
+- LSTM, SVDF, unrolled GRU and RNN: 0.97 to 1.07.
+- Softmax, its logarithm, L2 normalization: 1.00 to 1.06.
+- MUL, DIV, tables, changes of type: 0.88 to 1.11.
+- ADD, SUB, reductions: 0.83 to 1.15.
+- Pooling: 0.79 to 1.45.
+- Transposed convolution: 0.75 to 1.21.
+- MAXIMUM, MINIMUM, PReLU, squared difference: 0.71 to 1.13.
+- Copies, slices, gathers, resizing: 0.87 to 1.34.
+- Random networks of four steps: 0.98 to 1.12.
+
+The estimate is for uniformly random input, and takes at least half of the sums before a ReLU to be
+positive. It is low if nearly all are, and high if inputs saturate a QUANTIZE from float. One
+estimate serves all chips, though those with over 64 KiB of flash read tables more slowly, which
+adds 7% to an LSTM. Leave a margin in `--max-cycles`.
 """
 
 import argparse

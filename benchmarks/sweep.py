@@ -1,6 +1,59 @@
 """Modelled cycles per MAC or per element, over single layers of many shapes: finds the cliffs.
 
-python -m benchmarks.sweep [--cpu cortex-m7] [WORD ...]
+    python -m benchmarks.sweep [--cpu cortex-m7] [WORD ...]
+
+These are the methods on the Cortex-M4 and M7, without the stalls of flash.
+
+- 3x3 convolution: inputs are widened once and shared by neighbouring pixels. One word of weights
+  feeds two channels with one unpacking. Typical cycles are 1.0 for each MAC.
+- 3x3 convolution, under `speed`: Winograd F(4x4, 3x3), in integers. Typical cycles are 0.35 to 0.6
+  for each MAC.
+- 1x1 convolution: the 3x3's tile, along a band of rows. Typical cycles are 0.95 for each MAC, and
+  10 for each output.
+- Dense: one pixel against six or eight channels, read in place. Typical cycles are 1.3 for each
+  MAC.
+- 3x3 depthwise: each byte is loaded once for up to six pixels, and paired with the row below.
+  Typical cycles are 19 for each output.
+- Requantization: three instructions, where the compiler can prove that they round as TFLite does.
+- ADD: two multiplies and a shift, checked on all 65,536 pairs of inputs. Four values go at a time.
+  Typical cycles are 9 for each element.
+- MUL: one rounding multiply, four values at a time. Typical cycles are 13 for each element.
+- Scale and shift by channel: a MUL and an ADD in one pass, with a channel's numbers kept in
+  registers. Typical cycles are 11 to 12 for each element.
+- Pooling, MEAN: four channels to a word. An average of 2 or 4 values needs no multiply. Typical
+  cycles are 1.4 to 6 for each input.
+- Activations: a table. Typical cycles are 6 for each element.
+- Softmax: a table of exponentials. Typical cycles are about 60 for each element.
+
+`python -m benchmarks.sweep` gives these for about 150 shapes. The slowest are those with little to
+share: fewer than about ten inputs to each output, one or two output channels, and padded pooling of
+under four channels.
+
+Without Winograd, a MAC cannot take much under 0.94 cycles on the M4, since each SMLAD makes two and
+its operands must be loaded and widened. `ad`, `kws` and `vww` have no layer that Winograd suits,
+and that floor is what keeps them from half of their records there.
+
+These are the methods on Helium.
+
+- Convolution: the rows under the window are copied to a strip, where each pixel's inputs are one
+  run. A tile of three pixels by two channels makes 16 products with each instruction. Where RAM is
+  short, a row is taken in parts. Typical cycles are 0.13 for each MAC, and 4 for each output.
+- Dense: one pixel against eight channels, read in place. Typical cycles are 0.14 to 0.18 for each
+  MAC.
+- 3x3 depthwise: four channels to a vector, and up to four pixels to a tile. Typical cycles are 10
+  to 11 for each output.
+- Requantization: two rounding multiplies and two saturating narrows for four channels.
+- ADD: two multiplies and a shift in four lanes, checked on every pair of inputs. Typical cycles are
+  1.9 for each element.
+- MUL: a product and two rounding multiplies, checked likewise. Typical cycles are 3 for each
+  element.
+- Activations, int8 to int8: a gather of 16 bytes from a table. Typical cycles are 1 for each
+  element.
+- Pooling, MEAN: 8 or 16 channels to a vector. Typical cycles are 0.3 to 1.1 for each input.
+
+Other layers, and filters whose output is int16, run the M4's C in whole or for their
+requantization. Their estimates keep the M4's prices, so a model that spends its time in them may be
+estimated up to 40% off.
 """
 
 import argparse

@@ -14,8 +14,15 @@ from tinykiln.errors import InputError
         ("docs/performance.md", "records"),
         ("docs/performance.md", "helium"),
         ("docs/performance.md", "estimates"),
-        ("docs/packing.md", "int4"),
-        ("docs/packing.md", "generated"),
+        ("docs/performance.md", "int4"),
+        ("docs/performance.md", "generated"),
+        ("docs/performance.md", "front ends"),
+        ("docs/performance.md", "cameras"),
+        ("docs/performance.md", "published"),
+        ("docs/performance.md", "full size"),
+        ("docs/performance.md", "atmega2560"),
+        ("docs/performance.md", "cortex-m0plus"),
+        ("docs/performance.md", "rv32imac"),
     ],
 )
 def test_a_table_replaces_only_its_own_section(page, section, tmp_path):

@@ -18,18 +18,24 @@ from tests.support.builder import Builder
 from tinykiln.cli import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")]
+PAGES = [
+    page
+    for pattern in ("*.md", "docs/*.md", "examples/*/*.md", "firmware/*/*.md")
+    for page in ROOT.glob(pattern)
+]
+TUTORIAL = ROOT / "docs/tutorial.md"
+FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 DIGITS = ROOT / "examples/digits"
 #: These are only parsed. They need a board, a library or a data set that the reader brings, install
 #: things, or take minutes; each has a shorter form among the other tests.
 ONLY_PARSED = re.compile(
     r"^(flash|validate|profile|monitor .*--board)(?!.*--emulate)"
-    r"|^(fit|train|setup) |--tflm |--elf |--data images|--recordings |model_float"
+    r"|^(fit|train|setup) |--tflm |--elf |--recordings "
 )
 
 
 def blocks(page, languages):
-    fenced = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    fenced = FENCED.findall(page.read_text())
     return [text for language, text in fenced if language in languages]
 
 
@@ -51,17 +57,55 @@ def desk(tmp_path, monkeypatch):
     for name in ("kws", "model"):
         Path(f"{name}.tflite").write_bytes(model.graph.source)
     b = Builder()
-    image = b.input((1, 64, 64, 1))
-    heads = [b.conv(image, 21, size=1, stride=stride) for stride in (16, 32)]
-    Path("ward.tflite").write_bytes(b.build(*heads))
-    for name, shape in (("micro_speech", (1, 1960)), ("okay_nabu", (1, 3, 40))):
-        b = Builder()
-        features = b.input(shape, quantization=(26 / 255, -128))
-        Path(f"{name}.tflite").write_bytes(b.build(b.dense(b.flatten(features), 4)))
+    features = b.input((1, 3, 40), quantization=(26 / 255, -128))
+    Path("okay_nabu.tflite").write_bytes(b.build(b.dense(b.flatten(features), 4)))
     return model
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=name_of)
+def without_figures(line):
+    """The words of a line of output. Its figures may move as the compiler improves."""
+    return " ".join(re.sub(r"\d[\d,.]*", "N", line).split())
+
+
+def follow(line, shown):
+    """Runs a command of the tutorial, and compares it with the lines shown under it."""
+    if line.startswith("tinykiln "):
+        result = CliRunner().invoke(app, shlex.split(line)[1:], catch_exceptions=False)
+        fails = any(each.startswith("error:") for each in shown)
+        assert result.exit_code == (1 if fails else 0), f"{line}\n{result.output}"
+        printed = without_figures(result.output)
+        for each in shown:
+            assert without_figures(each.removesuffix("...")) in printed, line
+    else:
+        done = subprocess.run(line, shell=True, check=True, capture_output=True, text=True)
+        assert done.stdout.splitlines() == shown
+
+
+def test_the_tutorial_goes_as_it_says(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("examples").symlink_to(ROOT / "examples")
+    files = {"toml": "tinykiln.toml", "c": "main.c"}
+    _installation, *steps = FENCED.findall(TUTORIAL.read_text())
+    for language, text in steps:
+        if language in files:
+            Path(files[language]).write_text(text)
+            continue
+        for command in text.removeprefix("$ ").split("\n$ "):
+            line, *shown = command.splitlines()
+            follow(line, shown)
+
+
+def test_every_page_that_the_source_names_exists():
+    for folder in ("converter", "templates", "firmware", "benchmarks", "examples"):
+        for suffix in ("py", "j2", "c", "h", "yml"):
+            for source in (ROOT / folder).rglob(f"*.{suffix}"):
+                for page in re.findall(r"docs/[\w-]+\.md", source.read_text("utf-8")):
+                    assert (ROOT / page).exists(), f"{source} names {page}"
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if commands(page) and page != TUTORIAL], ids=name_of
+)
 def test_the_commands_of_a_page_succeed_in_order(page, desk):
     for line in commands(page):
         verb, *arguments = shlex.split(line.replace("~/", ""), comments=True)
@@ -72,7 +116,7 @@ def test_the_commands_of_a_page_succeed_in_order(page, desk):
             assert result.exit_code == 0, f"{line}\n{result.stderr}"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/commands.md"])
 def test_the_python_of_a_page_runs(page, desk):
     (snippet,) = blocks(ROOT / page, ("python",))
     exec(snippet, {})
@@ -80,11 +124,9 @@ def test_the_python_of_a_page_runs(page, desk):
 
 
 def test_the_search_in_the_manual_calls_the_api_as_it_is():
-    (snippet,) = blocks(ROOT / "docs/fit.md", ("python",))
+    (snippet,) = blocks(ROOT / "docs/training.md", ("python",))
     api = SimpleNamespace()
-    api.Variant, api.fit, api.flash = map(
-        create_autospec, (tinykiln.Variant, tinykiln.fit, tinykiln.flash)
-    )
+    api.fit, api.flash = map(create_autospec, (tinykiln.fit, tinykiln.flash))
     exec(snippet, {"tinykiln": api})
     api.flash.assert_called_once()
 

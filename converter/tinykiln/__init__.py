@@ -1,4 +1,7 @@
-"""Takes a trained model to a microcontroller, and proves that it arrived. See docs/api.md."""
+"""Takes a trained model to a microcontroller, and proves that it arrived.
+
+docs/commands.md describes the functions.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -1,4 +1,12 @@
-/* Arm's Corstone-300 on an MPS3 (AN547), in the Secure state, with the CMSDK's UART0. */
+/* Arm's Corstone-300 on an MPS3 (AN547), in the Secure state, with the CMSDK's UART0.
+ *
+ * Registers, limits and pins were checked against QEMU's mps2-tz.c (memories, clocks, reset
+ * address) and cmsdk-apb-uart.c (registers); Zephyr's mps3_corstone300_an547.dts and
+ * mps3_common_soc_peripheral.dtsi (Secure addresses, UART0, its clock and interrupt) and its board
+ * page (serial ports); Trusted Firmware-M's Corstone-300 page (images.txt). Arm's application note
+ * itself was not at hand. Zephyr links at the ITCM's Secure address, and we at 0, where the core
+ * starts. QEMU has no caches or cycle counter, so that code has had no effect in any test.
+ */
 #include "cortex_m/caches.h"
 #include "cortex_m/cortex_m.h"
 #include "port.h"

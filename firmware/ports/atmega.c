@@ -1,4 +1,8 @@
-/* ATmega with USART0 and Timer1. */
+/* ATmega with USART0 and Timer1.
+ *
+ * Registers, limits and pins were checked against avr-libc's iom328p.h and iom2560.h; Arduino's
+ * boards.txt, HardwareSerial.cpp and stk500boot.c.
+ */
 #include <avr/interrupt.h>
 #include <avr/io.h>
 

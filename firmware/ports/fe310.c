@@ -1,4 +1,9 @@
-/* FE310, running in place from SPI flash. Registers are named as in SiFive's headers. */
+/* FE310, running in place from SPI flash. Registers are named as in SiFive's headers.
+ *
+ * Registers, limits and pins were checked against SiFive's Freedom E SDK (init.c, prci.h, uart.h,
+ * plic.h, the Rev B's core.dts); Zephyr's fe300/clock.c and hifive1_revb.dts; OpenOCD's spi.c and
+ * fespi.c. The SDK divides the flash's clock by 18, and we by 8.
+ */
 #include "port.h"
 #include "registers.h"
 

@@ -1,4 +1,9 @@
-/* nRF52840, with the UART that needs no DMA. Registers are named as in Nordic's headers. */
+/* nRF52840, with the UART that needs no DMA. Registers are named as in Nordic's headers.
+ *
+ * Registers, limits and pins were checked against Nordic's nrf52840.h, nrf52840_bitfields.h,
+ * nrf52840_xxaa.ld and system_nrf52_approtect.h; Zephyr's nrf52840dk_nrf52840-pinctrl.dtsi. Unlike
+ * them, it uses no flow control.
+ */
 #include "cortex_m/cortex_m.h"
 #include "port.h"
 

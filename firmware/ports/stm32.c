@@ -1,4 +1,9 @@
-/* The pins and UART of every STM32. The UART is polled: DMA would bypass the data cache. */
+/* The pins and UART of every STM32. The UART is polled: DMA would bypass the data cache.
+ *
+ * Registers, limits and pins were checked against ST's STM32_open_pin_data (alternate functions);
+ * each family's _ll_utils.c (PLL limits, wait states); OpenOCD's stm32f2x.c, stm32h7x.c and
+ * stm32l4x.c (sectors).
+ */
 #include "ports/stm32.h"
 
 #define USART(offset) REGISTER(BOARD_UART + (offset))

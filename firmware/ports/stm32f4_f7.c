@@ -1,4 +1,11 @@
-/* Power, clocks and caches of the STM32F4 and STM32F7. */
+/* Power, clocks and caches of the STM32F4 and STM32F7.
+ *
+ * The STM32F7 was checked against ST's stm32f746xx.h and stm32f767xx.h; Zephyr's
+ * stm32f746g_disco.dts and nucleo_f767zi.dts.
+ *
+ * The STM32F4 was checked against ST's stm32f446xx.h and the Nucleo's Templates_LL; Zephyr's
+ * nucleo_f446re.dts. They run at 100 and 96 MHz. Ours enters over-drive as the F7 does, for 180.
+ */
 #include "cortex_m/m7.h"
 #include "ports/stm32.h"
 

@@ -1,7 +1,17 @@
 /* Maps a Micron N25Q or Winbond W25Q flash chip through the QUADSPI of an STM32F7.
  *
  * Registers and commands are named as in ST's headers, and have the values of its board support
- * for the STM32F746G-DISCO. Nothing here changes what the chip keeps without power. */
+ * for the STM32F746G-DISCO. Nothing here changes what the chip keeps without power.
+ *
+ * The driver has the commands, dummy cycles, timing and 108 MHz clock of ST's
+ * stm32746g_discovery_qspi.c, n25q128a.h and w25q128j.h. Its pins are those of OpenOCD's board
+ * script and of ST's STM32_open_pin_data. It departs from ST's code as the comments below explain.
+ *
+ * It leaves the timeout counter off, as ST's code does, since an erratum has mapped reads fail with
+ * it. OpenOCD's script turns it on, so the weights are verified with flash verify_image, which
+ * makes no mapped reads. ST's errata sheets and the chips' data sheets were not at hand: these
+ * points come from OpenOCD and from other drivers that cite them.
+ */
 #include <stdbool.h>
 
 #include "cortex_m/m7.h"

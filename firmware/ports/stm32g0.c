@@ -1,4 +1,9 @@
-/* Clocks of the STM32G0. It resets into the higher voltage range, which allows all of them. */
+/* Clocks of the STM32G0. It resets into the higher voltage range, which allows all of them.
+ *
+ * Registers, limits and pins were checked against ST's stm32g071xx.h and stm32g0xx_ll_rcc.h;
+ * Zephyr's nucleo_g071rb.dts and stm32g071Xb.dtsi. The PLL is fed 8 MHz, as ST's limits ask, and
+ * not 16.
+ */
 #include "ports/stm32.h"
 
 #define RCC_CR_HSION BIT(8)

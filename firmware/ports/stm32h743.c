@@ -1,4 +1,10 @@
-/* Power, clocks and caches of the STM32H743. */
+/* Power, clocks and caches of the STM32H743.
+ *
+ * Registers, limits and pins were checked against ST's stm32h743xx.h, system_stm32h7xx.c,
+ * stm32h7xx_hal_pwr_ex.c and the Nucleo's Templates_LL; Zephyr's nucleo_h743zi.dts, stm32h743.dtsi
+ * and soc_m7.c (supply, ECC, the AXI erratum). Zephyr runs at 480 MHz. The template has four wait
+ * states where ST's table, which we follow, has two.
+ */
 #include "cortex_m/m7.h"
 #include "memory.h"
 #include "ports/stm32.h"

@@ -1,5 +1,11 @@
 /* Power, clocks and caches of the STM32L4R and STM32L4S. Nothing here depends on whether the flash
- * is in one bank or two, and the option bytes are never written. */
+ * is in one bank or two, and the option bytes are never written.
+ *
+ * Registers, limits and pins were checked against ST's stm32l4r5xx.h, stm32l4xx_hal_pwr_ex.c
+ * (boost), stm32l4xx_hal_rcc.c (the step to over 80 MHz) and stm32l4xx_hal_uart.c (the LPUART's
+ * divisor); Zephyr's nucleo_l4r5zi.dts. Zephyr runs at 80 MHz. Renode has no STM32L4, so its clock
+ * and power registers there are our own stand-ins.
+ */
 #include "ports/stm32.h"
 
 #define RCC_CR_HSION BIT(8)

@@ -1,4 +1,4 @@
-/* The serial runner: lets `tinykiln validate` drive a model. See docs/protocol.md. */
+/* The serial runner: lets `tinykiln validate` drive a model. See PROTOCOL.md. */
 #ifndef TINYKILN_RUNNER_H
 #define TINYKILN_RUNNER_H
 

@@ -151,7 +151,7 @@ def test_the_project_file_and_the_snippet_of_the_manual_work_together(project):
     tinykiln.hook("cmake", project)
     files = {"tinykiln.toml": block("gate.md", "toml"), "main.c": "", "kws.tflite": small_cnn()}
     write(project, files)
-    snippet = block("cmake.md", "cmake").replace("kws.keras", "kws.tflite")
+    snippet = block("builds.md", "cmake").replace("kws.keras", "kws.tflite")
     shape = next(iter(tinykiln.load_model(project / "kws.tflite").graph.inputs.values())).shape
     np.savez(project / "samples.npz", x=np.zeros((4, *shape[1:]), np.float32))
     for target in ("CPU cortex-m4", "BOARD stm32f7"):

@@ -2,6 +2,21 @@
 
 A seed picks a fault, a model with or without state, and firmware that is sound or has one wrong
 weight. The only right ends are the verdict that a perfect line gives, and the fault's own error.
+
+The test suite runs the first 520 seeds. Each run validates four samples on ATmega328P firmware in
+simavr, through the host's own code and timeouts, on a virtual clock at 115,200 baud.
+
+The verdict is right if it is the one that a perfect line gives, down to the sample and layer of a
+mismatch. Anything else would be a false pass, a false mismatch, another fault's error, or no end
+within 600 s. Times are virtual.
+
+- Dropped, flipped, repeated and late bytes strike one byte in 200 to 1,000, in both directions, and
+  must end in the right verdict. "Severely" is one in 20 to 100, where the link may give up with
+  `HangError`, `NoisyLineError` or `NoFirmwareError`.
+- A repeat is of one byte or a whole packet, and a late byte holds up the line for up to 1.5 s.
+- A reset leaves the board deaf for 2 s, and then sends stray bytes.
+- A reset in mid-run, an unplugging, a hard fault (an unexpected interrupt) and a hang each come at
+  a random cycle after the greeting.
 """
 
 import random

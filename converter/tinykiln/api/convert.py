@@ -157,7 +157,7 @@ def load_model(
     if options.weight_bits == 4 and (share := int4.share_with_8_bits(loaded.graph)) > 0.5:
         _log.warning(
             "%.0f%% of the weights of %s keep 8 bits, since TFLite Micro has no int4 kernel for "
-            "their layers: docs/weights.md lists those",
+            "their layers: docs/fitting.md lists those",
             100 * share,
             loaded.name,
         )

@@ -158,7 +158,7 @@ class BuildOptions:
             raise InputError(
                 "--external-flash needs the aot engine",
                 hint="TFLite Micro reads a model as one array, which cannot be shared between "
-                "memories. docs/external-flash.md shows how to link all of it there yourself.",
+                "memories. To link all of it there, see MODEL_WEIGHTS_SECTION in docs/c-api.md.",
             )
 
     def for_each(self, boards: Sequence["Board"]) -> list[Self]:

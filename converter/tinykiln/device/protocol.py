@@ -1,4 +1,4 @@
-"""Requests and replies as bytes, as docs/protocol.md describes. `firmware/runner` answers them."""
+"""Requests and replies as bytes, as `firmware/runner/PROTOCOL.md` describes them."""
 
 import binascii
 import struct

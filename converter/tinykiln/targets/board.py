@@ -192,7 +192,7 @@ class Board(Table, frozen=True):
             raise InputError(
                 f"tinykiln's firmware cannot use the external flash of {self.name}: {error}",
                 hint="`check` and `export` can. Use `export --with-runner` in firmware of your "
-                "own, as docs/external-flash.md describes, and then `validate`.",
+                "own, as docs/fitting.md describes, and then `validate`.",
             ) from None
 
     def for_measuring(self) -> Self:

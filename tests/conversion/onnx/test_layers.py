@@ -320,7 +320,7 @@ def test_input_shape_fixes_free_dimensions_in_either_layout(s, tmp_path, given):
 
 
 def test_the_manual_lists_every_operator():
-    manual = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs" / "models.md").read_text()
     # The quantized operators and those of scikit-learn are described, and not listed.
     described = re.compile(r"Quantize|Dequantize|^Q|Integer$|^Linear|^Is|Scaler|Normalizer|Array")
     listed = {*re.findall(r"\w+", manual), "Constant"}

@@ -97,7 +97,7 @@ def test_the_stated_arena_holds_what_the_signal_operators_keep():
 
 
 #: The least arenas that allocate on an emulated Cortex-M7, with reference kernels and with
-#: CMSIS-NN, by bisection. docs/tflm.md names the releases.
+#: CMSIS-NN, by bisection. engines/tflm/arena.py names the releases.
 _LEAST = {
     classifier: (8784, 8832),
     many_channels: (21280, 21280),

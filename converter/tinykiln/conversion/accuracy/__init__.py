@@ -1,4 +1,13 @@
-"""What quantizing cost a model, and whether that is too much. See docs/accuracy.md."""
+"""What quantizing cost a model, and whether that is too much. See docs/accuracy.md.
+
+`verdict.py` applies the rules. `values.py`, `decisions.py` and `coverage.py` each describe theirs.
+
+A model whose weights are still as Keras's or PyTorch's initializers left them, or an untrained file
+from `fit`, has no accuracy to lose. It can be sized with `check` on any varied samples, even noise,
+and the report says that it is untrained. `coverage`, the default `accuracy` limit and the trial of
+other input ranges do not apply to it, and `values` asks only that int8 can hold the size of each
+kind. An output that a `Rescaling` layer scales is judged in full, since training will not mend it.
+"""
 
 from tinykiln.conversion.accuracy.classifier import Form, Truth
 from tinykiln.conversion.accuracy.compare import Comparison, labelled_output

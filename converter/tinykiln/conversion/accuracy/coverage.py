@@ -1,4 +1,17 @@
-"""The rule for coverage: samples that leave out a class can neither calibrate nor measure it."""
+"""The rule for coverage: samples that leave out a class can neither calibrate nor measure it.
+
+This happens with the first rows of a sorted file. The labels tell which classes are present;
+without labels, the float model's own choices do. The rule fails if random samples of equally common
+classes would leave out so many less than once in a thousand times. A smaller gap passes, and the
+report lists the classes as not measured.
+
+So unlabelled samples fail if the float model never finds some class, and so do those of a
+regression whose sigmoid stays near 0 or 1. Labels or targets settle both cases.
+
+Without labels, logits are known only if the model has one output and was compiled with a loss that
+has `from_logits=True`. Other logits cannot be told from a regression, so they only draw a warning
+if the same value is always the highest.
+"""
 
 from collections.abc import Callable
 

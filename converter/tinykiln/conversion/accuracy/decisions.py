@@ -1,4 +1,25 @@
-"""The rule for decisions: those that float makes are counted class by class."""
+"""The rule for decisions: those that float makes are counted class by class.
+
+Each kind of output makes these decisions.
+
+- A softmax, or logits that the labels fit or that the model's loss declares: the top class of each
+  sample or pixel.
+- Sigmoids, alone or joined to other values: for each kind of value, whether it is over 0.5.
+- Single or multi-label logits with labels of 0 and 1: whether each is over 0.
+- `argmax`: the index.
+- A flat output that may be logits: as for anything else, and the top value of all the samples
+  together.
+- Anything else: it may be logits: the top value along the last axis, or the sign, where the margin
+  is over half the variation.
+
+A changed decision is excused if the two classes were tied in float. A tie is never wider than a
+quarter of the model's usual margin, and is no excuse where the label says that float was right.
+
+A flat output with no labels, targets or declared loss may be a classifier's logits, as it usually
+is in a model from PyTorch. So it fails if int8 changes its top value, beyond a tie, in over a fifth
+of the samples. This spares values that rise and fall together, as a forecast's do, unless they have
+both signs and usually span 1 or more. Targets spare any regression.
+"""
 
 from collections.abc import Callable, Iterator
 

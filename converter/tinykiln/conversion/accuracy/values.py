@@ -1,4 +1,22 @@
-"""The rule for values: each kind of value is judged against its own variation in float."""
+"""The rule for values: each kind of value is judged against its own variation in float.
+
+One output has one int8 scale, so a large value takes the resolution of a small one beside it. A
+*kind of value* is one index along any axis of the output: a channel, a column, a row or a position.
+In a flat output, or one of up to 64 values, each single value is a kind too.
+
+A kind's *variation* is its standard deviation in float. Its *error* is the RMS difference from
+float without the worst 2% of the samples, and never less than what rounding to an int8 step costs.
+
+A kind that hardly varies is not always a loss, so these pass:
+
+- a constant, and a value that does not predict its target even in float;
+- a probability from a sigmoid or softmax that is within 0.03, unless it has targets to regress on,
+  or is a sigmoid that never crosses 0.5 though the samples may be of both classes;
+- a faint pixel or feature that has no target, if its error is within 0.03 and within a tenth of the
+  median kind's variation. It must be usually zero, or be one of 32 or more along the last axis, or
+  of nine or more along another;
+- a value of an autoencoder whose error is within half of what float itself misses the input by.
+"""
 
 import math
 from dataclasses import replace

@@ -56,7 +56,7 @@ _REMEDIES = {
     "Tree": "tinykiln takes neural networks",
     "SVM": "tinykiln takes neural networks",
 }
-_OTHERWISE = "compute it outside the model, or build it from what docs/onnx.md lists"
+_OTHERWISE = "compute it outside the model, or build it from what docs/models.md lists"
 
 
 class GraphMapper:

@@ -7,7 +7,7 @@
    right, provided that the values look like labels.
 4. A table that these rules leave open to a second reading is refused.
 
-docs/data.md gives the same rules to users.
+docs/data.md sums these rules up for users.
 """
 
 import re

@@ -4,6 +4,17 @@ What lasts for good is allocated downwards from the arena's end, which is called
 is used three times over: for the tensors that a kernel inspects as it prepares, then for the
 planner's own tables, and then for the planned tensors. The arena must hold the largest of the
 three, whereas `arena_used_bytes` tells only of the last.
+
+The size is the most that reference kernels or CMSIS-NN need on a 32-bit target. To it are added:
+
+- 128 bytes, and 8 for each operator, for releases whose structures are a little larger;
+- 256 bytes, and 36 for each kind of operator, for the interpreter and resolver themselves;
+- a copy of the inputs, with `--keep-input` or with several inputs and several outputs, because the
+  interpreter reuses their memory.
+
+The sizes were checked against TFLite Micro 90b983c and CMSIS-NN 99f736a on an emulated Cortex-M7.
+Over 94 models and 600 random graphs, they were never below the smallest arena that allocates. The
+figures for Arm Compiler 6 come from CMSIS-NN's source, and have not been run.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

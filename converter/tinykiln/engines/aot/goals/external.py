@@ -1,4 +1,16 @@
-"""Chooses the weights that go to external flash: those that lose least by it, and no more."""
+"""Chooses the weights that go to external flash: those that lose least by it, and no more.
+
+A layer's weights move whole, and those that cost the fewest cycles for each byte go first. Those of
+a Dense layer are read once, so they move before those of a convolution, which are read for every
+chunk of pixels. A large table, such as an embedding, can move too. Small layers move in place of a
+large one if they free enough, or if external flash has no room for the large one. Code, a front
+end, and arrays under 256 bytes stay where they are.
+
+The estimate has the core wait for every cache line that it reads, which is 4 cycles a byte on the
+`stm32f7`. It counts neither the controller's reading ahead nor the command that starts a read at a
+new address. Only the tuned kernels of the Cortex-M4 and M7, and those with packed weights, know how
+often they read. Any other is taken to read all its weights for every pixel.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

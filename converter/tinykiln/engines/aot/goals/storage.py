@@ -1,4 +1,17 @@
-"""Which of the variants that have packed weights each goal lets the planner see."""
+"""Which of the variants that have packed weights each goal lets the planner see.
+
+A layer is left in bytes in these cases:
+
+- It has fewer than 256 weights, or 128 if it is depthwise, for 4 bits.
+- Indices or counts would save under 256 bytes, or under 15% of what it takes without them.
+- The model fits its limit of RAM only without the scratch. The smallest kernels unpack 32 weights
+  at a time.
+
+The default plan keeps int4 tensors in 4 bits. It widens a depthwise layer to bytes only if packing
+would make it over twice as slow on a Cortex-M4 or M7, or 1.3 times as slow elsewhere. `speed` and
+`ram` may widen any. Other weights are packed only under `flash`, or to meet a limit on flash. Then
+the layers that cost the fewest cycles for each byte saved are packed first.
+"""
 
 from dataclasses import replace
 from typing import Literal

@@ -1,4 +1,23 @@
-"""The 8-bit AVR. Its constants stay in program memory, which the portable filters cannot read."""
+"""The 8-bit AVR. Its constants stay in program memory, which the portable filters cannot read.
+
+Sums have 24 bits and are scaled in assembly where all of these hold:
+
+- The weights prove that every sum is from -2²³ to 2²³ - 1.
+- Every channel's scale factor is under ½, and the output is int8.
+- The layer does not share more than 300 weights with another, as steps of an unrolled RNN may.
+
+Other layers, and a Dense layer that takes its input row by row, add up in 32 bits and scale in C.
+
+MUL scales a 16-bit product in assembly, and takes about 140 cycles a value. One whose scale factor
+is ½ or more, or under 2⁻¹⁷, uses 32-bit arithmetic in C.
+
+All constants are defined in `model_avr.S`, so C's limit of 32 KiB for an array does not apply to
+weights. They lie among the code, not in `.progmem`, so they never push another library's `PROGMEM`
+tables out of the reach of its 16-bit reads.
+
+On a chip with `ELPM` every read is far, and is right wherever the linker puts the constants. On
+other chips, such as the ATmega328P, that code is not compiled.
+"""
 
 from collections.abc import Collection, Iterable
 
