@@ -6,6 +6,7 @@ What is measured is the library as it ships, without validation hooks.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from tinykiln.conversion.samples import describe
 from tinykiln.engines import Library, TflmLibrary
 from tinykiln.errors import InputError, ToolError
 from tinykiln.linking import tflm
@@ -263,13 +264,9 @@ def _whole_tensors(library: Library) -> tuple[WholeTensors, ...]:
         is_whole = any(block.maker == 0 and block.kind == "tensor" for block in library.blocks)
         if not is_whole:
             del inputs[library.pushing.input]
-    shapes = " and ".join(_describe_shape(tensor.shape) for tensor in inputs)
+    shapes = " and ".join(describe(tensor.shape) for tensor in inputs)
     return (
         WholeTensors("input", sum(tensor.nbytes for tensor in inputs), shapes),
-        WholeTensors("output", output.nbytes, _describe_shape(output.shape)),
+        WholeTensors("output", output.nbytes, describe(output.shape)),
         WholeTensors("state", state),
     )
-
-
-def _describe_shape(shape: tuple[int, ...]) -> str:
-    return "x".join(map(str, shape))
