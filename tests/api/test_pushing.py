@@ -103,6 +103,15 @@ def test_firmware_with_another_stride_is_not_taken_for_a_wrong_result():
     assert identity(2) != identity(3)
 
 
+def test_a_loaded_model_takes_a_new_stride_and_names():
+    model = tinykiln.load_model("net.tflite", options=SOUND_OPTIONS)
+    options = tinykiln.ConvertOptions(stride=5, class_names=list("abcde"))
+    tinykiln.convert(model, None, "named.tflite", options)
+    record = Record.of(tinykiln.load_model("named.tflite").graph)
+    assert record.window == replace(Record.of(model.graph).window, stride=5)
+    assert record.classes == tuple("abcde")
+
+
 def test_a_saved_failure_holds_the_raw_values_and_replays():
     model = tinykiln.load_model("net.tflite", options=SOUND_OPTIONS)
     samples = list(model.samples(3))

@@ -141,7 +141,8 @@ def load_model(
         """`saving` is the bytes that 4-bit weights are to save, or None for nearly all they can."""
         if isinstance(model, Model):
             given = model if source is None else replace(model, data=source)
-            loaded = _requantized(_with_camera(given, options), saving, options, limits)
+            given = _with_camera(_with_stream_and_names(given, options), options)
+            loaded = _requantized(given, saving, options, limits)
         elif isinstance(model, str | PathLike) and importer_for(Path(model)) is None:
             given = _read_tflite(Path(model), source, options)
             loaded = _requantized(given, saving, options, limits)
@@ -162,6 +163,18 @@ def load_model(
             loaded.name,
         )
     return loaded
+
+
+def _with_stream_and_names(model: Model, options: ConvertOptions) -> Model:
+    """A model that is loaded already takes these options as its `.tflite` would."""
+    stream = (options.features, options.sample_rate, options.frame, options.hop, options.stride)
+    if all(each is None for each in stream) and not options.class_names:
+        return model
+    # The options may be those that it was converted with, whose comparisons are over by now.
+    options = replace(options, max_accuracy_drop=None, min_agreement=None, eval_data=None)
+    if options.features is None:
+        options = replace(options, accept=())
+    return replace(model, graph=with_options(model.graph, options, model.name, model.data))
 
 
 def _with_camera(model: Model, options: ConvertOptions) -> Model:

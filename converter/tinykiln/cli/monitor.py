@@ -1,7 +1,7 @@
 """`monitor`."""
 
 import math
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +21,7 @@ from tinykiln.cli.options import (
 )
 from tinykiln.cli.project import Defaults
 from tinykiln.cli.unused import Unused, Values
+from tinykiln.conversion.options import ConvertOptions
 from tinykiln.errors import InputError
 from tinykiln.options import FilePath, Heading, Number, Option, declared_by
 
@@ -74,7 +75,7 @@ def monitor(
             model,
             recordings,
             settings=settings,
-            conversion=replace(source.conversion, min_accuracy=None),
+            conversion=_for_reading(source.conversion),
             rate=rate,
             plot_file=plot,
         )
@@ -91,6 +92,15 @@ def monitor(
         out.report(*reports.budget(result.budget))
         out.report(*_watched(result, target.name))
         result.require()
+
+
+def _for_reading(conversion: ConvertOptions) -> ConvertOptions:
+    """The options that say how the recordings are read. The model has had the others."""
+    return ConvertOptions(
+        label_column=conversion.label_column,
+        ignore_column=conversion.ignore_column,
+        resize=conversion.resize,
+    )
 
 
 def _sweep(sweep: "tinykiln.Sweep", chosen: float | None) -> reports.Section:
