@@ -117,8 +117,7 @@ def write_all(folder: Path) -> None:
         write_recording(folder / f"minutes_{minutes}.wav", minutes)
     for lines in (100_000, 1_000_000):
         write_log(folder / f"log_{lines}.csv", lines)
-    for count in (500, 5000):
-        write_images(folder / f"images_{count}.npz", count)
+    write_images(folder / "images.npz", 500)
     write_resnet(folder / "resnet.onnx", blocks=4, width=32)
     write_resnet(folder / "deep.onnx", blocks=40, width=32)
     write_float_tflite(folder / "resnet_float.tflite", folder / "resnet.onnx")

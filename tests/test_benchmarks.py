@@ -1,7 +1,10 @@
 """The benchmark writes its own tables into the manual."""
 
+import sys
+
 import pytest
 
+from benchmarks.commands import run_timed
 from benchmarks.pages import ROOT, markdown_table, write_column, write_section
 from tinykiln.errors import InputError
 
@@ -23,6 +26,7 @@ from tinykiln.errors import InputError
         ("docs/performance.md", "atmega2560"),
         ("docs/performance.md", "cortex-m0plus"),
         ("docs/performance.md", "rv32imac"),
+        ("docs/performance.md", "commands"),
     ],
 )
 def test_a_table_replaces_only_its_own_section(page, section, tmp_path):
@@ -54,3 +58,10 @@ def test_a_column_is_added_once_and_leaves_the_others_as_they_are(tmp_path):
         write_column(page, "t", 1, "M55", {"kws": figure, "Mean": "5"})
         rows = (["kws", figure, "1"], ["ad", "", "2"], ["Mean of 2", "5", ""])
         assert page.read_text() == page_with(["Model", "M55", "RAM"], *rows)
+
+
+def test_a_command_that_fails_is_given_no_time(tmp_path):
+    sleeps = run_timed([sys.executable, "-c", "import time; time.sleep(0.2)"], tmp_path, tmp_path)
+    assert sleeps.seconds >= 0.2
+    with pytest.raises(SystemExit, match="failed:\nno model"):
+        run_timed([sys.executable, "-c", "exit('no model')"], tmp_path, tmp_path)

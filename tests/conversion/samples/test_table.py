@@ -252,3 +252,14 @@ def test_a_line_may_hold_a_whole_image(tmp_path, delimiter):
     images = np.random.default_rng(0).random((2, 96 * 96))
     np.savetxt(tmp_path / "images.csv", images, delimiter=delimiter)
     assert rows(DataSource.of(tmp_path / "images.csv").read({"x": (96 * 96,)})) == images.tolist()
+
+
+@pytest.mark.parametrize("line", [2, 257, 258, 1500])
+@pytest.mark.parametrize(
+    ("fault", "cell"), [("1,2V,3,0", "2V"), ("1,2,inf,0", "inf"), ("1,2,3,oops", "oops")]
+)
+def test_a_fault_anywhere_in_a_long_file_is_named_by_its_line(tmp_path, line, fault, cell):
+    lines = ["ax,ay,az,label", *(f"{number},2,3,{number % 2}" for number in range(1500))]
+    lines[line - 1] = fault
+    with pytest.raises(InputError, match=f"line {line} has '{cell}'"):
+        read(tmp_path, "\n".join(lines))
