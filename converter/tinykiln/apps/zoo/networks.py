@@ -25,7 +25,11 @@ def _pooled_head(net: Draft, x: NetworkBlock, classes: int) -> Blueprint:
 
 
 def xception(net: Draft, width: float, classes: int) -> Blueprint:
-    """Xception with one of its eight middle blocks."""
+    """Xception with one of its eight middle blocks.
+
+    Its parameter counts equal those of the robot-vacuum paper at widths of 0.5 and 0.25. At 0.17
+    the paper has 355,794, and this has 293,061.
+    """
 
     def separable(x: NetworkBlock, channels: int, **settings: Any) -> NetworkBlock:
         return net.conv(net.depthwise(x, 3), _scaled(channels, width), 1, norm=True, **settings)
