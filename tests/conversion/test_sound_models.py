@@ -48,7 +48,7 @@ def test_a_float_model_that_does_not_know_the_features_is_refused(tmp_path, monk
         bias = np.array([threshold, -threshold], np.float32)
         scores = s.Softmax(s.Gemm(s.Flatten(s.input([1, 3, 4])), weights, bias, transB=1))
         data = bursts(1120, slice(None))
-        options = ConvertOptions(features="logmel")
+        options = ConvertOptions(features="logmel", input_shape=(3, 4))
         return tinykiln.load_model(s.save(tmp_path, scores), data, options)
 
     assert load(threshold=9).accuracy.share == 1

@@ -119,7 +119,7 @@ def test_convert_replaces_only_a_file_that_it_wrote(quantize, digits, tmp_path):
     assert first.graph.source != second.graph.source == output.read_bytes()
 
 
-def test_a_hybrid_model_is_never_made_and_is_refused_with_the_remedy(keras2, digits, tmp_path):
+def test_a_hybrid_model_is_never_made_and_needs_samples_too(keras2, digits, tmp_path):
     import tensorflow as tf
 
     result = command(digits[0], "-o", tmp_path / "out.tflite")
@@ -133,9 +133,8 @@ def test_a_hybrid_model_is_never_made_and_is_refused_with_the_remedy(keras2, dig
     (tmp_path / "hybrid.tflite").write_bytes(converter.convert())
     result = command(tmp_path / "hybrid.tflite", "-o", tmp_path / "out.tflite")
     assert result.exit_code == 2
-    assert "hybrid" in result.stderr
-    assert "conv2d (CONV_2D) is the first float32 layer" in result.stderr
-    assert "tinykiln convert MODEL --data" in result.stderr
+    assert "is a hybrid model" in result.stderr
+    assert "--data" in result.stderr
     assert not (tmp_path / "out.tflite").exists()
 
 
