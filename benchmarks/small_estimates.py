@@ -19,11 +19,14 @@ The estimate is for uniformly random input, and takes at least half of the sums 
 positive. It is low if nearly all are, and high if inputs saturate a QUANTIZE from float. One
 estimate serves all chips, though those with over 64 KiB of flash read tables more slowly, which
 adds 7% to an LSTM. Leave a margin in `--max-cycles`.
+
+For `cortex-m0plus --seeds 100 104`, random networks get 0.77 to 0.90, and single small layers from
+0.33 to 3.2. Its filters have no price for each pixel, which shows when they have few channels.
 """
 
 import argparse
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +38,10 @@ from tests.support.builder import random_inputs
 from tests.support.random_graphs import STEPS, RandomBuilder, random_model
 from tests.support.unrolled import unrolled_model
 from tinykiln.engines.aot.backends import backend_for
-from tinykiln.engines.aot.backends.avr.prices import PRICES
+from tinykiln.engines.aot.backends.avr.prices import PRICES as AVR_PRICES
 from tinykiln.engines.aot.compile import Compiler, lower
+from tinykiln.engines.aot.kernels.m0_prices import M0_PRICES
+from tinykiln.engines.aot.kernels.prices import PRICES, price_on
 from tinykiln.model.graph import Graph, parse
 
 #: The fit aims this far above the count, because a gate must not pass a model that is too slow.
@@ -68,7 +73,7 @@ class EstimateSample(NamedTuple):
     seed: int
     cycles: int
     estimate: int
-    #: On an AVR, the work that the estimate is the price of.
+    #: The work that the estimate is the price of.
     work: dict[str, float]
 
     @property
@@ -105,7 +110,7 @@ def measure(target: str, graph: Graph, step: str = "", seed: int = 0) -> Estimat
     for segment in compiler.plan().segments:
         for slot in segment:
             variant = lowered.variant_of(slot)
-            if variant.work and target in Avr.CHIPS:
+            if variant.work:
                 for kind, count in variant.work.counts.items():
                     work[kind] += count
     return EstimateSample(step, seed, machine.profile.total(), library.cycles, work)
@@ -123,10 +128,16 @@ def samples(targets: Sequence[str], seeds: range) -> Iterator[EstimateSample]:
             yield sample
 
 
-def fit(measured: Sequence[EstimateSample]) -> dict[str, float]:
+def present_prices(target: str) -> dict[str, float]:
+    if target in Avr.CHIPS:
+        return {kind: price for kind, price in AVR_PRICES.items() if kind != "cycle"}
+    return {kind: price_on(CORES[target], kind) for kind in sorted({*PRICES, *M0_PRICES})}
+
+
+def fit(measured: Sequence[EstimateSample], start: Mapping[str, float]) -> dict[str, float]:
     """The prices, none of them negative, that give the least relative errors."""
-    kinds = [kind for kind in PRICES if kind != "cycle"]
-    present = np.array([PRICES[kind] for kind in kinds], float)
+    kinds = [kind for kind in start if any(sample.work.get(kind) for sample in measured)]
+    present = np.array([start[kind] for kind in kinds], float)
     shares = np.array([[s.work.get(kind, 0) / s.cycles for kind in kinds] for s in measured])
     errors = _LEAN - np.array([sample.ratio for sample in measured])
     holds = (_STEADINESS / (present + _LEAST_SCALE)) ** 2
@@ -149,7 +160,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("targets", choices=CORES, nargs="+")
     parser.add_argument("--seeds", type=int, nargs=2, default=(0, 10), metavar=("FIRST", "END"))
-    parser.add_argument("--fit", action="store_true", help="print better prices for the AVR")
+    parser.add_argument("--fit", action="store_true", help="print better prices for the work seen")
     options = parser.parse_args()
     measured = list(samples(options.targets, range(*options.seeds)))
 
@@ -158,7 +169,7 @@ def main() -> None:
         ratios = [sample.ratio for sample in measured if sample.step == step]
         print(f"{step:<20}{count:>7}{min(ratios):>8.2f}{max(ratios):>8.2f}")
     if options.fit:
-        for kind, price in fit(measured).items():
+        for kind, price in fit(measured, present_prices(options.targets[0])).items():
             print(f'    "{kind}": {price:.1f},')
 
 

@@ -99,7 +99,7 @@ class Cpu:
     #: Whether it can start two instructions in one cycle.
     dual_issue: bool = False
     #: The column of the table of kernels' prices that it goes by.
-    price_column: Literal["m4", "m7"] = "m4"
+    price_column: Literal["m0", "m4", "m7"] = "m4"
     #: The cycles that plain C takes on it, as a multiple of those on a Cortex-M4.
     c_pace: float = 1.0
     #: What it takes beyond that to divide two 32-bit numbers, if it has no instruction for it.
@@ -160,6 +160,7 @@ CORTEX_M0PLUS = Cpu(
     architecture=Architecture.CORTEX_M,
     backend="armv6m",
     flags=("-mthumb", "-mcpu=cortex-m0plus"),
+    price_column="m0",
     c_pace=1.5,
     division_cycles=55,
     refill_cycles=50,

@@ -71,5 +71,8 @@ def copy_work(runs: int, size: int, source: Places, target: Places, *, inline: b
             "long copy: byte": odd_bytes,
         }
     counts: dict[str, float] = {name: runs * count for name, count in each.items()}
+    # A core with no unaligned access calls memcpy, which then takes a byte at a time.
+    counts["copy of several bytes"] = runs if size > 1 else 0
+    counts["copied byte"] = runs * size
     counts["unaligned access"] = runs * words * extra_accesses
     return Work(counts)

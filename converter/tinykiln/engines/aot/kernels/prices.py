@@ -7,6 +7,7 @@ chip's `MemoryPrices`. `python -m benchmarks.calibrate` fits them to the modelle
 from typing import NamedTuple
 
 from tinykiln.cpus import Cpu, MemoryPrices
+from tinykiln.engines.aot.kernels.m0_prices import M0_PRICES
 from tinykiln.model.layers import Scan, TableReads, Work
 
 #: Like layers share a table, so an earlier one may have left it in the cache.
@@ -47,6 +48,8 @@ PRICES: dict[str, Price] = {
     "chain: product, prepared": Price(5.67, 3.81),
     "chain: value alone": Price(1.08, 3.99),
     "concatenate: piece": Price(1.39, 1.12),
+    "copied byte": Price(0, 0),
+    "copy of several bytes": Price(0, 0),
     "dense_int16: output": Price(81.9, 21.3),
     "dense_int16: product": Price(4.82, 4.13),
     "dequantize: value": Price(10.7, 11.2),
@@ -141,9 +144,15 @@ PRICES: dict[str, Price] = {
 }
 
 
+def price_on(cpu: Cpu, name: str) -> float:
+    if cpu.price_column == "m0" and name in M0_PRICES:
+        return M0_PRICES[name]
+    return PRICES[name].on(cpu)
+
+
 def work_cycles(cpu: Cpu, work: Work) -> float:
     """What the work takes on a CPU, with the stalls of its reads from flash."""
-    cycles = sum(count * PRICES[name].on(cpu) for name, count in work.counts.items())
+    cycles = sum(count * price_on(cpu, name) for name, count in work.counts.items())
     return cycles + sum(_stalls(cpu.prices, reads) for reads in work.flash_reads)
 
 

@@ -1,16 +1,18 @@
 """The Cortex-M0 and M0+: the portable kernels, with their inner loops and depthwise in assembly."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 
 from tinykiln.engines.aot.backends.armv6m import depthwise
 from tinykiln.engines.aot.backends.portable import Backend, FilterTuning
+from tinykiln.engines.aot.backends.portable.elementwise import Elementwise
 from tinykiln.engines.aot.backends.portable.tiles import is_depthwise
-from tinykiln.engines.aot.kernels import AssemblyFunction, KernelVariant
+from tinykiln.engines.aot.kernels import AssemblyFunction, KernelVariant, work_variants
 from tinykiln.engines.aot.kernels.formats import UnpackWork
 from tinykiln.engines.aot.kernels.staging import UnpackTuning
 from tinykiln.engines.aot.kernels.traversal import Traversal
 from tinykiln.engines.aot.symbols import Symbols
-from tinykiln.model.layers import Conv, Depthwise
+from tinykiln.model.layers import Conv, Depthwise, Work
 
 _UNPACK_PRICES = UnpackWork(
     blocks=18,
@@ -56,6 +58,15 @@ class Armv6mBackend(Backend):
     def depthwise(self, layer: Depthwise, traversal: Traversal) -> Iterable[KernelVariant]:
         yield from super().depthwise(layer, traversal)
         yield from depthwise.variants(self.cpu, layer, traversal)
+
+    def elementwise(self, chain: Elementwise) -> Iterable[KernelVariant]:
+        """The portable kernel, whose 64-bit products cost far more here than its usual pace."""
+        each_value = Counter(f"m0 chain: {stage.form}" for stage in chain.stages)
+        each_value["m0 chain: value"] = 1
+        if not chain.has_own_code:
+            each_value["m0 chain: numbers as arguments"] = len(chain.stages)
+        work = Work(each_value) * chain.layer.output.size
+        return work_variants(self.cpu, chain.code, chain.height, chain.reads, work)
 
     def assembly_file(self, functions: Collection[AssemblyFunction]) -> str:
         return "_m0.S"
