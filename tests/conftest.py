@@ -10,15 +10,17 @@ NOT_PUBLISHED = re.compile(
     r"|Renode is not installed, and its conda package is published only for x86-64 Linux"
     r"|(TensorFlow|LiteRT) is not published for [\w -]+"
 )
+#: Taken once, since some tests pretend to be on another computer, and must fail if they are wrong.
+THIS_SYSTEM = computer.system()
 
 
 def skipped_if_impossible(report):
     """On x86-64 Linux, where everything can be installed, no test is ever skipped."""
-    if computer.system() == computer.MAIN_SYSTEM or not report.failed:
+    if THIS_SYSTEM == computer.MAIN_SYSTEM or not report.failed:
         return report
     if found := NOT_PUBLISHED.search(report.longreprtext):
         report.outcome = "skipped"
-        report.longrepr = (report.fspath, 0, f"impossible on {computer.system()}: {found[0]}")
+        report.longrepr = (report.fspath, 0, f"impossible on {THIS_SYSTEM}: {found[0]}")
     return report
 
 

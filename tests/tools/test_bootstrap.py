@@ -162,4 +162,5 @@ def test_development_asks_only_for_what_is_published_for_the_computer(monkeypatc
     extra = applicable(lines, sys_platform=system.lower(), platform_machine=machine)
     names = {each.name for each in extra}
     assert ("tflite-micro" in names) == (computer.system() == computer.MAIN_SYSTEM)
-    assert ("tinykiln" in names) == (computer.why_unpublished("TensorFlow", "3.11") is None)
+    has_keras = any("keras" in each.extras for each in extra)
+    assert has_keras == (computer.why_unpublished("TensorFlow", "3.11") is None)

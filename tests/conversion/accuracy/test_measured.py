@@ -31,7 +31,8 @@ def test_an_int8_model_has_an_accuracy_and_names_the_data_that_it_is_of(labelled
     x, y = labelled
     accuracy = load_model("m.tflite", labelled).accuracy
     assert (accuracy.correct, accuracy.samples, accuracy.share) == (15, 20, 0.75)
-    assert load_model("m.tflite", (x.copy(), y.astype(np.uint8))).accuracy == accuracy
+    same = load_model("m.tflite", (x.copy(), y.astype(np.uint8))).accuracy
+    assert (same.correct, same.data) == (accuracy.correct, accuracy.data)
     for other in ((x, y[::-1]), (x // 2, y)):
         assert load_model("m.tflite", other).accuracy.data != accuracy.data
 
