@@ -3,11 +3,10 @@
 python -m benchmarks.cameras [--write]
 """
 
-import argparse
 from dataclasses import replace
 
 from benchmarks.measure import run_on_chip
-from benchmarks.pages import ROOT, markdown_table, write_section
+from benchmarks.pages import markdown_table, print_or_write
 from tests.support.builder import Builder
 from tinykiln.arithmetic import round_up
 from tinykiln.conversion.int8_inputs import with_camera
@@ -74,15 +73,5 @@ def table() -> str:
     return markdown_table(["Camera", "Input", "Cycles a frame", "A row", "Sums, bytes"], rows)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--write", action="store_true", help="put the table in the manual")
-    arguments = parser.parse_args()
-    text = table()
-    print(text)
-    if arguments.write:
-        write_section(ROOT / "docs" / "performance.md", "cameras", text)
-
-
 if __name__ == "__main__":
-    main()
+    print_or_write(__doc__, "cameras", table)

@@ -8,11 +8,10 @@ is the best of GCC 12.2's `-O2` and `-Ofast`, and 1% of it is the copying of sam
 leave out.
 """
 
-import argparse
 from collections.abc import Iterator
 from dataclasses import replace
 
-from benchmarks.pages import ROOT, markdown_table, write_section
+from benchmarks.pages import markdown_table, print_or_write
 from benchmarks.recorded import CORES, Costs, costs_of
 from tinykiln.features.graph import front_end_graph
 from tinykiln.features.settings import FRONT_END_KINDS, FrontEnd
@@ -57,15 +56,5 @@ def table() -> str:
     return markdown_table(["Front end", *_CORE_TITLES, "RAM", "Flash"], rows)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--write", action="store_true", help="put the table in the manual")
-    arguments = parser.parse_args()
-    text = table()
-    print(text)
-    if arguments.write:
-        write_section(ROOT / "docs" / "performance.md", "front ends", text)
-
-
 if __name__ == "__main__":
-    main()
+    print_or_write(__doc__, "front ends", table)

@@ -1,6 +1,7 @@
 """Puts measured tables into the manual, between markers that are Markdown comments."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import argparse
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from tinykiln.errors import InputError
@@ -30,6 +31,17 @@ def write_section(page: Path, name: str, text: str) -> None:
     """Replaces what is between `<!-- bench: NAME -->` and the `<!-- /bench -->` after it."""
     before, _, after = _around_section(page, name)
     page.write_text(f"{before}\n{text}\n{after}", "utf-8")
+
+
+def print_or_write(description: str | None, name: str, table: Callable[[], str]) -> None:
+    """The command line of a benchmark that makes one section of the page on performance."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--write", action="store_true", help="put the table in the manual")
+    arguments = parser.parse_args()
+    text = table()
+    print(text)
+    if arguments.write:
+        write_section(ROOT / "docs" / "performance.md", name, text)
 
 
 def write_column(page: Path, name: str, place: int, title: str, cells: Mapping[str, str]) -> None:
